@@ -1,0 +1,1 @@
+"""Jacobian products of users' own models. Each framework is imported in one place."""

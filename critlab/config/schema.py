@@ -1,0 +1,128 @@
+"""Every option of a run, with its default, and the presets."""
+
+import typing
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from critlab.activations import ACTIVATIONS
+from critlab.config.option import Option
+
+NAMED_DATA = ("fashion", "mnist", "cifar10", "noise")
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "stack": {},
+    "lenet": {"arch": "lenet", "norm": "none", "data": "mnist", "standardize": False, "epochs": 11},
+    "relu50": {
+        "arch": "mlp",
+        "depth": 50,
+        "width": 512,
+        "norm": "none",
+        "data": "noise",
+        "n_test": 50,
+        "standardize": False,
+        "epochs": 0,
+        "probe_inputs": 50,
+        "fan": True,
+    },
+}
+# The stack preset's cut of the two 70,000-image sets. Other data keeps its own size and split.
+STACK_CUT: dict[str, Any] = {"grid": 14, "n_train": 20_000, "n_test": 5_000, "split": "pooled"}
+
+
+def _option(default: Any, group: str, help: str, **rules: Any) -> Any:
+    return field(default=default, metadata={"group": group, "help": help, **rules})
+
+
+@dataclass(frozen=True)
+class Config:
+    """A validated run. Make one with `make_config`, which applies presets and checks values."""
+
+    preset: str = _option("stack", "Preset", "the experiment to start from", choices=(*PRESETS,))
+
+    arch: str = _option("conv", "Network", "kind of network", choices=("conv", "mlp", "lenet"))
+    depth: int = _option(5, "Network", "number of blocks (conv, mlp)", limits=(1, 10_000))
+    channels: int = _option(16, "Network", "channels of each block (conv)", limits=(1, 4_096))
+    kernel: int = _option(3, "Network", "side of each kernel (conv)", limits=(1, 31))
+    width: int = _option(256, "Network", "units of each block (mlp)", limits=(1, 65_536))
+    activation: str = _option("relu", "Network", "nonlinearity", choices=(*ACTIVATIONS,))
+    norm: str = _option("layer", "Network", "normalisation", choices=("layer", "none"))
+    residual: float = _option(0.0, "Network", "strength of the skip; 0 for none", limits=(0, 10))
+
+    init: str = _option(
+        "gaussian", "Start", "initial weights", choices=("gaussian", "orthogonal", "critical")
+    )
+    sigma_w2: float = _option(2.0, "Start", "weight variance times fan-in", limits=(0, 1e8))
+    sigma_b2: float = _option(0.0, "Start", "bias variance", limits=(0, 1e8))
+    weights: str | None = _option(None, "Start", "start from these weights", metavar="FILE.npz")
+
+    data: str = _option(
+        "fashion", "Data", f"{', '.join(NAMED_DATA)}, an IDX folder, .npz or .csv", metavar="DATA"
+    )
+    grid: int | None = _option(None, "Data", "resize images to this side", limits=(1, 1_024))
+    n_train: int | None = _option(None, "Data", "training samples", limits=(1, 10**8))
+    n_test: int | None = _option(None, "Data", "test samples", limits=(1, 10**8))
+    split: str = _option(
+        "own",
+        "Data",
+        "keep the data's own train/test split, or pool and shuffle both parts first",
+        choices=("own", "pooled"),
+    )
+    standardize: bool = _option(True, "Data", "scale inputs to mean 0 and deviation 1")
+
+    epochs: int = _option(
+        40, "Training", "passes over the data; 0 only measures", limits=(0, 10**6)
+    )
+    batch_size: int = _option(128, "Training", "samples per step", limits=(1, 10**6))
+    lr: float = _option(1e-3, "Training", "learning rate", limits=(0, 1e38))
+    optimizer: str = _option("adam", "Training", "update rule", choices=("adam", "sgd", "momentum"))
+    hold_chi: float = _option(
+        0.0, "Training", "weight of a penalty that keeps the net gain near 1", limits=(0, 1e6)
+    )
+    seed: int = _option(0, "Training", "seed of weights, order and probes", limits=(0, 2**32 - 1))
+
+    probes: int = _option(
+        48, "Probing", "probes for each of the first 16 inputs", limits=(1, 1_024)
+    )
+    probe_inputs: int = _option(256, "Probing", "test inputs to probe at", limits=(1, 10**5))
+    probe_every: int | None = _option(
+        None,
+        "Probing",
+        "steps between snapshots; unset: densely, then each epoch",
+        limits=(1, 10**12),
+    )
+    fan: bool = _option(False, "Probing", "also record q against depth for alpha = 0.5 ... 1.5")
+
+    device: str = _option(
+        "auto",
+        "Place",
+        "where to run",
+        metavar="auto|cpu|gpu|gpu:N",
+        pattern=r"auto|cpu|gpu(:\d+)?",
+    )
+    out: str | None = _option(
+        None, "Place", "session file; unset: a new name in ./sessions", metavar="FILE.json"
+    )
+    theme: str | None = _option(None, "Place", "colour theme", metavar="NAME")
+
+    @property
+    def alpha(self) -> float:
+        return self.sigma_w2 / 2
+
+    def to_dict(self) -> dict[str, Any]:
+        """The session file's `config`."""
+        return {name: getattr(self, name) for name in OPTIONS}
+
+
+def _describe_options() -> dict[str, Option]:
+    options = {}
+    for entry in fields(Config):
+        kind = (typing.get_args(entry.type) or (entry.type,))[0]
+        options[entry.name] = Option(entry.name, kind, entry.default, **entry.metadata)
+        if entry.name == "sigma_w2":
+            options["alpha"] = Option(
+                "alpha", float, 1.0, "Start", "sets --sigma-w2 to twice this", limits=(0, 5e7)
+            )
+    return options
+
+
+OPTIONS = _describe_options()

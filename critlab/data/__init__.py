@@ -1,0 +1,1 @@
+"""Data sets: named ones, users' files and noise."""

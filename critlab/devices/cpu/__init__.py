@@ -1,0 +1,1 @@
+"""Vectorised, threaded Numba kernels."""

@@ -1,0 +1,109 @@
+"""Scalar maths that both devices compile: update rules, the batch order and the gain penalty.
+
+As in `critlab.activations`, values may be SIMD vectors and `real` makes a float32 constant.
+"""
+
+import math
+
+from numba.extending import register_jitable
+
+from critlab.activations import Real
+
+_BETA1, _BETA2 = 0.9, 0.999
+_WORD = 0xFFFFFFFF
+
+Update = tuple[float, float, float]  # what to subtract, and the two new moments
+
+
+def adam(
+    gradient: float, first: float, second: float, lr: float, unbias: tuple[float, float], real: Real
+) -> Update:
+    first = real(_BETA1) * first + real(1 - _BETA1) * gradient
+    second = real(_BETA2) * second + real(1 - _BETA2) * gradient * gradient
+    return lr * (unbias[0] * first / (math.sqrt(unbias[1] * second) + real(1e-8))), first, second
+
+
+def momentum(
+    gradient: float, first: float, second: float, lr: float, unbias: tuple[float, float], real: Real
+) -> Update:
+    first = real(0.9) * first + gradient
+    return lr * first, first, second
+
+
+def sgd(
+    gradient: float, first: float, second: float, lr: float, unbias: tuple[float, float], real: Real
+) -> Update:
+    return lr * gradient, first, second
+
+
+UPDATE_RULES = {rule.__name__: rule for rule in (adam, momentum, sgd)}
+
+
+def unbias_factors(step: int, real: Real) -> tuple[float, float]:
+    """Adam's corrections for moments that started at zero."""
+    return real(1 / (1 - _BETA1 ** (step + 1.0))), real(1 / (1 - _BETA2 ** (step + 1.0)))
+
+
+def scramble(word: int) -> int:
+    """A 32-bit hash. Its multipliers are below 2³¹, so that no product overflows int64."""
+    word &= _WORD
+    word = ((word ^ (word >> 16)) * 0x21F0AAAD) & _WORD
+    word = ((word ^ (word >> 15)) * 0x735A2D97) & _WORD
+    return word ^ (word >> 15)
+
+
+def batch_sample(slot: int, step: int, total: int, batch_size: int, seed: int) -> int:
+    """The sample in a slot of a step's batch. Each epoch visits all `total` once, in a new order.
+
+    The order is a keyed Feistel permutation, so it needs no stored state: every device finds the
+    same one, and a run can resume at any step.
+    """
+    steps_per_epoch = (total + batch_size - 1) // batch_size
+    key = scramble(scramble(seed) + step // steps_per_epoch)
+    half_bits = 3
+    while 1 << (2 * half_bits) < total:
+        half_bits += 1
+    mask = (1 << half_bits) - 1
+    index = (step % steps_per_epoch) * batch_size + slot
+    while True:
+        left, right = index >> half_bits, index & mask
+        for turn in range(8):
+            left, right = right, left ^ (scramble(key ^ (right * 8 + turn)) & mask)
+        index = (left << half_bits) | right
+        if index < total:  # otherwise walk the cycle until it is back in range
+            return index
+
+
+def nudge_sign(position: int, step: int, seed: int) -> int:
+    return (scramble(scramble(scramble(seed + 1) + step) ^ position) & 2) - 1
+
+
+def hold_coefficients(
+    change: float,
+    signal: float,
+    input_q: float,
+    size: int,
+    weight: float,
+    nudge: float,
+    relative: bool,
+) -> tuple[float, float]:
+    """(a, b) such that the gain penalty's gradient is a·δ at h[-1] and b·h[0] - a·δ at h[0].
+
+    `change` and `signal` are the mean squares of δ = h[-1] - h[0] and of h[0], over `size` values.
+    """
+    if not (change > 0 and signal > 0 and input_q > 0):
+        return 0.0, 0.0
+    gain = change / (nudge * nudge) * (input_q / signal if relative else 1.0)
+    pull = 4 * weight * math.log(gain) / size
+    return pull / change, -pull / signal if relative else 0.0
+
+
+for _function in (
+    *UPDATE_RULES.values(),
+    unbias_factors,
+    scramble,
+    batch_sample,
+    nudge_sign,
+    hold_coefficients,
+):
+    register_jitable(_function)

@@ -1,0 +1,13 @@
+"""Errors that reach users as one line, with no traceback."""
+
+
+class CritlabError(Exception):
+    """A failure whose message names the cause and the remedy."""
+
+    exit_status = 1
+
+
+class InputError(CritlabError, ValueError):
+    """A bad option or file, or a job past a stated limit."""
+
+    exit_status = 2

@@ -1,0 +1,1 @@
+"""Runs: the training loop, its worker process, checkpoints, sweeps and repairs."""

@@ -1,0 +1,1 @@
+"""Estimators of every measured quantity, and the theory to hold them against."""

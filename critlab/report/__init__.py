@@ -1,0 +1,1 @@
+"""Tables, the readout and exports, shared by batch mode and the TUI."""

@@ -1,0 +1,1 @@
+"""What a run records, how it is stored, and the verdict drawn from it."""

@@ -1,0 +1,53 @@
+"""Quantities that follow from a snapshot and are therefore not stored."""
+
+import math
+
+from critlab.session.records import Session, Snapshot, Values
+
+
+def input_size(session: Session) -> int:
+    return session.n_input or session.layers[0].n_in
+
+
+def chi_per_unit(session: Session, snapshot: Snapshot) -> Values:
+    """chi · n_in / n_out: the literature's χ, for which 1 is critical."""
+    return [
+        None if chi is None else chi * layer.n_in / layer.n_out
+        for chi, layer in zip(snapshot.chi, session.layers, strict=True)
+    ]
+
+
+def gain_per_unit(session: Session, snapshot: Snapshot) -> Values:
+    return [
+        None if gain is None else gain * input_size(session) / layer.n_out
+        for gain, layer in zip(snapshot.gain, session.layers, strict=True)
+    ]
+
+
+def cumulative_product(values: Values) -> Values:
+    """Running products, None from the first missing value or overflow on."""
+    products: Values = []
+    product = 1.0
+    for value in values:
+        product *= math.nan if value is None else value
+        products.append(product if math.isfinite(product) else None)
+    return products
+
+
+def net_gains(session: Session, snapshot: Snapshot) -> Values:
+    """The net gain that the network would have if it ended at each layer."""
+    gains = gain_per_unit(session, snapshot)
+    if not session.normalised:
+        return gains
+    return [_relative(gain, snapshot.q_input, q) for gain, q in zip(gains, snapshot.q, strict=True)]
+
+
+def _relative(gain: float | None, q_input: float | None, q: float | None) -> float | None:
+    if gain == 0:
+        return 0.0
+    return gain * q_input / q if gain and q_input and q else None
+
+
+def expected_surviving(session: Session, depth: int) -> float:
+    """The directions that `depth` random ReLU layers of these widths would leave."""
+    return 1 / (1 / input_size(session) + sum(2 / layer.n_out for layer in session.layers[:depth]))

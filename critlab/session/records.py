@@ -1,0 +1,137 @@
+"""The records of a session. These classes are the file format.
+
+A value that is not finite or was not measured is `None`, never NaN.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+FORMAT = 1
+
+Status = Literal["running", "finished", "stopped", "diverged", "failed"]
+Phase = Literal["ordered", "critical", "chaotic"]
+Rank = Literal["holds", "thins", "collapses"]
+Values = list[float | None]
+
+
+def recorded(value: float | None) -> float | None:
+    """A measurement as it is stored: float32 has no more than seven digits to give."""
+    return float(f"{value:.7g}") if value is not None and math.isfinite(value) else None
+
+
+def recorded_list(values: Iterable[float | None]) -> Values:
+    return [recorded(value) for value in values]
+
+
+class Layer(Struct, frozen=True):
+    """A measured block, with the number of values that enter and leave it for one sample."""
+
+    name: str
+    n_in: int
+    n_out: int
+
+
+class Pictures(Struct, frozen=True):
+    """Images on one scale: signed bytes in C order, where 127 stands for `scale`."""
+
+    shape: tuple[int, int, int]  # count, height, width
+    scale: float
+    data: bytes
+
+
+class Maps(Struct, frozen=True):
+    """The Jacobian of the logits at one recorded input."""
+
+    label: int  # the input's true class
+    predicted: int
+    image: Pictures  # the input itself
+    classes: list[int]  # whose rows `sensitivity` holds
+    sensitivity: Pictures
+    singular_values: Values  # at this input, one for each of `directions`
+    directions: Pictures  # v1, v2, ...
+
+
+class RangeFault(Struct, frozen=True):
+    """Where float32 gave out. Values that depend on it are null from this layer on."""
+
+    layer: int  # index into `Session.layers`
+    kind: Literal["overflow", "underflow"]
+
+
+class Snapshot(Struct, kw_only=True):
+    """Everything measured at one step. Lists have one entry per layer, `singular_values` aside."""
+
+    step: int = 0
+    epoch: float = 0.0
+    seconds: float = 0.0
+    loss: float | None = None  # on the test set
+    accuracy: float | None = None
+    train_loss: float | None = None  # mean over the steps since the last snapshot
+    chi: Values
+    chi_error: Values
+    gain: Values
+    q: Values
+    q_input: float | None = None
+    participation: Values
+    probe_participation: Values
+    surviving: Values
+    singular_values: Values
+    effective_rank: float | None = None
+    range_fault: RangeFault | None = None
+    maps: list[Maps] = []  # kept for a few snapshots only
+
+
+class Theory(Struct, frozen=True, kw_only=True):
+    """Mean-field predictions for the network at initialisation."""
+
+    note: str  # what the figures assume, or why there are none
+    chi: Values = []  # per unit, for each layer; empty where the theory does not apply
+    q: Values = []  # for each layer
+    chi_star: float | None = None  # far from the input
+    q_star: float | None = None  # of the pre-activations; None where the signal grows for ever
+    correlation_depth: float | None = None  # None where it is infinite or not defined
+    trainable_depth: float | None = None
+
+
+class Fan(Struct, frozen=True):
+    """q against depth with the initial weights rescaled to sigma_w2 = 2 alpha."""
+
+    alphas: list[float]
+    q: list[Values]  # one list of layers for each alpha
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """What a snapshot says. A field is None where the measurements cannot support it."""
+
+    phase: Phase | None = None
+    rank: Rank | None = None
+    net_gain: float | None = None
+    near_threshold: bool = False
+    growth: float | None = None  # of the net gain per layer, over the later half
+    crossing_depth: int | None = None  # where that growth would take a critical net out of range
+    worst_layer: int | None = None  # index of the layer whose chi per unit is furthest from 1
+
+
+class Session(Struct, kw_only=True):
+    """A run: what it was, what was measured, and the verdict on its last usable snapshot."""
+
+    format: int = FORMAT
+    status: Status = "running"
+    message: str = ""  # why it stopped, diverged or failed
+    config: dict[str, Any] = {}
+    environment: dict[str, str] = {}
+    layers: list[Layer] = []
+    n_input: int | None = None  # values in one input, if not the first layer's n_in
+    normalised: bool = False  # the output's scale is arbitrary, so net gain is relative to q
+    classes: list[str] = []
+    total_steps: int | None = None
+    steps_per_epoch: int | None = None
+    notes: list[str] = []  # what a reader should know: skipped modules, an unusable GPU
+    scales: list[float] = []  # factors that a critical start applied to each layer's weights
+    theory: Theory | None = None
+    fan: Fan | None = None
+    snapshots: list[Snapshot] = []
+    verdict: Verdict = Verdict()
