@@ -1,0 +1,35 @@
+"""Standard Gaussian inputs with random labels."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from critlab.config.schema import Config
+from critlab.data.dataset import Dataset
+from critlab.data.memory import require_memory
+
+_CLASSES = tuple("0123456789")
+_STREAM = int.from_bytes(b"data")  # keeps these draws apart from the weights of the same seed
+
+
+def noise(config: Config) -> Dataset:
+    """A run that only measures gets an empty training set."""
+    side = config.grid or (28 if config.arch == "lenet" else 14)
+    shape = (1, 1, config.width) if config.arch == "mlp" else (side, side, 1)
+    n_train = (config.n_train or 2_048) if config.epochs else 0
+    n_test = config.n_test or max(256, config.probe_inputs)
+    require_memory(
+        4 * (n_train + n_test) * (math.prod(shape) + 1),
+        f"Noise of {n_train + n_test:,} samples",
+        "Lower --n-train, --n-test, --grid or --width.",
+    )
+
+    def draw(part: int, count: int) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        inputs, labels = (np.random.default_rng([config.seed, _STREAM, part, i]) for i in (0, 1))
+        return (
+            inputs.standard_normal((count, *shape), np.float32),
+            labels.integers(len(_CLASSES), size=count, dtype=np.int32),
+        )
+
+    return Dataset(*draw(0, n_train), *draw(1, n_test), _CLASSES)

@@ -1,0 +1,106 @@
+"""From a source to a data set: choose rows, resize, scale and standardise."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from critlab.config.schema import Config
+from critlab.data.dataset import Dataset
+from critlab.data.labels import encode_labels
+from critlab.data.memory import require_memory
+from critlab.data.resize import area_mean
+from critlab.data.source import Source, describe_shape
+from critlab.data.split import Rows, choose_rows
+from critlab.errors import InputError
+
+_CHUNK_VALUES = 1 << 17  # temporaries of this size stay in the cache
+
+
+def prepare(source: Source, config: Config) -> Dataset:
+    y, classes = encode_labels(source)
+    train, test, note = choose_rows(source, y, config)
+    return assemble(source, config, y, classes, train, test, note)
+
+
+def assemble(
+    source: Source,
+    config: Config,
+    y: NDArray[np.int32],
+    classes: tuple[str, ...],
+    train: Rows,
+    test: Rows,
+    note: str = "",
+) -> Dataset:
+    """The data set of rows that are already chosen."""
+    shape = _target_shape(source, config.grid)
+    count = len(train) + len(test)
+    require_memory(
+        4 * count * math.prod(shape),
+        f"{source.name} at {count:,} samples of {describe_shape(shape)}",
+        "Lower --n-train, --n-test or --grid.",
+    )
+    x_train, x_test = _inputs(source, train, shape), _inputs(source, test, shape)
+    if config.standardize:
+        # Bytes are pixels even when flattened: by its own deviation, a rarely lit one would be huge.
+        _standardize(x_train, x_test, per_column=source.is_table and source.parts[0].divisor == 1)
+    notes = [*source.notes, note]
+    if source.shape[0] != source.shape[1] and config.grid:
+        notes.append(f"--grid stretches its {describe_shape(source.shape)} to a square.")
+    unseen = np.setdiff1d(y[test], y[train])
+    if len(unseen):
+        notes.append(
+            f"No training sample for {len(unseen):,} of the test classes, "
+            f"such as {classes[unseen[0]]!r}."
+        )
+    return Dataset(x_train, y[train], x_test, y[test], classes, tuple(filter(None, notes)))
+
+
+def _target_shape(source: Source, grid: int | None) -> tuple[int, int, int]:
+    if grid is None:
+        return source.shape
+    if source.is_table:
+        raise InputError(
+            f"--grid resizes images, but {source.name} is a table of "
+            f"{describe_shape(source.shape)}. Leave --grid out."
+        )
+    return grid, grid, source.shape[2]
+
+
+def _chunks(count: int, values_each: int) -> Iterator[slice]:
+    step = max(1, _CHUNK_VALUES // values_each)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def _inputs(source: Source, rows: Rows, shape: tuple[int, int, int]) -> NDArray[np.float32]:
+    inputs = np.empty((len(rows), *shape), np.float32)
+    values_each = max(math.prod(shape), math.prod(source.shape))
+    first = 0
+    for part in source.parts:
+        places = np.flatnonzero((rows >= first) & (rows < first + len(part.x)))
+        for chunk in _chunks(len(places), values_each):
+            raw = part.x[rows[places[chunk]] - first]
+            inputs[places[chunk]] = (
+                np.divide(raw, part.divisor, dtype=np.float32)
+                if shape == source.shape
+                else area_mean(raw, shape[0], part.divisor)
+            )
+        first += len(part.x)
+    return inputs
+
+
+def _standardize(train: NDArray[np.float32], test: NDArray[np.float32], per_column: bool) -> None:
+    """Shift and scale both in place, by the training set. What is constant is only shifted."""
+    columns = train.shape[3] if per_column else 1
+    train_rows, test_rows = train.reshape(-1, columns), test.reshape(-1, columns)
+    mean = train_rows.mean(0, dtype=np.float64)
+    squares = np.zeros(columns)
+    for chunk in _chunks(len(train_rows), columns):
+        centred = train_rows[chunk] - mean
+        squares += np.einsum("ij,ij->j", centred, centred)
+    deviation = np.sqrt(squares / len(train_rows))
+    scale = 1 / np.where(deviation > 1e-12 * np.abs(mean), deviation, 1)
+    for rows in (train_rows, test_rows):
+        for chunk in _chunks(len(rows), columns):
+            rows[chunk] = (rows[chunk] - mean) * scale

@@ -1,0 +1,106 @@
+"""What every reader returns: samples as their file holds them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from critlab.errors import InputError
+
+
+@dataclass(frozen=True)
+class Samples:
+    x: NDArray[Any]  # (N, height, width, channels), in the file's own number type
+    labels: NDArray[Any]  # (N,), numbers or text
+    divisor: float = 1.0  # x / divisor are the inputs
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # what messages call it
+    parts: tuple[Samples, ...]  # the training part, then the test part if there is one
+    class_names: tuple[str, ...] | None = None  # if the labels are known to index these
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        shapes = [describe_shape(part.x.shape[1:]) for part in self.parts]
+        if shapes[0] != shapes[-1]:
+            raise InputError(
+                f"{self.name}: training samples have {shapes[0]}, but test samples {shapes[-1]}. "
+                "Give both one shape."
+            )
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        _, height, width, channels = self.parts[0].x.shape
+        return height, width, channels
+
+    @property
+    def is_table(self) -> bool:
+        return self.shape[:2] == (1, 1)
+
+
+def describe_shape(shape: tuple[int, ...]) -> str:
+    height, width, channels = shape
+    if height == width == 1:
+        return f"{channels:,} features"
+    return f"{height}×{width} pixels" + (f" in {channels} channels" if channels > 1 else "")
+
+
+def make_samples(x: NDArray[Any], y: NDArray[Any], x_name: str, y_name: str) -> Samples:
+    """Check two arrays from a file, and give them the axes of `Samples`."""
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"{x_name} holds values of type {x.dtype}. Save inputs as real numbers.")
+    if not 2 <= x.ndim <= 4:
+        raise InputError(
+            f"{x_name} has shape {x.shape}. Save it as (N, features), (N, H, W) or (N, H, W, C)."
+        )
+    if x.size == 0:
+        raise InputError(f"{x_name} is empty: its shape is {x.shape}. Save it with its samples.")
+    labels = _one_label_each(y, y_name)
+    if len(x) != len(labels):
+        raise InputError(
+            f"{x_name} has {len(x):,} samples, but {y_name} has {len(labels):,} labels. "
+            "Give one label for each sample."
+        )
+    if x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[2] == x.shape[3] > 4:
+        raise InputError(
+            f"{x_name} has shape {x.shape}, with its channels first. "
+            "Save x.transpose(0, 2, 3, 1), which is (N, H, W, C)."
+        )
+    if x.dtype.kind == "f":
+        _refuse_non_finite(x, x_name)
+    shaped = {2: x[:, None, None], 3: x[..., None], 4: x}[x.ndim]
+    return Samples(shaped, labels, 255 if x.dtype == np.uint8 else 1)
+
+
+def _refuse_non_finite(x: NDArray[Any], name: str) -> None:
+    largest = float(np.finfo(np.float32).max)
+    # NaN carries through min and max, which need no second array of x's size.
+    if -largest <= float(x.min()) and float(x.max()) <= largest:
+        return
+    within = tuple(range(1, x.ndim))
+    peaks = np.maximum(x.max(within), -x.min(within)).astype(np.float64)
+    sample = int(np.argmin(peaks <= largest))
+    what = "NaN" if np.isnan(peaks[sample]) else "a value that is infinite in float32"
+    raise InputError(f"{name} has {what} in sample {sample}. Fill in or remove such samples.")
+
+
+def _one_label_each(y: NDArray[Any], name: str) -> NDArray[Any]:
+    if y.dtype.kind not in "biufUS":
+        raise InputError(f"{name} holds values of type {y.dtype}. Save labels as numbers or text.")
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    elif y.ndim == 2 and y.size and y.dtype.kind in "biuf" and _is_one_hot(y):
+        y = y.argmax(1)
+    if y.ndim != 1:
+        raise InputError(f"{name} has shape {y.shape}. Save one label, or one-hot row, a sample.")
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        sample = int(np.argmin(np.isfinite(y)))
+        raise InputError(f"{name} has {y[sample]} for sample {sample}. Label or remove it.")
+    return np.strings.decode(y, "utf-8", "replace") if y.dtype.kind == "S" else y
+
+
+def _is_one_hot(y: NDArray[Any]) -> bool:
+    return bool((np.count_nonzero(y, axis=1) == 1).all() and (y.max(1) == 1).all())
