@@ -1,0 +1,54 @@
+"""The look shared by every printed table. Cells are `Text`, so no name is read as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from critlab.report.numbers import MISSING
+
+PHASE_STYLES = {"ordered": "blue", "critical": "green", "chaotic": "red"}
+# A rule under the heads, drawn in ASCII so that it survives any locale, log file and paste.
+_RULED = box.Box("    \n    \n -  \n    \n    \n    \n    \n    \n", ascii=True)
+
+Cell = str | Text
+
+
+def table(
+    title: str, heads: Sequence[str], rows: Iterable[Sequence[Cell]], labels: int = 1
+) -> Table:
+    """`labels` columns of text, then columns of figures. A column with no value is left out."""
+    cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    kept = [i for i in range(len(heads)) if i < labels or any(r[i].plain != MISSING for r in cells)]
+    made = Table(
+        title=Text(title, style="bold", no_wrap=True, overflow="ignore") if title else None,
+        title_justify="left",
+        box=_RULED,
+        show_edge=False,
+        pad_edge=False,
+        padding=(0, 0, 0, 1),
+        header_style="dim",
+        border_style="dim",
+        min_width=len(title),
+    )
+    for index in kept:
+        made.add_column(
+            Text(heads[index]), justify="left" if index < labels else "right", overflow="fold"
+        )
+    for row in cells:
+        made.add_row(*(row[index] for index in kept))
+    return made
+
+
+def phase_text(text: str, phase: str | None) -> Text:
+    return Text(text, style=PHASE_STYLES.get(phase or "", ""))
+
+
+def spread_out(count: int, most: int, keep: Iterable[int | None] = ()) -> list[int]:
+    """About `most` indices below `count`: the first, even steps to the last, and `keep`."""
+    if count <= most:
+        return list(range(count))
+    stride = next(s * 10**p for p in range(9) for s in (1, 2, 5) if count <= most * s * 10**p)
+    wanted = {0, *range(stride - 1, count, stride), count - 1, *keep}
+    return sorted(index for index in wanted if index is not None and 0 <= index < count)

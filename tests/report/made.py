@@ -1,0 +1,69 @@
+"""Sessions with chosen figures, for tests of what is said and drawn about them."""
+
+import itertools
+import operator
+
+from critlab.config import make_config
+from critlab.session.records import Layer, Session, Snapshot, recorded_list
+from critlab.session.verdict import final_verdict
+
+
+def snapshot(chi, **fields):
+    """Independent layers, so that the gain is the product of chi."""
+    depth = len(chi)
+    known = [float("nan") if value is None else value for value in chi]
+    measured = {
+        "chi": recorded_list(chi),
+        "chi_error": recorded_list(value * 0.003 for value in known),
+        "gain": recorded_list(itertools.accumulate(known, operator.mul)),
+        "q": [1.0] * depth,
+        "q_input": 1.0,
+        "participation": [85.0] * depth,
+        "probe_participation": [31.0] * depth,
+        "surviving": [256 / (3 + 2 * index) for index in range(depth)],
+        "singular_values": [2.0 - 0.1 * index for index in range(10)],
+        "effective_rank": 9.1,
+    }
+    return Snapshot(**(measured | fields))
+
+
+def session(*snapshots, options=None, **fields):
+    """A dense net of width 256. With no `options` it stands for a user's own model."""
+    depth = len(snapshots[0].chi)
+    config = {} if options is None else make_config({"depth": depth}, options).to_dict()
+    described = {
+        "status": "finished",
+        "config": config,
+        "layers": [Layer(f"dense{index + 1}", 256, 256) for index in range(depth)],
+        "normalised": config.get("norm") == "layer",
+        "classes": list("0123456789"),
+    }
+    made = Session(snapshots=list(snapshots), **(described | fields))
+    made.verdict = final_verdict(made)
+    return made
+
+
+def stack():
+    """The default run, with the figures that automatic differentiation gives for it."""
+    start = snapshot(
+        [8.36, 0.970, 1.240, 1.000, 1.541],
+        gain=[8.36, 8.36, 10.57, 10.65, 18.3],
+        q=[0.5] * 5,
+        surviving=[162.0, 141.0, 124.0, 110.0, 96.0],
+        accuracy=0.1226,
+        loss=2.9,
+    )
+    end = snapshot(
+        [13.1, 1.48, 1.56, 1.59, 2.86],
+        gain=[13.1, 24.7, 41.7, 69.2, 195.0],
+        q=[0.5] * 5,
+        surviving=[150.0, 120.0, 100.0, 90.0, 70.0],
+        singular_values=[26.2 - 2 * index for index in range(10)],
+        accuracy=0.879,
+        loss=0.6,
+        step=6280,
+        epoch=40.0,
+        seconds=75.0,
+    )
+    layers = [Layer(f"conv{index + 1}", 3136 if index else 196, 3136) for index in range(5)]
+    return session(start, end, options={}, layers=layers)
