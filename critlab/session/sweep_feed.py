@@ -1,0 +1,141 @@
+"""One reader for a sweep, live or finished. Of each run it keeps a few figures, not the session."""
+
+import os
+import statistics
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from critlab.errors import InputError
+from critlab.session.derived import chi_per_unit
+from critlab.session.feed import LIVE_STATES, Feed
+from critlab.session.live import Progress, sight
+from critlab.session.records import Session, Snapshot, Verdict, recorded
+from critlab.session.storage import JOURNAL, LIVE, StrPath, session_path
+from critlab.session.sweep import MANIFEST, Run, read_sweep
+from critlab.session.verdict import judge
+
+RunState = Literal["waiting", "running", "finished", "stopped", "diverged", "failed"]
+Figures = dict[str, float | None]
+
+METRICS = {
+    "chi": "chi per unit, later layers",
+    "net_gain": "net gain",
+    "accuracy": "accuracy",
+    "loss": "loss",
+    "top_singular_value": "top singular value",
+    "effective_rank": "effective rank",
+    "surviving": "surviving directions",
+}
+_LATER_LAYERS = 10
+
+
+def later_chi(session: Session, snapshot: Snapshot) -> float | None:
+    """Mean chi per unit of the later half of the measured layers, ten at most."""
+    measured = [chi for chi in chi_per_unit(session, snapshot) if chi is not None]
+    later = measured[-max(1, min(_LATER_LAYERS, len(measured) // 2)) :]
+    return recorded(sum(chi / len(later) for chi in later)) if later else None
+
+
+def figures_of(session: Session, snapshot: Snapshot) -> Figures:
+    """A value for each of `METRICS`."""
+    return {
+        "chi": later_chi(session, snapshot),
+        "net_gain": judge(session, snapshot).net_gain,
+        "accuracy": snapshot.accuracy,
+        "loss": snapshot.loss,
+        "top_singular_value": next(iter(snapshot.singular_values), None),
+        "effective_rank": snapshot.effective_rank,
+        "surviving": snapshot.surviving[-1],
+    }
+
+
+@dataclass
+class Outcome:
+    """How far one run has come."""
+
+    run: Run
+    path: Path
+    state: RunState = "waiting"
+    message: str = ""  # why it stopped, diverged or failed
+    verdict: Verdict = field(default_factory=Verdict)
+    done: float = 0.0  # the share of its steps
+    seconds: float = 0.0
+    history: list[tuple[float, Figures]] = field(default_factory=list)  # by epoch
+
+    @property
+    def complete(self) -> bool:
+        """Whether it has its result. Diverging is one."""
+        return self.state in ("finished", "diverged")
+
+    def latest(self, metric: str) -> float | None:
+        return self.history[-1][1][metric] if self.history else None
+
+
+class SweepFeed:
+    """`poll` costs one listing of the folder, and reads only the runs that are live or new."""
+
+    def __init__(self, folder: StrPath) -> None:
+        self.folder = session_path(folder)
+        self.sweep = read_sweep(self.folder)
+        self.outcomes = [Outcome(run, self.folder / run.file) for run in self.sweep.runs()]
+        self.manifest = self.folder / MANIFEST  # pause and stop requests go to this path
+        self.alive = False  # a process is working through the runs
+        self.progress = Progress()  # of that process; its steps are runs
+        self._seen: dict[str, tuple[int | None, ...]] = {}
+        self._followed: dict[str, Feed] = {}
+        self.poll()
+
+    def poll(self) -> bool:
+        """Whether anything has changed."""
+        before = (self.alive, self.progress)
+        try:
+            # Asked first, so that a sweep that has ended is never seen without its last runs.
+            sighting = sight(self.manifest)
+            with os.scandir(self.folder) as entries:
+                files = {entry.name: entry.inode() for entry in entries}
+        except OSError:
+            self.alive = False
+            return before[0]
+        self.alive = sighting is not None and sighting.alive
+        if sighting and sighting.progress:
+            self.progress = sighting.progress
+        changed = before != (self.alive, self.progress)
+        for outcome in self.outcomes:
+            name = outcome.run.file
+            marks = (files.get(name), files.get(name + JOURNAL), files.get(name + LIVE))
+            if name in self._followed or marks != self._seen.get(name, (None, None, None)):
+                self._seen[name] = marks
+                changed |= self._read(outcome)
+        return changed
+
+    def counts(self) -> Counter[RunState]:
+        return Counter(outcome.state for outcome in self.outcomes)
+
+    @property
+    def done(self) -> float:
+        """The share of the whole sweep."""
+        return statistics.fmean(1 if o.complete else o.done for o in self.outcomes)
+
+    def _read(self, outcome: Outcome) -> bool:
+        feed = self._followed.pop(outcome.run.file, None)
+        followed = feed.session if feed else None
+        try:
+            changed = feed is None or feed.poll()
+            feed = feed or Feed(outcome.path)
+            feed.catch_up()
+        except InputError as error:
+            outcome.state, outcome.message, outcome.history = "failed", str(error), []
+            return True
+        session, live = feed.session, feed.state in LIVE_STATES
+        if live:
+            self._followed[outcome.run.file] = feed
+        known = outcome.history if session is followed else []
+        fresh = session.snapshots[len(known) :]
+        outcome.history = known + [(new.epoch, figures_of(session, new)) for new in fresh]
+        outcome.state = "running" if live else session.status
+        outcome.message, outcome.verdict = session.message, session.verdict
+        outcome.seconds = feed.progress.seconds
+        outcome.done = min(1, feed.progress.step / (feed.progress.total_steps or 1))
+        return changed
