@@ -1,0 +1,74 @@
+"""Starting a run in the background, and steering any live run from another process."""
+
+import atexit
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from critlab.config import Config
+from critlab.errors import InputError
+from critlab.lab.job import Job, fresh_job, resumed_job
+from critlab.session import index
+from critlab.session.live import PAUSE, RUN, STOP, LiveFile, send, sight
+from critlab.session.storage import StrPath, is_session, session_path
+
+
+def launch(config: Config, *, overwrite: bool = False) -> Path:
+    """Start a run that outlives this process, and return its session's path at once.
+
+    Bad input that only the worker can find shows as the state "refused" of a `Feed`.
+    """
+    return launch_job(fresh_job(config, overwrite=overwrite))
+
+
+def launch_resume(path: StrPath, *, epochs: int | None = None, device: str | None = None) -> Path:
+    return launch_job(resumed_job(session_path(path), epochs=epochs, device=device))
+
+
+def launch_job(job: Job) -> Path:
+    live = job.live
+    # -P: a numpy.py in the user's folder must not stand in for the real one.
+    command = [sys.executable, "-P", "-m", "critlab.lab.worker", str(live.path)]
+    command += [str(live.descriptor), str(os.getpid()), "resume" if job.resumed else "fresh"]
+    # The worker inherits the lock, so there is no moment at which the run looks dead.
+    worker = subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[live.descriptor],
+        start_new_session=True,
+    )
+    live.close()
+    index.remember(live.path)
+    threading.Thread(target=worker.wait, daemon=True).start()
+    atexit.register(_clear_refusal, live.path, live.new_folders)
+    return live.path
+
+
+def _clear_refusal(path: Path, new_folders: list[Path]) -> None:
+    """By now the user has been told. One who left earlier finds the reason in `critlab list`."""
+    with suppress(OSError, InputError):
+        sighting = sight(path)
+        if sighting and sighting.progress and sighting.progress.stage == "refused":
+            live = LiveFile.lock(path)
+            live.new_folders = new_folders
+            live.remove()
+        if not is_session(path):
+            index.forget(path)
+
+
+def pause(path: StrPath) -> bool:
+    """Like `unpause` and `stop`: returns at once, with False if the run is not live."""
+    return send(session_path(path), PAUSE)
+
+
+def unpause(path: StrPath) -> bool:
+    return send(session_path(path), RUN)
+
+
+def stop(path: StrPath) -> bool:
+    return send(session_path(path), STOP)

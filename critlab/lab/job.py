@@ -1,0 +1,52 @@
+"""A run that has its session to itself and is ready to start. Nothing here is slow to import."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from critlab.config import Config, make_config
+from critlab.config.file import session_options
+from critlab.errors import InputError
+from critlab.session.claim import claim
+from critlab.session.feed import Feed
+from critlab.session.live import LiveFile
+from critlab.session.records import Session
+from critlab.session.storage import CHECKPOINT, beside
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    live: LiveFile
+    resumed: bool
+
+
+def fresh_job(config: Config, *, overwrite: bool = False) -> Job:
+    live = claim(config.out, config.to_dict(), name=config.preset, overwrite=overwrite)
+    return Job(config, live, resumed=False)
+
+
+def resumed_job(path: Path, *, epochs: int | None = None, device: str | None = None) -> Job:
+    """Continue the session at `path`, by default on the device that it asked for."""
+    feed = Feed(path, skim=True)
+    session = feed.session
+    place = {"device": device or session.config.get("device", Config.device), "out": str(path)}
+    longer = {} if epochs is None else {"epochs": epochs}
+    config = make_config(session_options(session, path), place | longer)
+    if feed.state in ("ended", "dead"):
+        _check_resumable(session, path, config)
+    return Job(config, claim(path, config.to_dict(), overwrite=True), resumed=True)
+
+
+def _check_resumable(session: Session, path: Path, config: Config) -> None:
+    again = f"critlab --config {shlex.quote(str(path))}"
+    if session.status == "diverged":
+        raise InputError(f"{path} diverged and would again. Start over: {again} --lr SMALLER")
+    reached = session.snapshots[-1] if session.snapshots else None
+    if reached and reached.step and not beside(path, CHECKPOINT).exists():
+        raise InputError(
+            f"{path} has no checkpoint. Put {path.name}{CHECKPOINT} beside it, "
+            f"or run it again from the start: {again}"
+        )
+    if reached and config.epochs < reached.epoch:
+        raise InputError(f"{path} is at epoch {reached.epoch:g} already: give a larger --epochs.")

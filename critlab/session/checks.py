@@ -1,0 +1,67 @@
+"""What must hold between the parts of a session before anything is drawn from it."""
+
+import math
+
+from critlab.session.records import Maps, Pictures, Session, Snapshot
+
+_PER_LAYER = ("chi", "chi_error", "gain", "q", "participation", "probe_participation", "surviving")
+_LARGEST = 2**53  # counts past this are no longer exact as floats
+
+
+class Inconsistent(ValueError):
+    """Parts of a session contradict each other."""
+
+
+def check_session(session: Session) -> None:
+    depth = len(session.layers)
+    sizes = [size for layer in session.layers for size in (layer.n_in, layer.n_out)]
+    sizes += [size for size in (session.n_input, session.steps_per_epoch) if size is not None]
+    _require(all(0 < size < _LARGEST for size in sizes), "a size is zero, negative or too large")
+    _require(0 <= (session.total_steps or 0) < _LARGEST, "total_steps is out of range")
+    _require(len(session.scales) in (0, depth), "scales does not have one entry per layer")
+    worst = session.verdict.worst_layer
+    _require(worst is None or 0 <= worst < depth, "the verdict names a layer that is not there")
+    if theory := session.theory:
+        lengths = {len(theory.chi), len(theory.q)}
+        _require(lengths <= {0, depth}, "theory does not have one entry per layer")
+    if fan := session.fan:
+        lengths = {len(q) for q in fan.q}
+        _require(len(fan.q) == len(fan.alphas) and lengths <= {depth}, "fan has the wrong shape")
+    previous = None
+    for snapshot in session.snapshots:
+        check_snapshot(snapshot, depth, previous)
+        previous = snapshot
+
+
+def check_snapshot(snapshot: Snapshot, depth: int, previous: Snapshot | None) -> None:
+    where = f"the snapshot at step {snapshot.step}"
+    _require(depth > 0, "it has snapshots but no layers")
+    earliest = previous.step if previous else 0
+    _require(earliest <= snapshot.step < _LARGEST, f"{where} is out of order")
+    _require(min(snapshot.epoch, snapshot.seconds) >= 0, f"{where} has a negative time")
+    for name in _PER_LAYER:
+        if (count := len(getattr(snapshot, name))) != depth:
+            raise Inconsistent(f"{where} has {count} values of {name} for {depth} layers")
+    if fault := snapshot.range_fault:
+        _require(0 <= fault.layer < depth, f"{where} names a layer that is not there")
+    if not all(map(_maps_fit, snapshot.maps)):
+        raise Inconsistent(f"{where} has maps of the wrong size")
+
+
+def _maps_fit(maps: Maps) -> bool:
+    return (
+        all(map(_pictures_fit, (maps.image, maps.sensitivity, maps.directions)))
+        and min(maps.label, maps.predicted, *maps.classes) >= 0
+        and len(maps.classes) == maps.sensitivity.shape[0]
+        and len(maps.singular_values) == maps.directions.shape[0]
+    )
+
+
+def _pictures_fit(pictures: Pictures) -> bool:
+    count, *sides = pictures.shape
+    return count >= 0 and min(sides) > 0 and math.prod(pictures.shape) == len(pictures.data)
+
+
+def _require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise Inconsistent(problem)

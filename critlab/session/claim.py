@@ -1,0 +1,65 @@
+"""Taking a session's name for a new run, without harming what is there."""
+
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from critlab.errors import InputError
+from critlab.session.live import LiveFile
+from critlab.session.storage import (
+    CHECKPOINT,
+    JOURNAL,
+    LIVE,
+    PARTIAL,
+    StrPath,
+    beside,
+    session_path,
+    sessions_folder,
+)
+
+
+def claim(
+    out: StrPath | None, config: dict[str, Any], *, name: str = "run", overwrite: bool = False
+) -> LiveFile:
+    """Become the one writer of `out`, or of a new file named after `name` and the time.
+
+    Nothing that is already there changes until a recorder begins.
+    """
+    path = session_path(out) if out is not None else _dated(name)
+    try:
+        new_folders = [folder for folder in path.parents if not folder.exists()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if out is None:
+            path = _reserve_free_name(path)
+        elif path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a file: give --out a name such as run.json.")
+        with ExitStack() as undo:
+            live = LiveFile.lock(path)
+            live.new_folders = new_folders
+            undo.callback(live.remove)
+            if not overwrite and (path.exists() or beside(path, JOURNAL).exists()):
+                raise InputError(f"{path} exists: choose another --out, or add --overwrite.")
+            beside(path, CHECKPOINT + PARTIAL).unlink(missing_ok=True)  # also the longest name
+            live.reset(config)
+            undo.pop_all()
+    except OSError as error:
+        cause = f"{path.parent} is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"Cannot write {path}: {cause}. Choose another --out.") from None
+    return live
+
+
+def _dated(name: str) -> Path:
+    return sessions_folder() / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}.json"
+
+
+def _reserve_free_name(wanted: Path) -> Path:
+    path, count = wanted, 1
+    while True:
+        with suppress(FileExistsError):
+            beside(path, LIVE).touch(exist_ok=False)
+            if not path.exists():
+                return path
+            beside(path, LIVE).unlink()
+        count += 1
+        path = wanted.with_stem(f"{wanted.stem}-{count}")

@@ -1,0 +1,80 @@
+"""A session as JSON text: its head on the first line, then one snapshot a line."""
+
+import codecs
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import asdict
+
+from critlab.errors import InputError
+from critlab.session.checks import Inconsistent, check_session
+from critlab.session.original import read_original
+from critlab.session.records import FORMAT, Session
+from critlab.session.storage import last_lines
+
+DAMAGE = (msgspec.DecodeError, Inconsistent, UnicodeDecodeError, RecursionError)
+_SNAPSHOTS = b',"snapshots":['
+
+
+class _Outline(msgspec.Struct):
+    """Read first and quickly: in another format, the other fields may mean something else."""
+
+    format: int | None = None
+    snapshots: msgspec.Raw = msgspec.Raw()
+
+
+def encode_session(session: Session) -> Iterator[bytes]:
+    """The document in pieces, so that a long run is never in memory twice."""
+    head = asdict(session)
+    snapshots, verdict = head.pop("snapshots"), head.pop("verdict")
+    yield msgspec.json.encode(head)[:-1] + _SNAPSHOTS
+    for index, snapshot in enumerate(snapshots):
+        yield (b",\n" if index else b"\n") + msgspec.json.encode(snapshot)
+    yield b'\n],"verdict":' + msgspec.json.encode(verdict) + b"}\n"
+
+
+def decode_session(text: bytes, source: Path) -> Session:
+    text = text.removeprefix(codecs.BOM_UTF8)
+    try:
+        return _decode(text, source)
+    except DAMAGE as damage:
+        cause = str(damage) if text.strip() else "it is empty"
+    try:
+        if original := read_original(text):
+            return original
+    except (ValueError, msgspec.ValidationError) as damage:
+        cause = str(damage)
+    raise InputError(
+        f"{source} is damaged or is not a critlab session: {cause}. "
+        "Copy it again from where the run was made, or name another file."
+    )
+
+
+def read_session(path: Path) -> Session:
+    return decode_session(path.read_bytes(), path)
+
+
+def skim_session(path: Path) -> Session:
+    """The session with only its last snapshot, at a cost that does not grow with the run."""
+    with path.open("rb") as file:
+        head = file.readline()
+        if head.endswith(_SNAPSHOTS + b"\n"):
+            with suppress(InputError):
+                return decode_session(head + b"".join(last_lines(file, 2)), path)
+    return read_session(path)
+
+
+def _decode(text: bytes, source: Path) -> Session:
+    outline = msgspec.json.decode(text, type=_Outline)
+    if outline.format is not None and outline.format > FORMAT:
+        raise InputError(
+            f"{source} is in session format {outline.format}, newer than the format {FORMAT} "
+            "that this critlab reads. Upgrade critlab to open it."
+        )
+    if outline.format != FORMAT or not outline.snapshots:
+        raise Inconsistent(f'it needs "format": {FORMAT} and "snapshots"')
+    session = msgspec.json.decode(text, type=Session)
+    check_session(session)
+    return session

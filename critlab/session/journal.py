@@ -1,0 +1,97 @@
+"""The append-only log of a run: the session's head on one line, then one snapshot a line.
+
+A line counts once its newline is there, so a journal cut at any byte is still a journal.
+"""
+
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from critlab.session.checks import check_snapshot
+from critlab.session.codec import DAMAGE, decode_session
+from critlab.session.records import Session, Snapshot
+from critlab.session.storage import JOURNAL, beside, last_lines, replacing
+
+_SYNC_SECONDS = 1.0
+_DAMAGE_NOTE = "Part of the journal was damaged: the snapshots there are missing."
+_decode_snapshot = msgspec.json.Decoder(Snapshot).decode
+
+
+def _line(record: Session | Snapshot) -> bytes:
+    return msgspec.json.encode(record) + b"\n"
+
+
+class JournalWriter:
+    def __init__(self, path: Path, session: Session) -> None:
+        """Start the journal of the session at `path` with all that `session` holds so far."""
+        self._path = beside(path, JOURNAL)
+        with replacing(self._path) as file:
+            file.write(_line(msgspec.structs.replace(session, snapshots=[])))
+            file.writelines(map(_line, session.snapshots))
+        self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        self._unsynced_since: float | None = None
+
+    def append(self, snapshot: Snapshot) -> None:
+        unwritten = _line(snapshot)
+        while unwritten:
+            unwritten = unwritten[os.write(self._descriptor, unwritten) :]
+        self._unsynced_since = self._unsynced_since or time.monotonic()
+
+    def sync(self, now: bool = False) -> None:
+        """Make what is written outlast a power cut: at once, or when it has waited a second."""
+        since = self._unsynced_since
+        if since and (now or time.monotonic() - since > _SYNC_SECONDS):
+            os.fsync(self._descriptor)
+            self._unsynced_since = None
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class JournalReader:
+    """Follows a journal from its start, and starts over when a resumed run replaces it."""
+
+    def __init__(self, path: Path, skim: bool = False) -> None:
+        self._path = beside(path, JOURNAL)
+        self._skim = skim
+        self._identity: tuple[int, bytes] | None = None
+        self._offset = 0
+        self.session: Session | None = None
+        self.behind = False
+
+    def read(self, limit: int) -> bool:
+        """Take in about `limit` more bytes. False if there is no journal with a whole head."""
+        try:
+            file = self._path.open("rb")
+        except FileNotFoundError:
+            return False
+        with file:
+            head = file.readline()
+            if not head.endswith(b"\n"):
+                return False
+            identity = (os.fstat(file.fileno()).st_ino, head)
+            if self.session is None or identity != self._identity:
+                self.session = decode_session(head, self._path)
+                self._identity, self._offset = identity, len(head)
+            file.seek(self._offset)
+            lines = last_lines(file, 2) if self._skim else file.readlines(limit)
+            self.behind = bool(lines) and lines[-1].endswith(b"\n") and bool(file.read(1))
+        for line in lines:
+            if line.endswith(b"\n"):
+                self._offset += len(line)
+                _take_line(self.session, line)
+        return True
+
+
+def _take_line(session: Session, line: bytes) -> None:
+    """Add a journal line's snapshot to `session`. A damaged line costs only itself."""
+    try:
+        snapshot = _decode_snapshot(line)
+        previous = session.snapshots[-1] if session.snapshots else None
+        check_snapshot(snapshot, len(session.layers), previous)
+        session.snapshots.append(snapshot)
+    except DAMAGE:
+        if _DAMAGE_NOTE not in session.notes:
+            session.notes.append(_DAMAGE_NOTE)

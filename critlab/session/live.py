@@ -1,0 +1,141 @@
+"""The small file through which a run and its viewers meet.
+
+The writer holds an exclusive lock on it, which the system drops however the process ends: so the
+lock both proves that a run is alive and keeps a second writer out. Its first byte is the viewers'
+request; the rest of its first page is the writer's progress, rewritten in place so that it neither
+grows nor needs room on a full disk. The run's options follow.
+"""
+
+import fcntl
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+import msgspec
+
+from critlab.errors import InputError
+from critlab.session.codec import DAMAGE
+from critlab.session.storage import LIVE, beside
+
+Request = Literal[b"r", b"p", b"s"]
+RUN: Request = b"r"
+PAUSE: Request = b"p"
+STOP: Request = b"s"
+
+_PAGE = 4096
+_LONGEST_TEXT = 600  # characters: a page holds them even if each needs a six-byte escape
+_LOCK_TRIES = 25
+
+
+class Progress(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a run is between its snapshots."""
+
+    stage: Literal["starting", "running", "paused", "refused", "failed"] = "starting"
+    activity: str = ""  # such as "Loading data"; empty while training; the cause of a failure
+    step: int = 0
+    total_steps: int | None = None
+    train_loss: float | None = None  # over the last few steps
+    seconds: float = 0.0
+    steps_per_second: float | None = None
+    seconds_left: float | None = None
+    pid: int = 0
+    launcher: int = 0  # the process that waits to hear of a refusal
+    exit_status: int = 0  # of a refusal
+
+
+class Sighting(NamedTuple):
+    alive: bool
+    progress: Progress | None  # None if it was caught half written
+    config: dict[str, Any]
+
+
+class LiveFile:
+    """The writer's side."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self.path = path
+        self.descriptor = descriptor
+        self.new_folders: list[Path] = []  # made for this run, innermost first
+
+    @classmethod
+    def lock(cls, path: Path) -> Self:
+        """Become the one writer of the session at `path`."""
+        live = beside(path, LIVE)
+        # Viewers hold the lock for an instant, and a run that is ending unlinks the file.
+        for _ in range(_LOCK_TRIES):
+            descriptor = os.open(live, os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.path.samestat(os.fstat(descriptor), live.stat()):
+                    return cls(path, os.dup(descriptor))
+            except (BlockingIOError, FileNotFoundError):
+                time.sleep(0.01)
+            finally:
+                os.close(descriptor)
+        raise InputError(
+            f"{path} is being written by another process. "
+            "Watch it with `critlab attach`, or end it with `critlab stop`."
+        )
+
+    def reset(self, config: dict[str, Any]) -> None:
+        page = RUN + msgspec.json.encode(Progress(activity="Starting"))
+        os.ftruncate(self.descriptor, 0)
+        with open(self.descriptor, "wb", closefd=False) as file:
+            file.write(page.ljust(_PAGE) + msgspec.json.encode(config))
+
+    def publish(self, progress: Progress) -> None:
+        brief = msgspec.structs.replace(progress, activity=progress.activity[:_LONGEST_TEXT])
+        os.pwrite(self.descriptor, msgspec.json.encode(brief).ljust(_PAGE - 1), 1)
+
+    def request(self) -> bytes:
+        return os.pread(self.descriptor, 1, 0)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    def remove(self) -> None:
+        beside(self.path, LIVE).unlink(missing_ok=True)
+        self.close()
+        with suppress(OSError):  # they go only if the run left nothing in them
+            for folder in self.new_folders:
+                folder.rmdir()
+
+
+def sight(path: Path) -> Sighting | None:
+    """What the live file of the session at `path` says, if there is one."""
+    try:
+        file = beside(path, LIVE).open("rb")
+    except FileNotFoundError:
+        return None
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            alive = False
+        except BlockingIOError:
+            alive = True
+        text = file.read()
+    try:
+        progress = msgspec.json.decode(text[1:_PAGE], type=Progress)
+        return Sighting(alive, progress, msgspec.json.decode(text[_PAGE:], type=dict[str, Any]))
+    except DAMAGE:
+        return Sighting(alive, None, {})
+
+
+def is_alive(path: Path) -> bool:
+    sighting = sight(path)
+    return sighting is not None and sighting.alive
+
+
+def send(path: Path, request: Request) -> bool:
+    """Leave a request for the writer. False if there is no writer to read it."""
+    try:
+        if not is_alive(path):
+            return False
+        with beside(path, LIVE).open("r+b", buffering=0) as file:
+            if file.read(1) != STOP:
+                os.pwrite(file.fileno(), request, 0)
+    except FileNotFoundError:
+        return False
+    return True
