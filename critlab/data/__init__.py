@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from critlab.config.schema import Config
+from critlab.config.schema import NAMED_DATA, Config
 from critlab.data.dataset import Dataset
 from critlab.data.default import shipped_fashion
-from critlab.data.idx import find_idx_files, read_idx_folder
 from critlab.data.noise import noise
 from critlab.data.prepare import prepare
 
@@ -19,5 +18,10 @@ def load_dataset(config: Config, announce: Callable[[str], None]) -> Dataset:
         return noise(config)
     if config.data == "fashion" and (shipped := shipped_fashion(config)):
         return shipped
-    folder = Path(config.data)
-    return prepare(read_idx_folder(folder, find_idx_files(folder)), config)
+    # The default run starts sooner without the readers.
+    from critlab.data.named import read_named
+    from critlab.data.read import read_path
+
+    if config.data in NAMED_DATA:
+        return prepare(read_named(config.data, announce), config)
+    return prepare(read_path(Path(config.data)), config)

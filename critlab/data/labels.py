@@ -1,6 +1,8 @@
 """From labels as a file has them to class indices and names."""
 
 import math
+import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,14 @@ from critlab.errors import InputError
 
 # More kinds of fraction than this are measurements; fewer may be grades such as 3.5 stars.
 _MOST_FRACTIONS = 20
+# Class names reach terminals, which would obey these, and JSON, which cannot hold surrogates.
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def encode_labels(source: Source) -> tuple[NDArray[np.int32], tuple[str, ...]]:
     """The class of every sample of all parts, and the classes in order: by value, else by name."""
     parts = [part.labels for part in source.parts]
-    if source.class_names:
+    if source.class_names and all(_are_indices(y, len(source.class_names)) for y in parts):
         return np.concatenate(parts).astype(np.int32), source.class_names
     spellings = [np.unique(labels, return_inverse=True) for labels in parts]
     names: dict[tuple[float, str], str] = {}
@@ -43,12 +47,16 @@ def encode_labels(source: Source) -> tuple[NDArray[np.int32], tuple[str, ...]]:
     return np.concatenate(encoded), classes
 
 
+def _are_indices(labels: NDArray[Any], count: int) -> bool:
+    return labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < count
+
+
 def _identify(value: Any) -> tuple[tuple[float, str], str]:
     """A key under which 1, 1.0 and "01" are one class, as are "Cat" and "cat "; and its name."""
-    text = " ".join(str(value).split())
+    text = unicodedata.normalize("NFC", " ".join(_CONTROLS.sub(" ", str(value)).split()))
     try:
         # Whole numbers stay exact: as floats, long identifiers would merge.
-        number = int(text) if text.isdecimal() else float(text)
+        number = int(text) if text.removeprefix("-").isdecimal() else float(text)
         if math.isfinite(number) and "_" not in text:
             return (number, ""), str(int(number)) if number % 1 == 0 else f"{number:.7g}"
     except (ValueError, OverflowError):

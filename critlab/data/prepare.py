@@ -43,11 +43,14 @@ def assemble(
     )
     x_train, x_test = _inputs(source, train, shape), _inputs(source, test, shape)
     if config.standardize:
-        # Bytes are pixels even when flattened: by its own deviation, a rarely lit one would be huge.
+        # Flattened bytes are pixels too: by its own deviation, a rarely lit one would be huge.
         _standardize(x_train, x_test, per_column=source.is_table and source.parts[0].divisor == 1)
     notes = [*source.notes, note]
     if source.shape[0] != source.shape[1] and config.grid:
         notes.append(f"--grid stretches its {describe_shape(source.shape)} to a square.")
+    sizes = np.bincount(y)
+    if (sizes == 1).any() and np.median(sizes) >= 5:
+        notes.append(f"Only one sample has the label {classes[np.argmax(sizes == 1)]!r}.")
     unseen = np.setdiff1d(y[test], y[train])
     if len(unseen):
         notes.append(

@@ -24,4 +24,4 @@ def _overlaps(old: int, new: int) -> NDArray[np.float64]:
     """(new, old): the length that two pixels share, on a line that is old·new long."""
     new_start, old_start = np.arange(new)[:, None] * old, np.arange(old) * new
     shared = np.minimum(new_start + old, old_start + new) - np.maximum(new_start, old_start)
-    return np.maximum(shared, 0).astype(np.float64)
+    return np.asarray(np.maximum(shared, 0), np.float64)

@@ -30,7 +30,7 @@ def choose_rows(source: Source, y: NDArray[np.int32], config: Config) -> tuple[R
     order = _mixed_order(y)
     test = order[-n_test:]
     note = (
-        f"{source.name} has no test part: {n_test:,} of its {len(y):,} samples, "
+        f"The data has no test part: {n_test:,} of its {len(y):,} samples, "
         "drawn evenly from the classes, are held out."
     )
     return order[:n_train], test[_mixed_order(y[test])], note
@@ -53,7 +53,7 @@ def _own_split(source: Source, y: NDArray[np.int32], config: Config) -> tuple[Ro
     mix_test = _is_grouped(test)
     train_rows = _mixed_order(train) if mix_train else np.arange(boundary)
     test_rows = _mixed_order(test) if mix_test else np.arange(len(test))
-    note = f"{source.name} is grouped by label, so its samples are taken in a mixed order."
+    note = "The data is grouped by label, so its samples are taken in a mixed order."
     return (
         train_rows[: config.n_train],
         boundary + test_rows[: config.n_test],
