@@ -1,3 +1,35 @@
 """Tells whether a neural network is ordered, critical or chaotic, layer by layer."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 __version__ = "0.1.0"
+
+# Each name is imported on first use, so that `import critlab` costs nothing.
+_LAZY = {
+    "InputError": "critlab.errors",
+    "CritlabError": "critlab.errors",
+    "Session": "critlab.session.records",
+    "Snapshot": "critlab.session.records",
+    "load": "critlab.api",
+    "run": "critlab.api",
+}
+
+if TYPE_CHECKING:
+    from critlab.api import load as load
+    from critlab.api import run as run
+    from critlab.errors import CritlabError as CritlabError
+    from critlab.errors import InputError as InputError
+    from critlab.session.records import Session as Session
+    from critlab.session.records import Snapshot as Snapshot
+else:
+    __all__ = list(_LAZY)
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'critlab' has no attribute {name!r}")
+        module = importlib.import_module(_LAZY[name])
+        return module if module.__name__ == f"critlab.{name}" else getattr(module, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})

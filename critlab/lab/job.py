@@ -1,17 +1,20 @@
 """A run that has its session to itself and is ready to start. Nothing here is slow to import."""
 
+import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from critlab.config import Config, make_config
-from critlab.config.file import session_options
+from critlab.config.file import session_options, toml_options
 from critlab.errors import InputError
+from critlab.session.catalogue import find_session
 from critlab.session.claim import claim
 from critlab.session.feed import Feed
 from critlab.session.live import LiveFile
 from critlab.session.records import Session
-from critlab.session.storage import CHECKPOINT, beside
+from critlab.session.storage import CHECKPOINT, StrPath, beside
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,16 @@ class Job:
     config: Config
     live: LiveFile
     resumed: bool
+
+
+def file_options(file: StrPath) -> dict[str, Any]:
+    """The options in a TOML file, or those of a session given by its file or name."""
+    path = Path(os.path.expanduser(file))  # noqa: PTH111 (Path's own raises)
+    suffix = path.suffix.lower()
+    if suffix == ".toml" or (suffix != ".json" and os.path.exists(path)):  # noqa: PTH110
+        return toml_options(path)
+    path = find_session(os.fspath(file))
+    return session_options(Feed(path, skim=True).session, path)
 
 
 def fresh_job(config: Config, *, overwrite: bool = False) -> Job:
@@ -30,7 +43,7 @@ def resumed_job(path: Path, *, epochs: int | None = None, device: str | None = N
     """Continue the session at `path`, by default on the device that it asked for."""
     feed = Feed(path, skim=True)
     session = feed.session
-    place = {"device": device or session.config.get("device", Config.device), "out": str(path)}
+    place = {"device": device or session.config.get("device", Config.device)}
     longer = {} if epochs is None else {"epochs": epochs}
     config = make_config(session_options(session, path), place | longer)
     if feed.state in ("ended", "dead"):

@@ -72,6 +72,7 @@ class Feed:
         elif live and stage == "refused" and self._refusal_matters():
             kind = InputError if self.progress.exit_status == 2 else CritlabError
             self.state, self.error = "refused", kind(self.progress.activity)
+            self.error.exit_status = self.progress.exit_status
             self.session.status, self.session.message = "failed", self.progress.activity
         elif self._journal.read(_BYTES_PER_POLL):
             self._follow_journal(live)

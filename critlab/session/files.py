@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from critlab.session.codec import encode_session
+from critlab.session.codec import encode_session, read_session
 from critlab.session.feed import Feed
+from critlab.session.journal import JournalReader
 from critlab.session.records import Session
 from critlab.session.storage import StrPath, replacing
 
@@ -16,6 +17,14 @@ def load(path: StrPath) -> Session:
     feed = Feed(path)
     feed.catch_up()
     return feed.session
+
+
+def stored_session(path: Path) -> Session | None:
+    """What is on disk, for the writer that holds the lock and is about to continue it."""
+    journal = JournalReader(path)
+    if journal.read(limit=-1):
+        return journal.session
+    return read_session(path) if path.exists() else None
 
 
 def save(session: Session, path: StrPath) -> None:

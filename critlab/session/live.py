@@ -8,6 +8,7 @@ grows nor needs room on a full disk. The run's options follow.
 
 import fcntl
 import os
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -58,6 +59,7 @@ class LiveFile:
         self.path = path
         self.descriptor = descriptor
         self.new_folders: list[Path] = []  # made for this run, innermost first
+        self._closing = threading.Lock()
 
     @classmethod
     def lock(cls, path: Path) -> Self:
@@ -90,10 +92,14 @@ class LiveFile:
         os.pwrite(self.descriptor, msgspec.json.encode(brief).ljust(_PAGE - 1), 1)
 
     def request(self) -> bytes:
-        return os.pread(self.descriptor, 1, 0)
+        """Another thread may ask, even once the file is closed."""
+        with self._closing:
+            return os.pread(self.descriptor, 1, 0) if self.descriptor >= 0 else RUN
 
     def close(self) -> None:
-        os.close(self.descriptor)
+        with self._closing:
+            os.close(self.descriptor)
+            self.descriptor = -1
 
     def remove(self) -> None:
         beside(self.path, LIVE).unlink(missing_ok=True)

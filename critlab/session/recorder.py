@@ -20,6 +20,22 @@ from critlab.session.verdict import final_verdict
 
 _REPORT_SECONDS = 0.05
 _RATE_SECONDS = 20.0
+_CHORE_SECONDS = 5.0
+_CHORE_SHARE = 0.01
+
+
+class Chore:
+    """Saving that is worth repeating as long as it takes little of the run's time."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work = work
+        self._due = 0.0
+
+    def do_if_due(self) -> None:
+        if (start := time.monotonic()) >= self._due:
+            self._work()
+            end = time.monotonic()
+            self._due = end + max(_CHORE_SECONDS, (end - start) / _CHORE_SHARE)
 
 
 class Recorder:
@@ -133,6 +149,7 @@ class LiveRecorder(Recorder):
         self.path = live.path
         self._live = live
         self._journal: JournalWriter | None = None
+        self._refreshing = Chore(self._refresh_file)
         if indexed:
             index.remember(self.path)
 
@@ -140,6 +157,7 @@ class LiveRecorder(Recorder):
         super().add(snapshot)
         assert self._journal is not None, "begin() comes first"
         self._journal.append(snapshot)
+        self._refreshing.do_if_due()
 
     def sync(self) -> None:
         """Put every snapshot so far on the disk itself."""
@@ -159,6 +177,8 @@ class LiveRecorder(Recorder):
 
     def refuse(self, error: Exception, launcher: int) -> None:
         """End a run that never began, leaving the reason for the process that launched it."""
+        if self._ended:
+            return
         self._ended = True
         status = error.exit_status if isinstance(error, CritlabError) else 1
         reason = describe_failure(error)
@@ -170,6 +190,11 @@ class LiveRecorder(Recorder):
         self._live.publish(self.progress)
         if self._journal:
             self._journal.sync()
+
+    def _refresh_file(self) -> None:
+        """So that the JSON file, copied on its own in mid-run, is nearly up to date."""
+        self.session.verdict = final_verdict(self.session)
+        save(self.session, self.path)
 
     def _store_beginning(self) -> None:
         if not self.session.snapshots:

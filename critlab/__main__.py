@@ -1,0 +1,5 @@
+import sys
+
+from critlab.cli.main import main
+
+sys.exit(main())

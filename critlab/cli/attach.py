@@ -1,0 +1,43 @@
+"""`critlab attach [SESSION]`: watch a live run."""
+
+import argparse
+import time
+from pathlib import Path
+
+from critlab.cli.flags import add_display_flags, add_session_argument, is_headless
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_session_argument(parser, unset="the one live run")
+    add_display_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from critlab.session.catalogue import find_session, only_live_run
+
+    path = only_live_run() if args.session is None else find_session(args.session)
+    if is_headless(args):
+        return _follow(path, args)
+    from critlab.tui.app import show_live
+
+    return show_live(path, args.theme, args.ascii)
+
+
+def _follow(path: Path, args: argparse.Namespace) -> int:
+    """Print what `--batch` would have. Ctrl+C ends only the watching."""
+    from critlab.cli.output import print_session
+    from critlab.cli.progress import ProgressDisplay
+    from critlab.cli.running import EXIT_STATUS
+    from critlab.session.feed import LIVE_STATES, Feed
+
+    feed = Feed(path)
+    with ProgressDisplay(args.ascii) as display:
+        while feed.state in LIVE_STATES:
+            display(feed.progress)
+            time.sleep(0.1)
+            feed.poll()
+    feed.catch_up()
+    if feed.error:
+        raise feed.error
+    print_session(feed.session, args.json)
+    return EXIT_STATUS.get(feed.session.status, 0)

@@ -1,0 +1,81 @@
+"""Flags that several commands share. Those of a run are built from `critlab.config.OPTIONS`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Collection
+from typing import Any
+
+from critlab.config import OPTIONS, Option, make_config
+
+
+def add_run_options(
+    parser: argparse.ArgumentParser, only: Collection[str] | None = None
+) -> dict[str, Any]:
+    """`--config` and every option but `--theme`, or `only` those named. Returns the groups."""
+    defaults = make_config().to_dict()
+    names = [name for name in OPTIONS if (name != "theme" if only is None else name in only)]
+    groups = {title: parser.add_argument_group(title) for title in _groups(names)}
+    for name in names:
+        option = OPTIONS[name]
+        shown = "" if defaults[name] is None else f" [{_shown(defaults[name])}]"
+        groups[option.group].add_argument(
+            option.flag, default=argparse.SUPPRESS, help=option.help + shown, **_syntax(option)
+        )
+    if only is None:
+        groups["Preset"].add_argument(
+            "--config", metavar="FILE", help="options from a TOML file, or a session to run again"
+        )
+    return groups
+
+
+def _groups(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(OPTIONS[name].group for name in names))
+
+
+def _shown(default: object) -> str:
+    if isinstance(default, bool):
+        return "on" if default else "off"
+    return f"{default:g}" if isinstance(default, float) else str(default)
+
+
+def _syntax(option: Option) -> dict[str, Any]:
+    if option.kind is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    number = "N" if option.kind is int else "X"
+    return {"metavar": option.metavar or "|".join(option.choices) or number}
+
+
+def option_sources(args: argparse.Namespace) -> list[dict[str, Any]]:
+    """What `make_config` takes: the options of the `--config` file, then those of the flags."""
+    from critlab.lab.job import file_options
+
+    flags = {
+        key: value for key, value in vars(args).items() if key in OPTIONS and value is not None
+    }
+    file = getattr(args, "config", None)
+    return [flags] if file is None else [file_options(file), flags]
+
+
+def add_display_flags(parser: argparse.ArgumentParser, json: bool = True) -> None:
+    group = parser.add_argument_group("Display")
+    group.add_argument("--batch", action="store_true", help="no screen: print tables and readout")
+    if json:
+        group.add_argument("--json", action="store_true", help="no screen: print only JSON")
+    group.add_argument("--theme", metavar="NAME", help=OPTIONS["theme"].help)
+    group.add_argument("--ascii", action="store_true", help="draw with ASCII characters only")
+
+
+def add_session_argument(parser: argparse.ArgumentParser, unset: str = "") -> None:
+    """SESSION is optional if `unset` says what leaving it out means."""
+    meaning = "a session's file, or its name in `critlab list`"
+    if unset:
+        parser.add_argument("session", metavar="SESSION", nargs="?", help=f"{meaning} [{unset}]")
+    else:
+        parser.add_argument("session", metavar="SESSION", help=meaning)
+
+
+def is_headless(args: argparse.Namespace) -> bool:
+    """Whether to print rather than open a screen: when asked to, or when there is no terminal."""
+    terminal = os.isatty(0) and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    return args.batch or getattr(args, "json", False) or not terminal

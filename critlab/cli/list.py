@@ -1,0 +1,67 @@
+"""`critlab list`: every session that a name can reach. It is kept quick: no Rich, no NumPy."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from critlab.report.numbers import MISSING, duration, percent, printable
+from critlab.session.catalogue import Entry, list_sessions
+
+_HEADS = ("NAME", "STATUS", "STEP", "PHASE", "RANK", "ACCURACY", "UPDATED", "FOLDER")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print a JSON list")
+
+
+def run(args: argparse.Namespace) -> int:
+    entries = list_sessions()
+    if args.json:
+        sys.stdout.buffer.write(msgspec.json.encode([*map(_record, entries)]) + b"\n")
+        return 0
+    rows = [_HEADS, *map(_row, entries)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return 0
+
+
+def _record(entry: Entry) -> dict[str, Any]:
+    return {
+        "name": printable(entry.name),
+        "path": printable(str(entry.path)),
+        "status": entry.status,
+        "message": printable(entry.session.message),
+        "step": entry.progress.step,
+        "total_steps": entry.progress.total_steps,
+        "pid": entry.progress.pid if entry.live else None,
+        "accuracy": entry.accuracy,
+        "verdict": entry.session.verdict,
+        "modified": entry.modified,
+        "example": entry.example,
+    }
+
+
+def _row(entry: Entry) -> tuple[str, ...]:
+    step, total = entry.progress.step, entry.progress.total_steps
+    return (
+        printable(entry.name),
+        entry.status,
+        f"{step}/{total}" if total and step != total else str(step),
+        entry.session.verdict.phase or MISSING,
+        entry.session.verdict.rank or MISSING,
+        percent(entry.accuracy),
+        MISSING if entry.example else f"{duration(time.time() - entry.modified).split()[0]} ago",
+        "(example)" if entry.example else printable(_short(entry.path.parent)),
+    )
+
+
+def _short(folder: Path) -> str:
+    for base, sign in ((Path.cwd(), "."), (Path.home(), "~")):
+        if base != base.parent and folder.is_relative_to(base):
+            return str(sign / folder.relative_to(base))
+    return str(folder)

@@ -1,0 +1,24 @@
+"""`critlab resume SESSION`: continue a run from its checkpoint."""
+
+import argparse
+
+from critlab.cli.flags import add_display_flags, add_session_argument
+from critlab.config import OPTIONS
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_session_argument(parser)
+    parser.add_argument("--epochs", metavar="N", help="epochs in all, counting those done")
+    parser.add_argument("--device", metavar=OPTIONS["device"].metavar, help="where to go on")
+    add_display_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from critlab.cli.running import carry_out
+    from critlab.lab.job import resumed_job
+    from critlab.session.catalogue import find_session
+
+    path = find_session(args.session)
+    return carry_out(
+        lambda: resumed_job(path, epochs=args.epochs, device=args.device), args, args.theme
+    )

@@ -1,0 +1,21 @@
+"""`critlab [OPTIONS]`: a new run."""
+
+import argparse
+
+from critlab.cli.flags import add_display_flags, add_run_options, option_sources
+from critlab.config import make_config
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run_options(parser)["Place"].add_argument(
+        "--overwrite", action="store_true", help="replace the --out file if it exists"
+    )
+    add_display_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from critlab.cli.running import carry_out
+    from critlab.lab.job import fresh_job
+
+    config = make_config(*option_sources(args))
+    return carry_out(lambda: fresh_job(config, overwrite=args.overwrite), args, config.theme)

@@ -1,0 +1,40 @@
+"""`critlab stop [SESSION]`: end a live run, and wait until it is saved."""
+
+import argparse
+import shlex
+import time
+
+from critlab.cli.flags import add_session_argument
+from critlab.errors import CritlabError
+
+_PATIENCE_SECONDS = 60
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_session_argument(parser, unset="the one live run")
+
+
+def run(args: argparse.Namespace) -> int:
+    from critlab.cli.output import tell
+    from critlab.lab import control
+    from critlab.session.catalogue import find_session, only_live_run
+    from critlab.session.feed import Feed
+    from critlab.session.live import is_alive
+    from critlab.session.storage import CHECKPOINT, beside
+
+    path = only_live_run() if args.session is None else find_session(args.session)
+    feed = Feed(path, skim=True)
+    if not control.stop(path):
+        tell(f"{path} is not live: there is nothing to stop.")
+        return 0
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while is_alive(path):
+        if time.monotonic() > deadline:
+            raise CritlabError(
+                f"Process {feed.progress.pid} has not answered in {_PATIENCE_SECONDS} s. "
+                "It will stop at its next step; if it hangs, kill it and use `critlab resume`."
+            )
+        time.sleep(0.05)
+    resume = f" To continue: critlab resume {shlex.quote(str(path))}"
+    tell(f"Stopped {path}." + (resume if beside(path, CHECKPOINT).exists() else ""))
+    return 0

@@ -1,0 +1,80 @@
+"""Signals and stop requests, held back until a run can end cleanly."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+_POLL_SECONDS = 0.1
+
+
+class Interrupted(BaseException):
+    """Raised only inside `Interrupts.abrupt`."""
+
+
+class Interrupts:
+    """Notes that the run should end. It hears nothing outside `listening`."""
+
+    def __init__(self) -> None:
+        self.signal: signal.Signals | None = None  # the first to arrive
+        self._requested = False
+        self._abrupt = False
+
+    @property
+    def pending(self) -> bool:
+        return self._requested or self.signal is not None
+
+    @property
+    def message(self) -> str:
+        return f"Stopped by {self.signal.name}." if self.signal else "Stopped on request."
+
+    @property
+    def exit_status(self) -> int:
+        """A stop request counts as SIGTERM: either way the run is not finished."""
+        return 128 + (self.signal or signal.SIGTERM)
+
+    @contextmanager
+    def listening(self, stop_requested: Callable[[], bool]) -> Iterator[None]:
+        """Take SIGINT and SIGTERM, and ignore SIGHUP. Python lets only its main thread do so."""
+        with ExitStack() as undo:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    undo.callback(signal.signal, number, signal.signal(number, self._hear))
+                hang_up = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+                undo.callback(signal.signal, signal.SIGHUP, hang_up)
+                done = threading.Event()
+                relay = threading.Thread(target=self._relay, args=(stop_requested, done))
+                relay.start()
+                undo.callback(relay.join)
+                undo.callback(done.set)
+            yield
+
+    @contextmanager
+    def abrupt(self) -> Iterator[None]:
+        """A slow stretch, such as compiling, that may be abandoned at any point."""
+        try:
+            self._abrupt = True
+            if self.pending:
+                raise Interrupted
+            yield
+        except Exception:
+            # Libraries wrap what is raised in the midst of an import or a compilation.
+            if self.pending:
+                raise Interrupted from None
+            raise
+        finally:
+            self._abrupt = False
+
+    def _hear(self, number: int, frame: object) -> None:
+        if not self.pending:
+            self.signal = signal.Signals(number)
+        if self._abrupt:
+            self._abrupt = False
+            raise Interrupted
+
+    def _relay(self, stop_requested: Callable[[], bool], done: threading.Event) -> None:
+        while not done.wait(_POLL_SECONDS):
+            if stop_requested():
+                self._requested = True
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+                return

@@ -1,0 +1,41 @@
+"""The steps at which a run is measured.
+
+They depend on neither the clock nor (the last step aside) the length of the run, so a resumed or
+extended run is measured where an unbroken one is.
+"""
+
+from dataclasses import dataclass
+
+_SHORT_EPOCH_STEPS = 100
+_MAP_EPOCHS = (1, 4, 16)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    total_steps: int
+    steps_per_epoch: int
+    every: int | None
+
+    def after(self, step: int) -> int:
+        """The first measured step past `step`, which is short of the last."""
+        if self.every:
+            due = (step // self.every + 1) * self.every
+        elif step < self.steps_per_epoch:
+            due = min(1 << step.bit_length(), self.steps_per_epoch)
+        else:
+            stride = self.steps_per_epoch * self._epochs_apart(step // self.steps_per_epoch)
+            due = (step // stride + 1) * stride
+        return min(due, self.total_steps)
+
+    def is_due(self, step: int) -> bool:
+        return step == 0 or self.after(step - 1) == step
+
+    def has_maps(self, step: int) -> bool:
+        """Maps are large: the first and last snapshot have them, and up to three between."""
+        marks = (epoch * self.steps_per_epoch for epoch in _MAP_EPOCHS)
+        return step in (0, self.total_steps) or any(self.after(m - 1) == step for m in marks if m)
+
+    def _epochs_apart(self, epoch: int) -> int:
+        """1 for the first epochs, then doubling whenever the run has doubled in length."""
+        dense_epochs = 64 if self.steps_per_epoch < _SHORT_EPOCH_STEPS else 1024
+        return 1 << (epoch // dense_epochs).bit_length()
