@@ -4,6 +4,7 @@ import argparse
 import importlib
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,8 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
     def parse_strictly(self, words: Sequence[str]) -> argparse.Namespace:
+        # So that -1e-3 is refused as a value, not taken for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
         args, unknown = self.parse_known_args(words)
         if not unknown:
             return args

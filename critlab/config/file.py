@@ -41,17 +41,17 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(_LARGEST_BYTES + 1)
-        if len(text) > _LARGEST_BYTES:
-            raise InputError(f"{path} is over 1 MB: --config takes a TOML file or a session.")
-        return tomllib.loads(text)
+        if len(text) <= _LARGEST_BYTES:
+            return tomllib.loads(text)
     except OSError as error:
         raise InputError(f"Cannot read --config {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Write lines such as depth = 8 or data = 'mnist'."
         ) from None
+    raise InputError(f"{path} is over 1 MB: --config takes a TOML file or a session.")
 
 
 def _anchored(name: str, value: object, folder: Path) -> object:
