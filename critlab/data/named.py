@@ -76,31 +76,36 @@ def read_named(name: str, announce: Callable[[str], None]) -> Source:
     downloaded = folder.joinpath(*entry.checksums) if len(entry.checksums) == 1 else folder
     places = list(dict.fromkeys([folder, downloaded]))
     places += [*(keras / place for place in entry.in_keras), *map(Path, entry.in_system)]
-    unusable: list[str] = []
+    unusable: dict[Path, str] = {}
     source = _first_usable(places, unusable)
     if source is None:
         _download_all(name, folder, announce, unusable)
         source = read_path(downloaded)
+        unusable.pop(downloaded, None)
     return replace(
         source,
         name=name,
         class_names=source.class_names or entry.class_names,
-        notes=tuple(f"Passed over a copy of {name}: {cause}" for cause in unusable[:1]),
+        notes=tuple(unusable.values()),
     )
 
 
-def _first_usable(places: list[Path], unusable: list[str]) -> Source | None:
+def _first_usable(places: list[Path], unusable: dict[Path, str]) -> Source | None:
     for place in places:
         try:
-            if source := read_path(place) if place.is_file() else read_folder(place):
+            source = read_path(place) if place.is_file() else read_folder(place)
+            # An interrupted download can leave a sound training part.
+            if source and len(source.parts) < 2:
+                raise InputError(f"{place} has no test part.")
+            if source:
                 return source
         except (InputError, OSError) as error:
-            unusable.append(str(error))
+            unusable[place] = f"A copy was passed over: {error}"
     return None
 
 
 def _download_all(
-    name: str, folder: Path, announce: Callable[[str], None], unusable: list[str]
+    name: str, folder: Path, announce: Callable[[str], None], unusable: dict[Path, str]
 ) -> None:
     entry = CATALOGUE[name]
     try:
@@ -111,7 +116,7 @@ def _download_all(
         raise InputError(
             f"Cannot download {name}: {cause}. Put {', '.join(entry.checksums)} from "
             f"{entry.address} in {folder}, or give --data PATH."
-            + "".join(f" A copy was passed over: {cause}" for cause in unusable[:1])
+            + "".join(f" {note}" for note in unusable.values())
         ) from None
 
 

@@ -44,17 +44,25 @@ def assemble(
     x_train, x_test = _inputs(source, train, shape), _inputs(source, test, shape)
     if config.standardize:
         # Flattened bytes are pixels too: by its own deviation, a rarely lit one would be huge.
-        _standardize(x_train, x_test, per_column=source.is_table and source.parts[0].divisor == 1)
+        per_column = source.is_table and source.parts[0].divisor == 1
+        try:
+            with np.errstate(over="raise"):
+                _standardize(x_train, x_test, per_column)
+        except FloatingPointError:
+            raise InputError(
+                f"{source.name}: a test value is so far from the training set that it overflows "
+                "float32 when standardised. Remove the outlier."
+            ) from None
     notes = [*source.notes, note]
     if source.shape[0] != source.shape[1] and config.grid:
         notes.append(f"--grid stretches its {describe_shape(source.shape)} to a square.")
     sizes = np.bincount(y)
     if (sizes == 1).any() and np.median(sizes) >= 5:
         notes.append(f"Only one sample has the label {classes[np.argmax(sizes == 1)]!r}.")
-    unseen = np.setdiff1d(y[test], y[train])
+    unseen = y[test][np.bincount(y[train], minlength=len(classes))[y[test]] == 0]
     if len(unseen):
         notes.append(
-            f"No training sample for {len(unseen):,} of the test classes, "
+            f"No training sample has the class of {len(unseen):,} test samples, "
             f"such as {classes[unseen[0]]!r}."
         )
     return Dataset(x_train, y[train], x_test, y[test], classes, tuple(filter(None, notes)))

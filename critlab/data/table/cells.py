@@ -17,7 +17,7 @@ from critlab.errors import InputError
 
 _BLOCK_CELLS = 1 << 17
 _PADDING = "\t;|, \n"
-_TOTAL = re.compile(r'[\t;|, "]*((grand )?totals?)[\t;|,":]', re.IGNORECASE)
+_TOTAL = re.compile(r'[\t;|, "]*(grand )?totals?[\t;|,":]', re.IGNORECASE)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -42,12 +42,15 @@ def read_cells(layout: Layout, lines: Iterator[str]) -> Cells:
             # Joining the blocks, and then picking the features, each hold the table twice.
             whole = int(held * max(1, file_size / characters))
             require_memory(2 * whole - held, str(layout.path), "Save a part of its rows.")
-    if total := _TOTAL.match("".join(block).rstrip(_PADDING).rpartition("\n")[2]):
-        raise InputError(
-            f"{layout.path} ends with a row {total[1]!r}, which is no sample. Remove it."
-        )
+    _refuse_total(layout, [line for line in block if line.strip(_PADDING)])
     words = {index: list(codes) for index, codes in reader.codes.items()}
     return Cells(np.concatenate(blocks), words, reader.blank_at)
+
+
+def _refuse_total(layout: Layout, last_lines: list[str]) -> None:
+    """A row of sums would pass for a sample. Where the word recurs, it is a class."""
+    if last_lines and _TOTAL.match(last_lines[-1]) and not any(map(_TOTAL.match, last_lines[:-1])):
+        raise InputError(f"{layout.path} ends with a row of totals, which is no sample. Remove it.")
 
 
 def _blocks(lines: Iterator[str], size: int) -> Iterator[list[str]]:
@@ -131,8 +134,8 @@ class _BlockReader:
         short = len(row) < width and not layout.text.issuperset(range(len(row), width))
         if len(row) > width or (short and len(row) < width - 1):
             raise InputError(
-                f"{layout.path}, line {line}: the table has {width:,} columns, this line {len(row):,}"
-                ". Mend or remove the line; if it is the last, the file may be cut off."
+                f"{layout.path}, line {line}: the table has {width:,} columns, this line "
+                f"{len(row):,}. Mend or remove it; if it is the last, the file may be cut off."
             )
         values: list[float] = []
         for index, cell in enumerate(row + [""] * (width - len(row))):

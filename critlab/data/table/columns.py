@@ -137,7 +137,7 @@ def _labels(layout: Layout, cells: Cells, index: int) -> NDArray[Any]:
                 f"{layout.path}: the label, {layout.column(index)}, is {word[:40]!r} in sample "
                 f"{np.argmax(column == code) + 1:,}. Label or remove such samples."
             )
-    return np.array(words, np.dtypes.StringDType())[column]
+    return np.take(np.array(words, np.dtypes.StringDType()), column)
 
 
 def _features(layout: Layout, cells: Cells, columns: list[int]) -> NDArray[Any]:

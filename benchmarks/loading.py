@@ -1,0 +1,139 @@
+"""Loading each data format beside a peer or a floor: time, and peak memory over the imports.
+
+Run `python benchmarks/loading.py`. The CSV peer is pandas if it is installed, else NumPy's loadtxt.
+"""
+
+import argparse
+import gzip
+import importlib.util
+import multiprocessing
+import struct
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import critlab.data.named  # noqa: F401  (so that no import is timed)
+from critlab.config.resolve import make_config
+from critlab.data import load_dataset
+from critlab.data.default import FILE
+
+SIZES = (1_000, 20_000, 60_000)
+
+
+class Row(NamedTuple):
+    format: str
+    samples: int
+    seconds: float
+    peak_mb: float
+    peer: str
+    peer_seconds: float
+    peer_peak_mb: float
+
+
+def with_critlab(path: Path) -> None:
+    data = "fashion" if path == FILE else str(path)
+    load_dataset(make_config({"data": data}), print)
+
+
+def _standardized(x: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """What any script does next, so that each peer ends with the same kind of array."""
+    x = x.astype(np.float32)
+    return (x - x.mean(axis)) / x.std(axis)
+
+
+def with_gzip(folder: Path) -> None:
+    content = gzip.decompress((folder / "train-images-idx3-ubyte.gz").read_bytes())
+    _standardized(np.frombuffer(content, np.uint8, offset=16))
+
+
+def with_numpy_load(path: Path) -> None:
+    with np.load(path) as arrays:
+        _standardized(256.0 * arrays["high"] + arrays["low"] if path == FILE else arrays["x_train"])
+
+
+def with_loadtxt(path: Path) -> None:
+    _standardized(np.loadtxt(path, np.float32, delimiter=",", skiprows=1)[:, 1:])
+
+
+def with_pandas(path: Path) -> None:
+    import pandas
+
+    _standardized(pandas.read_csv(path).drop(columns="label").to_numpy())
+
+
+def _status_mb(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) / 1e3 for line in lines if line.startswith(field))
+
+
+def _time_here(load: Callable[[Path], None], path: Path) -> tuple[float, float]:
+    if load is with_pandas:
+        importlib.import_module("pandas")
+    before, start = _status_mb("VmRSS"), time.process_time()
+    load(path)
+    return time.process_time() - start, _status_mb("VmHWM") - before
+
+
+def _time_in_new_process(load: Callable[[Path], None], path: Path) -> tuple[float, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_time_here, load, path).result()
+
+
+def _write_files(folder: Path, count: int) -> None:
+    """Real images, the shipped ones at twice their side, and a table of 50 measurements."""
+    with np.load(FILE) as arrays:
+        rows = np.arange(count) % len(arrays["labels"])
+        x = (arrays["high"][rows] << 6 | arrays["low"][rows] >> 2)[..., 0].repeat(2, 1).repeat(2, 2)
+        y = arrays["labels"][rows]
+    for name, array in (("images-idx3", x), ("labels-idx1", y)):
+        header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+        (folder / f"train-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes(), 1))
+    np.savez_compressed(folder / "images.npz", x_train=x, y_train=y)
+    measurements = np.random.default_rng(0).standard_normal((count, 50))
+    for name, stem, values, form in (
+        ("images.csv", "pixel", x.reshape(count, -1), "%d"),
+        ("table.csv", "feature", measurements, "%.6g"),
+    ):
+        header = ",".join(["label", *(f"{stem}{i}" for i in range(values.shape[1]))])
+        np.savetxt(
+            folder / name, np.column_stack([y, values]), form, ",", header=header, comments=""
+        )
+
+
+def measure(sizes: Sequence[int] = SIZES) -> list[Row]:
+    def row(form: str, count: int, path: Path, peer: str, load: Callable[[Path], None]) -> Row:
+        ours, theirs = (_time_in_new_process(each, path) for each in (with_critlab, load))
+        return Row(form, count, *ours, peer, *theirs)
+
+    has_pandas = importlib.util.find_spec("pandas")
+    csv_peer = ("pandas", with_pandas) if has_pandas else ("np.loadtxt", with_loadtxt)
+    rows = [row("default", 25_000, FILE, "np.load", with_numpy_load)]
+    for count in sizes:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            _write_files(folder, count)
+            rows += [
+                row("IDX, gzipped", count, folder, "gzip", with_gzip),
+                row("npz", count, folder / "images.npz", "np.load", with_numpy_load),
+                row("CSV, 784 pixels", count, folder / "images.csv", *csv_peer),
+                row("CSV, 50 decimals", count, folder / "table.csv", *csv_peer),
+            ]
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES, metavar="SAMPLES")
+    print("| Format | Samples | CPU s | Peak MB | Peer | Its CPU s | Its peak MB |")
+    print("| --- | ---: | ---: | ---: | --- | ---: | ---: |")
+    for row in measure(parser.parse_args().sizes):
+        print("| {} | {:,} | {:.3f} | {:.0f} | {} | {:.3f} | {:.0f} |".format(*row))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from critlab.data.table import cells
+from tests.data.helpers import assert_same, load, refusal, write_npz
+
+RNG = np.random.default_rng(0)
+X = np.column_stack([RNG.normal(size=30).round(2), RNG.uniform(100, 9_000, 30).round(1)])
+WORDS = np.repeat(["big cat", "Café", "dog"], 10)
+
+
+def table(header="length,mass,label", row="{a},{b},{word}", change=None):
+    lines = [
+        row.format(a=a, b=b, word=word, n=n, number=n // 10 + 1)
+        for n, (a, b, word) in enumerate(zip(*X.T, WORDS, strict=True))
+    ]
+    for index, line in (change or {}).items():
+        lines[index] = line
+    return "\n".join([header, *lines] if header else lines) + "\n"
+
+
+def german(text):
+    return text.translate(str.maketrans(",.", ".,"))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+FORMS = {
+    "clean": table(),
+    "windows": "\ufeff" + table().replace("\n", "\r\n"),
+    "old mac": table().replace("\n", "\r"),
+    "windows code page": table().encode("cp1252"),
+    "gzipped": gzip.compress(table().encode()),
+    "tabs": table().replace(",", "\t"),
+    "bars": table().replace(",", " | "),
+    "spaces": table("length  mass label", '  {a}  {b} "{word}"'),
+    "semicolons": "sep=;\n" + table().replace(",", ";"),
+    "decimal commas": german(table().replace(",", ";")),
+    "quoted decimal commas": table(row='"{a}","{b}",{word}').replace(".", ","),
+    "thousands": table(row='{a},"${b:,}",{word}'),
+    "german thousands": german(table("length;mass;label", "{a};{b:,};{word}")),
+    "all quoted": table('"length", "mass", "label"', '"{a}", "{b}", "{word}"'),
+    "titles": "Survey, spring, by hand\nRows,30,\n,,\n\n" + table(),
+    "empty rows": table(row="{a},{b},{word}\n,,\n"),
+    "empty columns": table(",length,,mass,label,", ",{a},,{b},{word},"),
+    "letter case": table("Length,Mass, LABEL ").replace("dog", "DOG ", 1),
+    "decomposed accent": table().replace("é", "e\u0301", 1),
+    "no header": table(None),
+    "no header, label first": table(None, "{word},{a},{b}"),
+    "no header, numbered classes": table(None, "{a},{b},{number}"),
+    "no header, row numbers": table(None, "{n},{a},{b},{number}"),
+    "label in the middle": table("length,Class,mass", "{a},{number},{b}"),
+    "unusual name": table("length,mass,quality", "{a},{b},{number}"),
+    "numbers as names": table("400,410,kind"),
+    "coordinates": table("x,y,cluster", "{a},{b},{number}"),
+    "pandas": table(",0,1,2,3", "{n},{a},{b},,{word}"),
+    "R": table('"length","mass","label"', '"{n}",{a},{b},"{word}"'),
+    "identifiers": table("length,AnimalId,mass,who,y", "{a},7{n},{b},pet {n},{number}"),
+    "remarks": table("length,mass,label,Notes", '{a},{b},{word},"seen,\ntwice"'),
+}
+
+
+@pytest.mark.parametrize("block_cells", [10, 1_000])
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_arrays(saved, tmp_path, monkeypatch, form, block_cells):
+    monkeypatch.setattr(cells, "_BLOCK_CELLS", block_cells)
+    assert_same(load(saved(FORMS[form])), load(write_npz(tmp_path, x_train=X, y_train=WORDS)))
+
+
+def test_choices_are_noted(saved):
+    data = load(saved(table("id,length,mass,animal", "{n},{a},{b},{word}")))
+    assert data.classes == ("big cat", "Café", "dog")
+    assert "label is column 'animal'" in data.notes[0]
+    assert "column 'id'" in data.notes[1]
+
+
+def test_spellings_of_numbers(saved):
+    data = load(
+        saved("a,b,c,d,e,label\n" + "".join(f"(1.5),50%,1 000,−2,TRUE,{y}\n" for y in "pq"))
+    )
+    assert data.x_train.ravel().tolist() == [-1.5, 0.5, 1_000, -2, 1]
+
+
+def test_labels_keep_their_commas_beside_decimal_commas(saved):
+    assert load(saved("a;label\n0,5;Cats, big\n1,5;St. Bernard\n")).classes == (
+        "Cats, big",
+        "St. Bernard",
+    )
+
+
+def test_late_fractions_and_large_values_are_not_rounded(saved, monkeypatch):
+    monkeypatch.setattr(cells, "_BLOCK_CELLS", 4)
+    values = [1, 2, 300, -4, 2**40, 6, 0.5, 8]
+    data = load(saved("a,label\n" + "".join(f"{v},{i % 2}\n" for i, v in enumerate(values))))
+    assert sorted([*data.x_train.flat, *data.x_test.flat]) == sorted(values)
+
+
+@pytest.mark.parametrize("layout", ["kaggle", "1x1", "sorted as text", "no header", "label last"])
+def test_pixels_become_images(saved, tmp_path, layout):
+    x = np.random.default_rng(0).integers(256, size=(20, 14, 14), dtype=np.uint8)
+    x[:, 0, 0] = x[:, -1, -1] = [0] * 18 + [3, 17]
+    y = np.arange(20) % 4
+    names = [f"{i // 14 + 1}x{i % 14 + 1}" if layout == "1x1" else f"pixel{i}" for i in range(196)]
+    rows = np.vstack([["label", *names], np.column_stack([y, x.reshape(20, -1)])])
+    rows = {
+        "sorted as text": rows[:, np.argsort(rows[0])],
+        "no header": rows[1:],
+        "label last": np.roll(rows[1:], -1, axis=1),
+    }.get(layout, rows)
+    data = load(saved("\n".join(map(",".join, rows))), grid=7)
+    assert_same(data, load(write_npz(tmp_path, x_train=x, y_train=y), grid=7))
+
+
+NUMBERED = "{a},{b},{number}"
+REFUSED = {
+    "line 9: column 'mass' has no value (NaN)": table(change={7: "1,NaN,dog"}),
+    "line 2: column 'length' has no value (blank)": table(change={0: ",1,dog"}),
+    "line 2: column 'mass' holds 'n.d.'": table(change={0: "1,n.d.,dog"}),
+    "line 1: column 1 holds 'about 1'": table(None, NUMBERED, {0: "about 1,2.5,1"}),
+    "too large for float32": table(change={7: "1,1e39,dog"}),
+    "line 9: the table has 3 columns, this line 4": table(change={7: "1,2,dog,3"}),
+    "line 31: the label, column 'label', is blank": table(change={29: "1,2"}),
+    "line 2: the label, column 'label', is blank": table("a,b,label", "{a},{number},"),
+    "is '?' in sample 8": table(row=NUMBERED, change={7: "1,2,?"}),
+    "is 'two' in sample 8": table(row=NUMBERED, change={7: "1,2,two"}),
+    "row of totals": table("label,a,b", "{word},{a},{b}") + "Total,1,2\n",
+    "column 'colour' holds text": table("a,colour,label", "{a},{word},{number}"),
+    "may be column 'class' or column 'Target'": table("a,class,Target", "{a},{word},{number}"),
+    "may be column 'sex' or column 'lived'": table("sex,a,lived", "{word},{a},{number}"),
+    "may be column 1 or column 3": table(None, "{number},{a},{number}"),
+    "no column looks like a label": table("a,b", "{a},{b}"),
+    "no column looks like": table("pixel0,pixel1", "{number},{number}"),
+    "not classes": table("a,target", "{a},{b}"),
+    "decimal or a number of thousands": 'a,label\n"1,234",p\n999,q\n',
+    "'1.234' may be": "a;label\n1.234;p\n999;q\n",
+    "no rows of numbers": "length,mass,label\n",
+    "is empty": "\n\n",
+    "HTML": "<!DOCTYPE html>\n<p>1,2</p>",
+    "CSV UTF-8": table().encode("utf-16"),
+    "cut off": gzip.compress(table().encode())[:-9],
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_errors_name_the_file_and_the_cause(saved, cause):
+    message = refusal(saved(REFUSED[cause]))
+    assert "table.csv" in message
+    assert cause in message
