@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
         return _follow(path, args)
     from critlab.tui.app import show_live
 
-    return show_live(path, args.theme, args.ascii)
+    return show_live(path, args.theme, args.ascii, attached=True)
 
 
 def _follow(path: Path, args: argparse.Namespace) -> int:

@@ -51,7 +51,7 @@ def _row(entry: Entry) -> tuple[str, ...]:
     return (
         printable(entry.name),
         entry.status,
-        f"{step}/{total}" if total and step != total else str(step),
+        f"{step}/{total}" if total and step != total else str(step or MISSING),
         entry.session.verdict.phase or MISSING,
         entry.session.verdict.rank or MISSING,
         percent(entry.accuracy),

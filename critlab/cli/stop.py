@@ -18,12 +18,10 @@ def run(args: argparse.Namespace) -> int:
     from critlab.cli.output import tell
     from critlab.lab import control
     from critlab.session.catalogue import find_session, only_live_run
-    from critlab.session.feed import Feed
     from critlab.session.live import is_alive
     from critlab.session.storage import CHECKPOINT, beside
 
     path = only_live_run() if args.session is None else find_session(args.session)
-    feed = Feed(path, skim=True)
     if not control.stop(path):
         tell(f"{path} is not live: there is nothing to stop.")
         return 0
@@ -31,10 +29,11 @@ def run(args: argparse.Namespace) -> int:
     while is_alive(path):
         if time.monotonic() > deadline:
             raise CritlabError(
-                f"Process {feed.progress.pid} has not answered in {_PATIENCE_SECONDS} s. "
-                "It will stop at its next step; if it hangs, kill it and use `critlab resume`."
+                f"{path} has not answered in {_PATIENCE_SECONDS} s. It will stop at its next "
+                "step. If it hangs, kill the pid in `critlab list --json`, then resume it."
             )
         time.sleep(0.05)
+    control.clear_refusal(path)
     resume = f" To continue: critlab resume {shlex.quote(str(path))}"
     tell(f"Stopped {path}." + (resume if beside(path, CHECKPOINT).exists() else ""))
     return 0

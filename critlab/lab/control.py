@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,9 +31,16 @@ def launch_resume(path: StrPath, *, epochs: int | None = None, device: str | Non
 
 def launch_job(job: Job) -> Path:
     live = job.live
+    detach("critlab.lab.worker", live, str(os.getpid()), "resume" if job.resumed else "fresh")
+    index.remember(live.path)
+    atexit.register(clear_refusal, live.path, live.new_folders)
+    return live.path
+
+
+def detach(module: str, live: LiveFile, *arguments: str) -> None:
+    """Hand `live` to `python -m module PATH DESCRIPTOR *arguments`, which has no terminal."""
     # -P: a numpy.py in the user's folder must not stand in for the real one.
-    command = [sys.executable, "-P", "-m", "critlab.lab.worker", str(live.path)]
-    command += [str(live.descriptor), str(os.getpid()), "resume" if job.resumed else "fresh"]
+    command = [sys.executable, "-P", "-m", module, str(live.path), str(live.descriptor), *arguments]
     # The worker inherits the lock, so there is no moment at which the run looks dead.
     worker = subprocess.Popen(
         command,
@@ -43,19 +51,16 @@ def launch_job(job: Job) -> Path:
         start_new_session=True,
     )
     live.close()
-    index.remember(live.path)
     threading.Thread(target=worker.wait, daemon=True).start()
-    atexit.register(_clear_refusal, live.path, live.new_folders)
-    return live.path
 
 
-def _clear_refusal(path: Path, new_folders: list[Path]) -> None:
+def clear_refusal(path: Path, new_folders: Sequence[Path] = ()) -> None:
     """By now the user has been told. One who left earlier finds the reason in `critlab list`."""
     with suppress(OSError, InputError):
         sighting = sight(path)
         if sighting and sighting.progress and sighting.progress.stage == "refused":
             live = LiveFile.lock(path)
-            live.new_folders = new_folders
+            live.new_folders = list(new_folders)
             live.remove()
         if not is_session(path):
             index.forget(path)

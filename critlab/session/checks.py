@@ -42,6 +42,8 @@ def check_snapshot(snapshot: Snapshot, depth: int, previous: Snapshot | None) ->
     for name in _PER_LAYER:
         if (count := len(getattr(snapshot, name))) != depth:
             raise Inconsistent(f"{where} has {count} values of {name} for {depth} layers")
+    squares = filter(None, (*snapshot.chi, *snapshot.gain, *snapshot.q, snapshot.q_input))
+    _require(min(squares, default=0) >= 0, f"{where} has a negative chi, gain or q")
     if fault := snapshot.range_fault:
         _require(0 <= fault.layer < depth, f"{where} names a layer that is not there")
     if not all(map(_maps_fit, snapshot.maps)):

@@ -9,6 +9,7 @@ from platformdirs import user_state_path
 
 from critlab.session.live import is_alive
 from critlab.session.storage import is_session
+from critlab.session.sweep import MANIFEST
 
 _KEPT = 200
 
@@ -39,7 +40,7 @@ def forget(path: Path) -> None:
 
 def indexed_runs() -> list[Path]:
     """Newest first. One that is out of sight keeps its entry: its disk may be mounted again."""
-    return [path for path in _entries() if is_session(path)]
+    return [path for path in _entries() if is_session(path) or is_session(path / MANIFEST)]
 
 
 def _entries() -> list[Path]:

@@ -19,6 +19,7 @@ import msgspec
 from critlab.errors import InputError
 from critlab.session.codec import DAMAGE
 from critlab.session.storage import LIVE, beside
+from critlab.session.sweep import MANIFEST
 
 Request = Literal[b"r", b"p", b"s"]
 RUN: Request = b"r"
@@ -129,8 +130,13 @@ def sight(path: Path) -> Sighting | None:
         return Sighting(alive, None, {})
 
 
+def _written_file(path: Path) -> Path:
+    return path / MANIFEST if path.is_dir() else path
+
+
 def is_alive(path: Path) -> bool:
-    sighting = sight(path)
+    """Whether a process is at work on this session, or on the sweep in this folder."""
+    sighting = sight(_written_file(path))
     return sighting is not None and sighting.alive
 
 
@@ -139,7 +145,7 @@ def send(path: Path, request: Request) -> bool:
     try:
         if not is_alive(path):
             return False
-        with beside(path, LIVE).open("r+b", buffering=0) as file:
+        with beside(_written_file(path), LIVE).open("r+b", buffering=0) as file:
             if file.read(1) != STOP:
                 os.pwrite(file.fileno(), request, 0)
     except FileNotFoundError:

@@ -4,7 +4,9 @@ from critlab.errors import InputError
 from critlab.session import catalogue, index
 from critlab.session.catalogue import find_session, list_sessions, only_live_run
 from critlab.session.files import save
+from critlab.session.live import STOP, LiveFile, send
 from critlab.session.storage import sessions_folder
+from critlab.session.sweep import MANIFEST, Axis, Sweep, write_sweep
 from tests.report import made
 from tests.session.recording import begun, die
 
@@ -44,6 +46,22 @@ def test_a_session_is_found_by_path_or_by_name(tmp_path, example):
     assert find_session("stack") == find_session("example-stack") == example
     with pytest.raises(InputError, match="Did you mean deep"):
         find_session("deap")
+
+
+def test_a_sweep_is_listed_found_and_steered_as_one(tmp_path):
+    folder = sessions_folder() / "alpha-0.5"
+    folder.mkdir(parents=True)
+    write_sweep(Sweep(axes=[Axis("depth", [1, 2, 3])], seeds=[0, 1]), folder)
+    entry = list_sessions()[0]
+    assert (entry.name, entry.status) == ("alpha-0.5", "sweep")
+    assert entry.session.notes == ["6 runs over depth"]
+    assert find_session("alpha-0.5") == find_session(str(folder / MANIFEST)) == folder
+    live = LiveFile.lock(folder / MANIFEST)
+    live.reset({})
+    assert (list_sessions()[0].status, only_live_run()) == ("running", folder)
+    assert send(folder, STOP)
+    assert live.request() == STOP
+    live.remove()
 
 
 def test_a_name_that_two_sessions_share_is_not_guessed(tmp_path):
