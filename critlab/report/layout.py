@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -39,6 +40,10 @@ def table(
     for row in cells:
         made.add_row(*(row[index] for index in kept))
     return made
+
+
+def spaced(parts: Sequence[RenderableType]) -> Group:
+    return Group(*[line for part in parts for line in (Text(), part)][1:])
 
 
 def phase_text(text: str, phase: str | None) -> Text:

@@ -8,7 +8,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from critlab.report.layout import Cell, phase_text, spread_out, table
+from critlab.report.layout import Cell, phase_text, spaced, spread_out, table
 from critlab.report.numbers import MISSING, counted, duration, number, percent, printable, shortened
 from critlab.report.readout import headline, is_command, range_fault, readout
 from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
@@ -21,13 +21,13 @@ _NAME_WIDTH = 18
 
 def session_report(session: Session) -> Group:
     """All that `--batch` prints: the tables before and after training, then the readout."""
-    return _spaced(list(_session_parts(session)))
+    return spaced(list(_session_parts(session)))
 
 
 def snapshot_report(session: Session, snapshot: Snapshot) -> Group:
     """One snapshot with every layer, the session's notes and the readout."""
     every = range(len(session.layers))
-    return _spaced(
+    return spaced(
         [
             _expansion("Expansion", session, snapshot, every),
             _directions(session, {"": snapshot}, every),
@@ -57,10 +57,6 @@ def _recorded(renderable: RenderableType, width: int) -> Console:
     console = Console(file=io.StringIO(), width=width, record=True, force_jupyter=False)
     console.print(renderable, crop=False)
     return console
-
-
-def _spaced(parts: Sequence[RenderableType]) -> Group:
-    return Group(*[line for part in parts for line in (Text(), part)][1:])
 
 
 def _session_parts(session: Session) -> Iterator[RenderableType]:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import replace
+
 from critlab.errors import InputError
 from critlab.session.derived import chi_per_unit
 from critlab.session.feed import LIVE_STATES, Feed
 from critlab.session.live import Progress, sight
 from critlab.session.records import Session, Snapshot, Verdict, recorded
-from critlab.session.storage import JOURNAL, LIVE, StrPath, session_path
+from critlab.session.storage import JOURNAL, LIVE, StrPath, is_session, session_path
 from critlab.session.sweep import MANIFEST, Run, read_sweep
 from critlab.session.verdict import judge
 
@@ -76,9 +78,12 @@ class Outcome:
 class SweepFeed:
     """`poll` costs one listing of the folder, and reads only the runs that are live or new."""
 
-    def __init__(self, folder: StrPath) -> None:
+    def __init__(self, folder: StrPath, seeds: list[int] | None = None) -> None:
+        """With `seeds`, the folder's other runs are left out."""
         self.folder = session_path(folder)
         self.sweep = read_sweep(self.folder)
+        if seeds is not None:
+            self.sweep = replace(self.sweep, seeds=seeds)
         self.outcomes = [Outcome(run, self.folder / run.file) for run in self.sweep.runs()]
         self.manifest = self.folder / MANIFEST  # pause and stop requests go to this path
         self.alive = False  # a process is working through the runs
@@ -107,18 +112,24 @@ class SweepFeed:
             marks = (files.get(name), files.get(name + JOURNAL), files.get(name + LIVE))
             if name in self._followed or marks != self._seen.get(name, (None, None, None)):
                 self._seen[name] = marks
-                changed |= self._read(outcome)
+                changed |= self.refresh(outcome)
         return changed
 
     def counts(self) -> Counter[RunState]:
         return Counter(outcome.state for outcome in self.outcomes)
 
     @property
+    def trained(self) -> bool:
+        """If not, accuracy and loss say nothing."""
+        return any(len(outcome.history) > 1 for outcome in self.outcomes)
+
+    @property
     def done(self) -> float:
         """The share of the whole sweep."""
         return statistics.fmean(1 if o.complete else o.done for o in self.outcomes)
 
-    def _read(self, outcome: Outcome) -> bool:
+    def refresh(self, outcome: Outcome) -> bool:
+        """Read one run again. Whether it may have changed."""
         feed = self._followed.pop(outcome.run.file, None)
         followed = feed.session if feed else None
         try:
@@ -126,7 +137,9 @@ class SweepFeed:
             feed = feed or Feed(outcome.path)
             feed.catch_up()
         except InputError as error:
-            outcome.state, outcome.message, outcome.history = "failed", str(error), []
+            damaged = is_session(outcome.path)
+            outcome.state, outcome.message = ("failed", str(error)) if damaged else ("waiting", "")
+            outcome.verdict, outcome.done, outcome.history = Verdict(), 0.0, []
             return True
         session, live = feed.session, feed.state in LIVE_STATES
         if live:

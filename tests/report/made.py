@@ -3,8 +3,19 @@
 import itertools
 import operator
 
+import numpy as np
+
 from critlab.config import make_config
-from critlab.session.records import Layer, Session, Snapshot, recorded_list
+from critlab.session.records import (
+    Fan,
+    Layer,
+    Maps,
+    Pictures,
+    Session,
+    Snapshot,
+    Theory,
+    recorded_list,
+)
 from critlab.session.verdict import final_verdict
 
 
@@ -67,3 +78,34 @@ def stack():
     )
     layers = [Layer(f"conv{index + 1}", 3136 if index else 196, 3136) for index in range(5)]
     return session(start, end, options={}, layers=layers)
+
+
+def pictures(count, seed, side=14):
+    values = np.random.default_rng(seed).normal(0, 30, (count, side, side)).clip(-127, 127)
+    return Pictures((count, side, side), 0.5, values.astype(np.int8).tobytes())
+
+
+def everything():
+    """A trained session that has something for every table and every plot."""
+    maps = [
+        Maps(
+            row, row, pictures(1, row), list(range(10)), pictures(10, 7), [2.0, 1.0], pictures(2, 8)
+        )
+        for row in range(2)
+    ]
+    snapshots = [
+        snapshot(
+            [0.6 + 0.05 * epoch, 1.1, 1.2 + 0.1 * epoch],
+            step=100 * epoch,
+            epoch=float(epoch),
+            accuracy=0.9 - 0.8 / (1 + epoch),
+            loss=2.3 / (1 + epoch),
+            train_loss=2 / (1 + epoch) if epoch else None,
+            maps=maps if epoch == 3 else [],
+        )
+        for epoch in range(4)
+    ]
+    theory = Theory(note="For wide layers.", chi=[0.61, 1.09, 1.21], q=[1.01] * 3, chi_star=1.2)
+    alphas = [0.5, 1.0, 1.5]
+    fan = Fan(alphas, [[alpha**layer for layer in (1, 2, 3)] for alpha in alphas])
+    return session(*snapshots, options={}, theory=theory, fan=fan, scales=[1.5, 0.9, 0.8])

@@ -1,0 +1,1 @@
+"""Figures for papers. The only part of critlab that imports matplotlib."""

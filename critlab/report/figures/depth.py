@@ -1,0 +1,170 @@
+"""Plots against depth, of a session's last usable snapshot beside its first."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import CenteredNorm
+from matplotlib.ticker import MaxNLocator
+
+from critlab.report.figures import style
+from critlab.report.figures.style import BLUE, GREY, INK, ORANGE, RED, Floats, has_any, positive
+from critlab.report.numbers import shortened
+from critlab.report.readout import range_fault
+from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
+from critlab.session.records import Session, Snapshot
+from critlab.session.verdict import last_usable
+
+_NAMED_LAYERS = 12
+
+
+def ends(session: Session) -> tuple[Snapshot | None, Snapshot]:
+    """The first snapshot, unless it is also the last usable one, and that one."""
+    first = session.snapshots[0]
+    last = last_usable(session) or first
+    return (None if last is first else first), last
+
+
+def shown_chi(session: Session, snapshot: Snapshot) -> Floats:
+    """Per unit, or raw where the layers' sizes are not known."""
+    return positive(chi_per_unit(session, snapshot) if _sized(session) else snapshot.chi)
+
+
+def chi_label(session: Session) -> str:
+    return "χ per unit" if _sized(session) else "raw χ"
+
+
+def _sized(session: Session) -> bool:
+    return all(layer.n_out for layer in session.layers)
+
+
+def _line(axes: Axes, values: Floats, label: str, colour: str, dashes: str = "-") -> Floats:
+    if has_any(values):
+        dot = style.marker(len(values)) if dashes == "-" or len(values) == 1 else ""
+        axes.plot(np.arange(1, len(values) + 1), values, dot + dashes, color=colour, label=label)
+    return values
+
+
+def _depth_axis(axes: Axes, session: Session, snapshot: Snapshot) -> None:
+    depth = len(session.layers)
+    axes.set(xlabel="layer", xlim=(0.4, depth + 0.6))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    names = [shortened(layer.name, 12) for layer in session.layers]
+    if depth <= _NAMED_LAYERS:
+        fits = depth * max(map(len, names)) <= 36
+        axes.set_xticks(range(1, depth + 1), names if fits else map(str, range(1, depth + 1)))
+    if fault := snapshot.range_fault:
+        label = range_fault(session, snapshot)
+        axes.axvspan(fault.layer + 0.5, depth + 0.6, color=GREY, alpha=0.2, lw=0, label=label)
+
+
+def _finish(axes: Axes, session: Session, title: str, label: str, drawn: list[Floats]) -> None:
+    last = ends(session)[1]
+    _depth_axis(axes, session, last)
+    style.log_scale(axes, *drawn)
+    axes.set(title=title, ylabel=label)
+    style.legend(axes, columns=2 if last.range_fault else 3)
+
+
+def chi(axes: Axes, session: Session) -> bool:
+    first, last = ends(session)
+    values = shown_chi(session, last)
+    layers, few = np.arange(1, len(values) + 1), len(values) <= 60
+    with np.errstate(invalid="ignore"):
+        errors = values * style.floats(last.chi_error) / positive(last.chi)
+    colours = np.where(values > 1, RED, BLUE)
+    axes.bar(layers, values - 1, 0.7 if few else 1, bottom=1, color=colours, alpha=0.85, lw=0)
+    if few and has_any(errors):
+        axes.errorbar(layers, values, errors, fmt="none", ecolor=INK, elinewidth=0.7)
+    style.unit_line(axes)
+    drawn = [values, np.ones(1)]
+    size = 4 if len(values) <= 24 else 2
+    if first:
+        drawn.append(shown_chi(session, first))
+        axes.plot(layers, drawn[-1], "o", color=INK, mfc="white", mew=0.8, ms=size, label="start")
+    if session.theory and session.theory.chi:
+        drawn.append(positive(session.theory.chi))
+        label = "theory, start" if first else "theory"
+        axes.stairs(
+            drawn[-1],
+            np.arange(len(values) + 1) + 0.5,
+            baseline=None,
+            color=INK,
+            ls="--",
+            lw=0.9,
+            label=label,
+        )
+    _finish(axes, session, "Expansion by layer", chi_label(session), drawn)
+    return has_any(values)
+
+
+def product(axes: Axes, session: Session) -> bool:
+    first, last = ends(session)
+    drawn = [
+        _line(axes, positive(cumulative_product(last.chi)), "product of χ", ORANGE),
+        _line(axes, positive(last.gain), "measured gain", BLUE),
+    ]
+    shown = has_any(*drawn)
+    for line in axes.lines[:1]:  # the two often coincide: let the first show from behind
+        line.set(linewidth=2.4, markersize=5)
+    if first:
+        drawn.append(_line(axes, positive(cumulative_product(first.chi)), "", ORANGE, ":"))
+        drawn.append(_line(axes, positive(first.gain), "", BLUE, ":"))
+        axes.plot([], ":", color=INK, label="start")
+    _finish(axes, session, "Product and gain", "raw squared expansion", drawn)
+    return shown
+
+
+def net_gain(axes: Axes, session: Session) -> bool:
+    first, last = ends(session)
+    drawn = [_line(axes, positive(net_gains(session, last)), "end" if first else "measured", BLUE)]
+    if first:
+        drawn.append(_line(axes, positive(net_gains(session, first)), "start", BLUE, ":"))
+    shown = has_any(*drawn)
+    _finish(axes, session, "Net gain by depth", "net gain", [*drawn, style.critical_band(axes)])
+    return shown
+
+
+def directions(axes: Axes, session: Session) -> bool:
+    first, last = ends(session)
+    drawn = []
+    for field, label, colour in (
+        ("participation", "kept by the layer", ORANGE),
+        ("surviving", "surviving", BLUE),
+        ("probe_participation", "seen by the probes", GREY),
+    ):
+        drawn.append(_line(axes, positive(getattr(last, field)), label, colour))
+        if first:
+            drawn.append(_line(axes, positive(getattr(first, field)), "", colour, ":"))
+    if first:
+        axes.plot([], ":", color=INK, label="start")
+    _finish(axes, session, "Directions", "participation ratio", drawn)
+    style.legend(axes, columns=2)
+    return has_any(*drawn)
+
+
+def signal(axes: Axes, session: Session) -> bool:
+    first, last = ends(session)
+    drawn = [_line(axes, positive(last.q), "end" if first else "measured", BLUE)]
+    if first:
+        drawn.append(_line(axes, positive(first.q), "start", BLUE, ":"))
+    shown = has_any(*drawn)
+    if session.theory and session.theory.q:
+        label = "theory, start" if first else "theory"
+        drawn.append(_line(axes, positive(session.theory.q), label, INK, "--"))
+    _finish(axes, session, "Signal size", "q", drawn)
+    return shown
+
+
+def fan(axes: Axes, session: Session) -> bool:
+    if not session.fan or not session.fan.alphas:
+        return False
+    colours = ScalarMappable(CenteredNorm(1), "coolwarm")
+    colours.set_array(session.fan.alphas)
+    colours.autoscale()
+    drawn = [positive(q) for q in session.fan.q]
+    for alpha, q in zip(session.fan.alphas, drawn, strict=True):
+        colour = INK if alpha == 1 else colours.to_rgba(np.array([alpha]))[0]
+        axes.plot(np.arange(1, len(q) + 1), q, marker=style.marker(len(q)), color=colour)
+    _finish(axes, session, "Signal size by weight scale", "q", drawn)
+    style.colour_bar(axes, colours, "α = σw² / 2").ax.axhline(1, color=INK)
+    return has_any(*drawn)

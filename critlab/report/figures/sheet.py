@@ -1,0 +1,116 @@
+"""Every plot by name, and the sheet that holds those for which there is something to draw."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import BinaryIO, TypeVar
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from critlab.config.option import did_you_mean
+from critlab.errors import InputError
+from critlab.report.figures import depth, maps, sweep, training
+from critlab.report.figures.style import STYLE
+from critlab.report.numbers import printable
+from critlab.report.readout import headline
+from critlab.session.records import Session
+from critlab.session.sweep_feed import METRICS, SweepFeed
+
+Source = TypeVar("Source", Session, SweepFeed)
+Plot = Callable[[Axes, Source], bool]  # False if there was nothing to draw
+
+SESSION_PLOTS: dict[str, Plot[Session]] = {
+    "chi": depth.chi,
+    "product": depth.product,
+    "net-gain": depth.net_gain,
+    "directions": depth.directions,
+    "q": depth.signal,
+    "fan": depth.fan,
+    "heat-map": training.heat_map,
+    "net-gain-history": training.net_gain,
+    "spectrum": training.spectrum,
+    "effective-rank": training.effective_rank,
+    "loss": training.loss,
+    "accuracy": training.accuracy,
+    "maps": maps.sensitivity,
+    "singular-vectors": maps.directions,
+}
+SWEEP_PLOTS: dict[str, Plot[SweepFeed]] = {
+    "diagram": partial(sweep.diagram, metric="chi"),
+    "accuracy-diagram": partial(sweep.diagram, metric="accuracy"),
+    **{name.replace("_", "-"): partial(sweep.at_the_end, metric=name) for name in METRICS},
+    "net-gain-history": partial(sweep.in_training, metric="net_gain"),
+    "accuracy-history": partial(sweep.in_training, metric="accuracy"),
+    "loss-history": partial(sweep.in_training, metric="loss"),
+}
+_WIDE = ("maps", "singular-vectors")
+_WIDTH, _HEIGHT = 3.4, 2.8  # inches: one column of a two-column paper
+_TILE = 0.83  # inches for one picture of a wide plot
+_COLUMNS = 3
+
+
+def write_session_figure(
+    session: Session, name: str, file: BinaryIO, kind: str, only: str | None = None
+) -> None:
+    """Draw the plot named `only`, or all on one sheet, as `kind`: "svg" or "png"."""
+    title = f"{printable(name)} – {headline(session, depth.ends(session)[1])}"
+    _write(session, SESSION_PLOTS, title, file, kind, only)
+
+
+def write_sweep_figure(feed: SweepFeed, file: BinaryIO, kind: str, only: str | None = None) -> None:
+    seeds = len(feed.sweep.seeds)
+    spread = f" – mean and range over {seeds} seeds" if seeds > 1 else ""
+    _write(feed, SWEEP_PLOTS, printable(feed.folder.name) + spread, file, kind, only)
+
+
+def _write(
+    source: Source,
+    plots: Mapping[str, Plot[Source]],
+    title: str,
+    file: BinaryIO,
+    kind: str,
+    only: str | None,
+) -> None:
+    if only is not None and only not in plots:
+        hint = did_you_mean(only, plots) or f" The plots are {', '.join(plots)}."
+        raise InputError(f"There is no plot {only!r}.{hint}")
+    with matplotlib.style.context(["default", STYLE]):
+        drafts = _drafts(source, {only: plots[only]} if only else plots)
+        if not drafts:
+            if others := ", ".join(_drafts(source, plots) if only else ()):
+                raise InputError(f"Nothing was recorded for --plot {only}. Choose from {others}.")
+            raise InputError("Nothing has been measured that a figure could show.")
+        figure, places = _layout(drafts)
+        for name, axes in places.items():
+            plots[name](axes, source)
+        if not only:
+            figure.suptitle(title + "\n", x=0.01, ha="left", size=10, linespacing=0.6)
+        metadata = {"Date": None} if kind == "svg" else {}
+        figure.savefig(file, format=kind, metadata=metadata, bbox_inches="tight", pad_inches=0.05)
+
+
+def _drafts(source: Source, plots: Mapping[str, Plot[Source]]) -> dict[str, Axes]:
+    """The plots that have something to show, each drawn alone to see what room it needs."""
+    drafts = {name: Figure().add_subplot() for name in plots}
+    return {name: axes for name, axes in drafts.items() if plots[name](axes, source)}
+
+
+def _layout(drafts: dict[str, Axes]) -> tuple[Figure, dict[str, Axes]]:
+    narrow = [name for name in drafts if name not in _WIDE]
+    wide = [name for name in drafts if name in _WIDE]
+    columns = _COLUMNS if wide else 2 if len(narrow) == 4 else min(len(narrow), _COLUMNS)
+    rows = math.ceil(len(narrow) / columns)
+    heights = [_HEIGHT * rows] if narrow else []
+    heights += [_TILE * np.ptp(drafts[name].get_ylim()) + 0.4 for name in wide]
+    figure = Figure((_WIDTH * columns, sum(heights)), layout="constrained")
+    bands = list(figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat)
+    places = {}
+    if narrow:
+        band = bands.pop(0)
+        grid = band.add_gridspec(rows, columns, wspace=0.06, hspace=0.06)
+        places = {name: band.add_subplot(grid[index]) for index, name in enumerate(narrow)}
+    places |= {name: band.add_subplot() for name, band in zip(wide, bands, strict=True)}
+    return figure, places

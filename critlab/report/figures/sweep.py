@@ -1,0 +1,136 @@
+"""Plots of a sweep: phase diagrams, and curves with the range over seeds."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_hex
+from matplotlib.ticker import FuncFormatter, PercentFormatter
+
+from critlab.report.figures import style
+from critlab.report.figures.style import INK, Floats, floats, has_any, positive
+from critlab.report.layout import spread_out
+from critlab.report.numbers import option_value, shortened
+from critlab.session import sweep_summary as summary
+from critlab.session.sweep import Axis, Value
+from critlab.session.sweep_feed import METRICS, SweepFeed
+
+_SYMBOLS = {"sigma_w2": "σw²", "sigma_b2": "σb²", "alpha": "α"}
+_LOGARITHMIC = ("chi", "loss", "surviving", *summary.GEOMETRIC)
+_NAMED_CURVES = 12
+_MOST_CURVES = 60
+
+
+def _name(option: str) -> str:
+    return _SYMBOLS.get(option) or shortened(option, 24)
+
+
+def _label(metric: str) -> str:
+    return METRICS[metric].replace("chi", "χ")
+
+
+def _tick(value: Value) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else shortened(option_value(value), 14)
+
+
+def _shows(feed: SweepFeed, metric: str) -> bool:
+    return metric not in ("accuracy", "loss") or feed.trained
+
+
+def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
+    grid = summary.diagram(feed.sweep, summary.rows(feed.outcomes), metric)
+    if grid is None or not _shows(feed, metric):
+        return False
+    cells = np.stack([(positive if metric == "chi" else floats)(row) for row in grid.cells])
+    if metric == "chi":
+        colours = ScalarMappable(style.around_one(cells), style.DIVERGING)
+    else:
+        colours = ScalarMappable(Normalize(0, 1), style.SEQUENTIAL.with_extremes(bad="#BBBBBB"))
+    axes.imshow(colours.to_rgba(cells), origin="lower", aspect="auto", interpolation="none")
+    if grid.theory:
+        axes.plot(*zip(*grid.theory, strict=True), color=INK, label="χ = 1, theory")
+    if grid.measured:
+        line = zip(*grid.measured, strict=True)
+        axes.plot(*line, "o", color=INK, mfc="white", mew=0.7, ms=3, label="χ = 1, measured")
+    for direction, axis in (("x", grid.x), ("y", grid.y)):
+        _cell_axis(axes, direction, axis)
+    axes.set_title("Phase diagram" if metric == "chi" else "Accuracy after training")
+    bar = style.colour_bar(axes, colours, _label(metric))
+    if metric == "accuracy":
+        bar.ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    style.legend(axes, columns=2)
+    return has_any(cells)
+
+
+def _cell_axis(axes: Axes, direction: str, axis: Axis) -> None:
+    """Cells are evenly spaced. If the values are too, the ticks can be round numbers."""
+    count = len(axis.values)
+    places, labels = spread_out(count, 8), axis.values
+    ticks = {float(index): _tick(labels[index]) for index in places}
+    if axis.numeric and count > 8:
+        values = np.array(axis.values, dtype=np.float64)
+        if np.allclose(np.diff(values), np.diff(values).mean(), rtol=1e-3, atol=0):
+            rounds = style.round_ticks(values[0], values[-1])
+            ticks = {float(np.interp(v, values, range(count))): f"{v:g}" for v in rounds}
+    getattr(axes, f"{direction}axis").set_ticks(list(ticks), list(ticks.values()))
+    axes.set(**{f"{direction}label": _name(axis.name), f"{direction}lim": (-0.5, count - 0.5)})
+
+
+def at_the_end(axes: Axes, feed: SweepFeed, metric: str) -> bool:
+    curves = summary.over_first_axis(feed.sweep, summary.rows(feed.outcomes), metric)
+    if not curves or not _shows(feed, metric):
+        return False
+    axis = feed.sweep.axes[0]
+    _draw(axes, curves, metric)
+    axes.set(title=_label(metric).partition(",")[0].replace("χ per unit", "expansion").capitalize())
+    if not axis.numeric:
+        _cell_axis(axes, "x", axis)
+        return True
+    values = np.array(axis.values, dtype=np.float64)
+    if 0 < 30 * values.min() <= values.max():
+        style.log_scale(axes, positive(values), direction="x")
+    elif len(values) <= 8:
+        axes.set_xticks(values, map(_tick, axis.values))
+    axes.set_xlabel(_name(axis.name))
+    return True
+
+
+def in_training(axes: Axes, feed: SweepFeed, metric: str) -> bool:
+    curves = summary.over_training(feed.sweep, feed.outcomes, metric)
+    if not any(len(curve.x) > 1 for curve in curves):
+        return False
+    _draw(axes, curves, metric)
+    axes.set(title=f"{_label(metric).capitalize()} in training", xlabel="epoch")
+    return True
+
+
+def _draw(axes: Axes, curves: list[summary.Curve], metric: str) -> None:
+    curves = [curves[index] for index in spread_out(len(curves), _MOST_CURVES)]
+    few = len(curves) <= _NAMED_CURVES
+    named = spread_out(len(curves), _NAMED_CURVES if few else 5)
+    scale = positive if metric in _LOGARITHMIC else floats
+    drawn: list[Floats] = []
+    for index, curve in enumerate(curves):
+        mean = scale(spread.mean for spread in curve.y)
+        low, high = scale(spread.low for spread in curve.y), scale(s.high for s in curve.y)
+        if few:
+            dashed, hue = divmod(index, len(style.CATEGORIES))
+            colour, dashes = style.CATEGORIES[hue], "--" if dashed else "-"
+        else:
+            colour, dashes = to_hex(style.SEQUENTIAL(index / (len(curves) - 1))), "-"
+        settings = (f"{_name(name)} {_tick(value)}" for name, value in curve.settings.items())
+        dot = style.marker(len(mean)) if few or len(mean) == 1 else ""
+        label = ", ".join(settings) if index in named else ""
+        axes.plot(curve.x, mean, dot + dashes, color=colour, label=label, lw=1.1, ms=3)
+        axes.fill_between(curve.x, low, high, color=colour, alpha=0.2, lw=0)
+        drawn += [mean, low, high]
+    style.legend(axes, columns=max(1, 4 - len(curves[0].settings)))
+    if metric == "net_gain":
+        drawn.append(style.critical_band(axes))
+    elif metric == "chi":
+        style.unit_line(axes)
+        drawn.append(np.ones(1))
+    if metric in _LOGARITHMIC:
+        style.log_scale(axes, *drawn)
+    elif metric == "accuracy":
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{100 * y:.4g}%"))
+    axes.set_ylabel(_label(metric))

@@ -1,0 +1,208 @@
+"""A sweep as tables that fit 80 columns, and as one JSON document."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from critlab.errors import InputError
+from critlab.report.layout import PHASE_STYLES, Cell, phase_text, spaced, spread_out, table
+from critlab.report.numbers import (
+    MISSING,
+    counted,
+    number,
+    option_value,
+    percent,
+    printable,
+    shortened,
+)
+from critlab.session import sweep_summary as summary
+from critlab.session.codec import encode_session
+from critlab.session.files import load
+from critlab.session.sweep import Sweep, Value
+from critlab.session.sweep_feed import SweepFeed
+from critlab.session.sweep_summary import Diagram, Row, Spread
+
+_MOST_ROWS = 40
+_MOST_CELLS = 32
+_MOST_PROBLEMS = 5
+_SHARPENING = (
+    "A network that learns well often sharpens to a net gain above 10, which is no fault."
+    " `critlab replay RUN.json` reads out one run."
+)
+
+
+def sweep_report(feed: SweepFeed) -> Group:
+    return spaced(list(_parts(feed)))
+
+
+def sweep_json(feed: SweepFeed) -> Iterator[bytes]:
+    """`{"runs": [SESSION, ...]}` and the summary, in pieces: one session is in memory at a time."""
+    yield b'{"runs":['
+    separator = b"\n"
+    for outcome in feed.outcomes:
+        try:
+            session = load(outcome.path)
+        except InputError:  # not there yet, or damaged: the summary counts it
+            continue
+        yield separator
+        yield from encode_session(session)
+        separator = b","
+    sweep, rows = feed.sweep, summary.rows(feed.outcomes)
+    points = [
+        {"options": sweep.settings(row.point), "runs": dict(row.states), "phase": row.phase}
+        | row.figures
+        for row in rows
+    ]
+    line = [
+        {"at": at, "theory": theory, "measured": measured}
+        for at, theory, measured in _critical_line(sweep, rows)
+    ]
+    rest = {"axes": sweep.axes, "seeds": sweep.seeds, "options": sweep.options}
+    document = rest | {"counts": dict(feed.counts()), "points": points, "critical_line": line}
+    yield b'],"summary":' + msgspec.json.encode(document) + b"}\n"
+
+
+def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
+    sweep, rows = feed.sweep, summary.rows(feed.outcomes)
+    states = ", ".join(f"{count:,} {state}" for state, count in feed.counts().most_common())
+    yield Text(f"{counted(sweep.run_count, 'run')}, {counted(len(sweep.seeds), 'seed')}: {states}.")
+    grid = summary.diagram(sweep, rows)
+    if grid is None or len(rows) <= _MOST_ROWS:
+        yield _points(feed, rows)
+        if feed.trained and any(row.phase == "chaotic" for row in rows):
+            yield Text(_SHARPENING)
+    if grid is not None and len(rows) > _MOST_ROWS:
+        yield _diagram(grid)
+        if feed.trained:
+            best = max(rows, key=lambda row: row.mean("accuracy") or 0)
+            where = _spelt(sweep.settings(best.point))
+            yield Text(f"The best accuracy is {percent(best.mean('accuracy'))}, at {where}.")
+    if line := _critical_line(sweep, rows):
+        yield _line_table(sweep, line)
+    if len(rows) > _MOST_ROWS:
+        yield Text("`critlab export FOLDER --to FILE.csv` lists every run.", style="dim")
+    if problems := list(_problems(feed)):
+        yield Text("\n".join(problems))
+
+
+def _spelt(settings: dict[str, Value]) -> str:
+    return " ".join(f"{printable(name)}={option_value(value)}" for name, value in settings.items())
+
+
+def _points(feed: SweepFeed, rows: list[Row]) -> Table:
+    sweep, trained = feed.sweep, feed.trained
+    heads = [printable(axis.name) for axis in sweep.axes]
+    heads += ["runs", "phase", "net gain", "range", "later chi", "accuracy", "range"]
+    cells: list[list[Cell]] = []
+    for index in spread_out(len(rows), _MOST_ROWS):
+        row = rows[index]
+        accuracy = row.figures["accuracy"] if trained else None
+        finished = row.states["finished"]
+        cells.append(
+            [
+                *(shortened(option_value(value), 16) for value in row.point),
+                f"{finished}/{len(sweep.seeds)}" if finished < len(sweep.seeds) else MISSING,
+                phase_text(row.phase or row.states.most_common(1)[0][0], row.phase),
+                number(row.mean("net_gain")),
+                _range(row.figures["net_gain"], 1, 2),
+                number(row.mean("chi")),
+                percent(accuracy.mean if accuracy else None),
+                _range(accuracy, 100, 3),
+            ]
+        )
+    title = "At the end" + (
+        f": mean and range over {len(sweep.seeds)} seeds" * (len(sweep.seeds) > 1)
+    )
+    return table(title, heads, cells, labels=len(sweep.axes))
+
+
+def _range(spread: Spread | None, scale: float, digits: int) -> str:
+    if spread is None or spread.count < 2:
+        return MISSING
+    return f"{number(spread.low * scale, digits)}..{number(spread.high * scale, digits)}"
+
+
+def _diagram(grid: Diagram) -> Text:
+    """One mark for each run, or for every so many of a large grid."""
+    across = spread_out(len(grid.x.values), _MOST_CELLS)
+    on_line = {
+        (min(across, key=lambda i: abs(i - x)), round(y))
+        for x, y in grid.theory
+        if -0.5 <= x <= across[-1] + 0.5
+    }
+    text = Text()
+    text.append("The later layers' chi per unit", style="bold")
+    text.append(": - below 1, + above" + (", | where theory puts 1" if on_line else ""))
+    text.append(f"\n{shortened(grid.y.name, 12):>12}", style="dim")
+    for up in reversed(spread_out(len(grid.y.values), _MOST_CELLS)):
+        text.append(f"\n{_brief(grid.y.values[up]):>12} ")
+        for index in across:
+            chi = grid.cells[up][index]
+            mark, phase = (
+                ("?", "") if chi is None else ("+", "chaotic") if chi > 1 else ("-", "ordered")
+            )
+            text.append("|" if (index, up) in on_line else " ", style="bold")
+            text.append(mark, style=PHASE_STYLES.get(phase, "dim"))
+    first, last = _brief(grid.x.values[0]), _brief(grid.x.values[-1])
+    gap = max(2 * len(across) - 1 - len(first), len(last) + 1)
+    text.append(f"\n{'':14}{first}{last:>{gap}}\n")
+    text.append(f"{'':14}{printable(grid.x.name):^{2 * len(across)}}".rstrip(), style="dim")
+    return text
+
+
+def _brief(value: Value) -> str:
+    return number(value) if isinstance(value, float) else shortened(option_value(value), 12)
+
+
+Crossing = tuple[dict[str, Value], float | None, float | None]  # where, by theory, as measured
+
+
+def _critical_line(sweep: Sweep, rows: list[Row]) -> list[Crossing]:
+    measured = summary.crossings(sweep, rows)
+    if not any(measured) and not (measured and any(sweep.critical)):
+        return []
+    others = [axis for index, axis in enumerate(sweep.axes) if index != sweep.scale_axis]
+    places: list[dict[str, Value]] = [{a.name: value} for a in others for value in a.values] or [{}]
+    theory = [*sweep.critical, *[None] * len(places)]
+    return list(zip(places, theory, measured, strict=False))
+
+
+def _line_table(sweep: Sweep, line: list[Crossing]) -> Group:
+    offsets = [
+        measured / theory - 1 if theory and measured else None for _, theory, measured in line
+    ]
+    cells = [
+        [
+            *map(_brief, at.values()),
+            number(theory),
+            number(measured),
+            MISSING if off is None else f"{off:+.1%}",
+        ]
+        for (at, theory, measured), off in zip(line, offsets, strict=True)
+    ]
+    heads = [*map(printable, line[0][0]), "theory", "measured", "off by"]
+    scale = sweep.axes[sweep.scale_axis or 0].name
+    shown = [cells[index] for index in spread_out(len(cells), 10)]
+    made = table(f"The {scale} at which the later layers' chi is 1", heads, shown, len(line[0][0]))
+    known = [abs(off) for off in offsets if off is not None]
+    if len(known) < 2:
+        return Group(made)
+    return Group(
+        made, Text(f"At all {len(known)} crossings it is within {max(known):.1%} of theory.")
+    )
+
+
+def _problems(feed: SweepFeed) -> Iterator[str]:
+    troubled = [outcome for outcome in feed.outcomes if outcome.state in ("failed", "diverged")]
+    alike = Counter(outcome.message for outcome in troubled)
+    first = {outcome.message: outcome for outcome in reversed(troubled)}
+    for message, count in alike.most_common(_MOST_PROBLEMS):
+        outcome = first[message]
+        more = f" and {count - 1:,} more" if count > 1 else ""
+        yield printable(f"{outcome.run.file}{more} {outcome.state}: {message}")
+    if len(alike) > _MOST_PROBLEMS:
+        yield "The other sessions say why they ended."

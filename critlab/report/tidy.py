@@ -1,0 +1,135 @@
+"""Sessions and sweeps as tidy tables: one observation a row, one variable a column."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
+
+from critlab.session.derived import chi_per_unit, cumulative_product, gain_per_unit, net_gains
+from critlab.session.records import Session, Snapshot, Values, recorded_list
+from critlab.session.sweep_feed import METRICS, Outcome, SweepFeed
+
+Record = dict[str, object]
+
+_TOP_SINGULAR_VALUES = 10
+
+
+def write_csv(records: Iterable[Record], file: BinaryIO) -> int:
+    """Write UTF-8 with a header and return the number of rows. A missing value is left empty."""
+    text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
+    writer, count = csv.writer(text), 0
+    for count, record in enumerate(records, start=1):
+        if count == 1:
+            writer.writerow(map(_inert, record))
+        writer.writerow(map(_inert, record.values()))
+    text.detach()
+    return count
+
+
+def _inert(cell: object) -> object:
+    """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(cell, str) and (cell[:1] in ("\t", "\r") or cell.lstrip()[:1] in set("=+-@")):
+        return "'" + cell
+    return cell
+
+
+def _when(snapshot: Snapshot) -> Record:
+    return {"step": snapshot.step, "epoch": snapshot.epoch, "seconds": snapshot.seconds}
+
+
+def _layers(session: Session) -> Iterator[Record]:
+    """A row for each layer at each snapshot. Figures of the whole network repeat down it."""
+    top = min(
+        _TOP_SINGULAR_VALUES, max((len(s.singular_values) for s in session.snapshots), default=0)
+    )
+    for snapshot in session.snapshots:
+        columns = _layer_columns(session, snapshot)
+        spectrum = [*snapshot.singular_values, *[None] * top]
+        whole: Record = {
+            "loss": snapshot.loss,
+            "train_loss": snapshot.train_loss,
+            "accuracy": snapshot.accuracy,
+            "effective_rank": snapshot.effective_rank,
+            **{f"s{index + 1}": spectrum[index] for index in range(top)},
+        }
+        for index, layer in enumerate(session.layers):
+            yield {
+                **_when(snapshot),
+                "layer": index + 1,
+                "name": layer.name,
+                "n_in": layer.n_in or None,
+                "n_out": layer.n_out or None,
+                **{name: values[index] if values else None for name, values in columns.items()},
+                **whole,
+            }
+
+
+def _layer_columns(session: Session, snapshot: Snapshot) -> dict[str, Values]:
+    columns = {
+        "chi": snapshot.chi,
+        "chi_error": snapshot.chi_error,
+        "chi_per_unit": recorded_list(chi_per_unit(session, snapshot)),
+        "product": recorded_list(cumulative_product(snapshot.chi)),
+        "gain": snapshot.gain,
+        "gain_per_unit": recorded_list(gain_per_unit(session, snapshot)),
+        "net_gain": recorded_list(net_gains(session, snapshot)),
+        "q": snapshot.q,
+        "participation": snapshot.participation,
+        "probe_participation": snapshot.probe_participation,
+        "surviving": snapshot.surviving,
+    }
+    at_start = snapshot is session.snapshots[0]
+    if session.theory and session.theory.chi:
+        columns["theory_chi_per_unit"] = session.theory.chi if at_start else []
+        columns["theory_q"] = session.theory.q if at_start else []
+    if session.scales:
+        columns["start_scale"] = list(session.scales) if at_start else []
+    return columns
+
+
+def _spectrum(session: Session) -> Iterator[Record]:
+    for snapshot in session.snapshots:
+        for index, value in enumerate(snapshot.singular_values):
+            yield _when(snapshot) | {"index": index + 1, "singular_value": value}
+
+
+def _fan(session: Session) -> Iterator[Record]:
+    if fan := session.fan:
+        for alpha, curve in zip(fan.alphas, fan.q, strict=True):
+            for index, (layer, q) in enumerate(zip(session.layers, curve, strict=True)):
+                yield {"alpha": alpha, "layer": index + 1, "name": layer.name, "q": q}
+
+
+def _which(feed: SweepFeed, outcome: Outcome) -> Record:
+    return {**feed.sweep.settings(outcome.run.point), "seed": outcome.run.seed}
+
+
+def _runs(feed: SweepFeed) -> Iterator[Record]:
+    for outcome in feed.outcomes:
+        yield {
+            **_which(feed, outcome),
+            "status": outcome.state,
+            "phase": outcome.verdict.phase,
+            "rank": outcome.verdict.rank,
+            **{metric: outcome.latest(metric) for metric in METRICS},
+            "seconds": outcome.seconds,
+            "file": outcome.run.file,
+        }
+
+
+def _curves(feed: SweepFeed) -> Iterator[Record]:
+    for outcome in feed.outcomes:
+        for epoch, figures in outcome.history:
+            yield {**_which(feed, outcome), "epoch": epoch, **figures}
+
+
+# The first of each is the default.
+SESSION_TABLES: dict[str, Callable[[Session], Iterator[Record]]] = {
+    "layers": _layers,
+    "spectrum": _spectrum,
+    "fan": _fan,
+}
+SWEEP_TABLES: dict[str, Callable[[SweepFeed], Iterator[Record]]] = {
+    "runs": _runs,
+    "curves": _curves,
+}

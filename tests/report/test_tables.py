@@ -1,0 +1,110 @@
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
+
+from critlab.report.compare import comparison, differing_options
+from critlab.report.tables import as_html, as_text, session_report, snapshot_report
+from critlab.session.records import Layer, RangeFault, Session
+from tests.report.made import everything, session, snapshot, stack
+
+AWKWARD = {
+    "stack": stack(),
+    "everything": everything(),
+    "one layer": session(snapshot([1.0])),
+    "dead": session(snapshot([1.0, 0.0, 0.0], q=[1.0, 0.0, 0.0])),
+    "deep": session(snapshot([0.03] * 200), snapshot([30.0] * 200, step=9), options={}),
+    "unmeasured": session(snapshot([None] * 3), status="diverged"),
+    "not begun": Session(status="failed", message="Out of memory."),
+    "long names": session(
+        snapshot([1.234e-55] * 2, q=[1.234e-55] * 2), layers=[Layer("block." * 20, 9, 9)] * 2
+    ),
+}
+
+
+def row(text, name, which=0):
+    return [line.split()[1:] for line in text.splitlines() if line.startswith(name + " ")][which]
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_any_session_fits_80_columns_of_ascii(name):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    console = Console(file=stream, width=80)
+    console.print(session_report(AWKWARD[name]), crop=False)
+    console.print(comparison({"a": AWKWARD[name], "b": stack()}), crop=False)
+    stream.seek(0)
+    lines = stream.read().splitlines()
+    assert len(lines) < 130
+    assert max(map(len, lines)) <= 80
+
+
+def test_no_figure_is_folded_to_make_room():
+    text = as_text(session_report(AWKWARD["long names"]))
+    assert text.count("1.2e-55") >= 6
+    assert text.count("1.5e-110") >= 3
+
+
+def test_before_and_after_give_the_scripts_figures_and_the_right_ones():
+    text = as_text(session_report(stack()))
+    assert row(text, "conv5", 0) == ["1.54", "0.3%", "1.54", "15.5", "18.3", "2.29", "0.500"]
+    assert row(text, "conv5", 1)[3:5] == ["138", "195"]
+    assert row(text, "conv5", 2)[-2:] == ["96.0", "70.0"]
+
+
+def test_theory_scales_and_fan_stand_beside_the_measurement():
+    text = as_text(session_report(everything()))
+    assert row(text, "dense1", 3) == ["1.50", "0.600", "0.610", "1.00", "1.01"]
+    assert row(text, "0.5") == ["0.500", "0.250", "0.125"]
+    assert "For wide layers." in text
+
+
+def test_a_thinned_table_keeps_the_worst_layer_and_the_fault():
+    chi = [2.0] * 36 + [9.0] + [2.0] * 76 + [None] * 87
+    text = as_text(session_report(session(snapshot(chi, range_fault=RangeFault(113, "overflow")))))
+    assert row(text, "dense37")[0] == "9.00"
+    assert row(text, "dense113")[0] == "2.00"
+    assert "float32 overflows at layer 114" in text
+
+
+def test_markup_and_escape_codes_stay_text():
+    made = session(snapshot([1.0]), layers=[Layer("[red]<b>\x1b[2J", 9, 9)], notes=["[/x] :smile:"])
+    report = snapshot_report(made, made.snapshots[0])
+    assert r"[red]<b>\x1b[2J" in as_text(report)
+    assert "[/x] :smile:" in as_text(report)
+    assert "[red]&lt;b&gt;" in as_html(report)
+
+
+def test_a_long_command_stays_on_one_line():
+    made = session(
+        snapshot([0.1] * 3), options={"norm": "none", "data": "/" + "folder/" * 20 + "x"}
+    )
+    assert as_text(session_report(made)).splitlines()[-1].endswith("folder/x")
+
+
+def test_compare_lists_only_the_options_that_differ():
+    first = session(snapshot([1.0]), options={"alpha": 0.5, "out": "a.json"})
+    second = session(snapshot([20.0]), options={"out": "b.json", "standardize": False})
+    differing = {"sigma_w2": ["1", "2"], "standardize": ["true", "false"]}
+    assert differing_options([first, second]) == differing
+    assert row(as_text(comparison({"a": first, "b": second})), "phase", 1) == [
+        "critical",
+        "chaotic",
+    ]
+
+
+figure = st.none() | st.just(0.0) | st.floats(min_value=1e-80, max_value=1e80)
+figures = st.lists(figure, min_size=3, max_size=3)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(figures, figures, figures, figures, figure, st.sampled_from([None, {}, {"norm": "none"}]))
+def test_any_mix_of_zero_huge_and_missing_values_has_a_report(
+    chi, gain, q, surviving, one, options
+):
+    odd = snapshot(chi, gain=gain, q=q, surviving=surviving, q_input=one, train_loss=one, step=1)
+    made = session(snapshot(gain), odd, options=options)
+    words = as_text(session_report(made)).replace(",", " ").replace(".", " ").split()
+    assert "Verdict:" in words
+    assert not {"nan", "inf", "None"} & set(words)
