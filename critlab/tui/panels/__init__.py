@@ -1,0 +1,1 @@
+"""Panels: each draws a `View` in a `Box`, and keeps no state."""

@@ -1,0 +1,140 @@
+"""How much the layers stretch a small change: each alone, and all in a row."""
+
+from critlab.report.numbers import number
+from critlab.session.derived import chi_per_unit, cumulative_product
+from critlab.session.records import Session, Snapshot, Values
+from critlab.session.verdict import CHAOTIC_ABOVE
+from critlab.tui.drawing import inks
+from critlab.tui.drawing.axis import Axis
+from critlab.tui.drawing.bars import DivergingBars
+from critlab.tui.drawing.box import Box, reading
+from critlab.tui.drawing.canvas import Span
+from critlab.tui.drawing.chart import Chart
+from critlab.tui.drawing.pixels import resample, strongest
+from critlab.tui.panels.panel import panel
+from critlab.tui.panels.plots import (
+    CRITICAL,
+    Line,
+    depth_axis,
+    layer_name,
+    over_depth,
+    read_layer,
+)
+from critlab.tui.panels.rows import LayerRows
+from critlab.tui.view import View
+
+# One layer's chi has its full colour at this factor from 1.
+CHI_FACTOR = 2.0
+
+
+def unit_note(view: View) -> list[Span]:
+    return [("per unit" if view.per_unit else "raw", "muted")]
+
+
+@panel(
+    "Chi by layer",
+    """Chi is the factor by which one layer multiplies the squared size of a small change of its
+    input. At 1, the line in the middle, the layer is critical. Bars to the left shrink changes
+    (ordered) and bars to the right grow them (chaotic). The scale is logarithmic, and ◇ marks
+    where the layer started.
+
+    Raw chi also counts widening: a layer that turns 196 values into 3,136 reads 16 times higher.
+    Per unit, that factor is taken out. The key u swaps the two.
+
+    A deep network is drawn as columns from the first layer to the last. Where layers share a
+    column, it shows the one furthest from 1.""",
+)
+def chi(box: Box, view: View) -> None:
+    box.title("Chi by layer", unit_note(view))
+    if view.comparing:
+        return over_depth(box, view, [Line("", "", view.chi)], rules=CRITICAL)
+    session = view.session
+    start, now, end = (view.chi(session, session.snapshots[i]) for i in (0, view.index, -1))
+    axis = Axis.about_one([*start, *now, *end])
+    if not LayerRows.fit(box.canvas, view):
+        return _columns(box, view, axis, start, now)
+    rows = LayerRows(box.canvas, view)
+    other = view.snapshot.chi if view.per_unit else chi_per_unit(session, view.snapshot)
+    rows.figures("raw" if view.per_unit else "/unit", other, "muted")
+    rows.figures("chi", now, [f"bold {inks.tone(value, CHI_FACTOR)}" for value in now])
+    _bars(rows, axis, CHI_FACTOR, now, start if view.index else [], "◇")
+    box.legend(*_selected(view), reading("start", "", key="◇") if view.index else [])
+    return None
+
+
+@panel(
+    "Gain through depth",
+    """The gain is measured from the network's input to each layer's output: the factor by which
+    all the layers so far multiply the squared size of a small change. The product (◆) multiplies
+    their chi instead, which is what they would give if they were independent.
+
+    The verdict rests on the last layer's gain per unit, taken relative to the signal where the
+    network normalises: that is the net gain. Below 0.1 is ordered, above 10 chaotic.""",
+)
+def gain(box: Box, view: View) -> None:
+    def product(session: Session, snapshot: Snapshot) -> Values:
+        return cumulative_product(view.chi(session, snapshot))
+
+    box.title("Gain through depth", unit_note(view))
+    if not LayerRows.fit(box.canvas, view):
+        lines = [Line("gain", "accent", view.gain), Line("product", "warning", product, False)]
+        return over_depth(box, view, lines, rules=CRITICAL)
+    session = view.session
+    measured, products = view.gain(session, view.snapshot), product(session, view.snapshot)
+    extremes = [*measured, *products, *view.gain(session, session.snapshots[-1])]
+    rows = LayerRows(box.canvas, view)
+    rows.figures("product", products, "muted")
+    rows.figures("gain", measured, [f"bold {inks.tone(v, CHAOTIC_ABOVE)}" for v in measured])
+    _bars(rows, Axis.about_one(extremes, CHAOTIC_ABOVE), CHAOTIC_ABOVE, measured, products, "◆")
+    box.legend(reading("measured", "", "critical", "■"), reading("product of chi", "", key="◆"))
+    return None
+
+
+def _bars(
+    rows: LayerRows, axis: Axis, factor: float, values: Values, marks: Values, mark: str
+) -> None:
+    bars = DivergingBars(rows.rest, axis, factor)
+    bars.line(rows.height)
+    bars.scale(0)
+    for y, value in zip(rows.ys, values, strict=True):
+        bars.bar(y, value)
+    for y, value, marked in zip(rows.ys, values, marks, strict=False):
+        bars.mark(y, marked, mark, value)
+
+
+def _columns(box: Box, view: View, axis: Axis, start: Values, now: Values) -> None:
+    chart = Chart(box.canvas, depth_axis(view), axis, "layer")
+    if not chart.area.width:
+        return
+
+    def spread(values: Values) -> Values:
+        offsets = [None if value is None else axis.fraction(value) - 0.5 for value in values]
+        (row,) = resample([offsets], chart.area.width, 1, strongest)
+        return [None if offset is None else axis.value(offset + 0.5) for offset in row]
+
+    chart.columns([None if v is None else (v, inks.tone(v, CHI_FACTOR)) for v in spread(now)], 1)
+    for column, value in enumerate(spread(start) if view.index else []):
+        if value is not None:
+            chart.area.underlay(column, chart.row(value), "·", "muted")
+    chart.rule(1)
+    layer = read_layer(chart, view, now)
+    box.legend(
+        layer_name(view, layer),
+        _with_error(view, layer),
+        reading("raw", number(view.snapshot.chi[layer])) if view.per_unit else [],
+        reading("start", number(start[layer]), "muted", "·") if view.index else [],
+    )
+
+
+def _selected(view: View) -> list[list[Span]]:
+    if view.layer is None:
+        return []
+    return [layer_name(view, view.layer), _with_error(view, view.layer)]
+
+
+def _with_error(view: View, layer: int) -> list[Span]:
+    snapshot = view.snapshot
+    value = view.chi(view.session, snapshot)[layer]
+    raw, error = snapshot.chi[layer], snapshot.chi_error[layer]
+    margin = f" ±{number(error * value / raw, 1)}" if value and raw and error else ""
+    return [(number(value), inks.tone(value, CHI_FACTOR)), (margin, "muted")]

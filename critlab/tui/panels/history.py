@@ -1,0 +1,94 @@
+"""The run over time: loss, accuracy, the net gain, and chi in every layer."""
+
+from critlab.report.numbers import number, percent
+from critlab.session.verdict import CHAOTIC_ABOVE, ORDERED_BELOW, judge
+from critlab.tui.drawing import inks
+from critlab.tui.drawing.axis import Axis, tick_label
+from critlab.tui.drawing.box import Box, reading
+from critlab.tui.drawing.chart import Chart
+from critlab.tui.drawing.pixels import colour_key, paint, resample, strongest
+from critlab.tui.panels.expansion import unit_note
+from critlab.tui.panels.panel import panel
+from critlab.tui.panels.plots import Line, layer_name, link_time, over_time
+from critlab.tui.view import View
+
+THRESHOLDS = ((ORDERED_BELOW, "ordered"), (CHAOTIC_ABOVE, "chaotic"))
+
+
+def percent_label(fraction: float) -> str:
+    return tick_label(100 * fraction) + "%"
+
+
+@panel(
+    "Loss",
+    """The loss on the test set at each snapshot, and the mean training loss over the steps before
+    it. A test loss that rises while the training loss falls is overfitting.""",
+)
+def loss(box: Box, view: View) -> None:
+    box.title("Loss")
+    lines: list[Line[float | None]] = [
+        Line("test", inks.series(1), lambda _, s: s.loss),
+        Line("train", inks.series(2), lambda _, s: s.train_loss),
+    ]
+    tested = view.session.snapshots[0].loss is not None
+    over_time(box, view, lines if tested else lines[::-1])
+
+
+@panel("Accuracy", "The share of the test set that is classified correctly at each snapshot.")
+def accuracy(box: Box, view: View) -> None:
+    box.title("Accuracy")
+    line: Line[float | None] = Line("test", inks.series(4), lambda _, s: s.accuracy)
+    over_time(box, view, [line], show=percent, y_label=percent_label)
+
+
+@panel(
+    "Net gain",
+    """The figure that the verdict rests on, over training: the gain per unit from the input to
+    the last layer, relative to the signal where the network normalises. Between the dashed lines,
+    0.1 and 10, the network is critical.
+
+    A network that has learned often rises past 10. That is sharpening, not a fault: a confident
+    classifier is steep between its classes.""",
+)
+def net_gain(box: Box, view: View) -> None:
+    box.title("Net gain")
+    line: Line[float | None] = Line("net gain", "accent", lambda *at: judge(*at).net_gain)
+    over_time(box, view, [line], log=True, rules=THRESHOLDS)
+
+
+@panel(
+    "Chi over time",
+    """Each layer's chi through training, with the first layer at the bottom. Chi near 1 is
+    blank; the key under the map gives the colours, or signs, for less and for more. Where layers
+    share a row, it shows the one furthest from 1.""",
+)
+def heat_map(box: Box, view: View) -> None:
+    box.title("Chi over time", unit_note(view))
+    session, time = view.session, view.time_axis()
+    chart = Chart(box.canvas, time, Axis(0.5, view.depth + 0.5, whole=True), view.time_unit)
+    area = chart.area
+    if not (area.width and area.height):
+        return
+    # Each column shows the newest snapshot within it, so the last one is always the newest.
+    indices = [view.index_at(session, time.value((x + 1) / area.width)) for x in range(area.width)]
+    chis = {index: view.chi(session, session.snapshots[index]) for index in {0, *indices}}
+    scale = Axis.about_one([*chis[0], *chis[indices[-1]]])
+    columns = {
+        index: resample([_signed(chi[::-1], scale)], 2 * area.height, 1, strongest)[0]
+        for index, chi in chis.items()
+    }
+    paint(area, list(zip(*(columns[index] for index in indices), strict=True)))
+    link_time(area, view)
+    if view.index < view.last:
+        for row in range(area.height):
+            area.overlay(chart.column(view.time(view.snapshot)), row, "│", "foreground")
+    key = colour_key(area, tick_label(scale.low), tick_label(scale.high))
+    if view.layer is None:
+        box.legend(key)
+    else:
+        value = view.chi(session, view.snapshot)[view.layer]
+        box.legend(key, [*layer_name(view, view.layer), (" ", ""), *reading("", number(value))])
+
+
+def _signed(values: list[float | None], scale: Axis) -> list[float | None]:
+    return [None if value is None else 2 * scale.fraction(value) - 1 for value in values]

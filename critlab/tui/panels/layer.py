@@ -1,0 +1,65 @@
+"""One layer's own history."""
+
+from collections.abc import Callable
+
+from critlab.session.derived import net_gains
+from critlab.session.records import Session, Snapshot, Values
+from critlab.tui.drawing import inks
+from critlab.tui.drawing.box import Box
+from critlab.tui.panels.directions import KEPT_INK, SURVIVING_INK
+from critlab.tui.panels.expansion import unit_note
+from critlab.tui.panels.panel import panel
+from critlab.tui.panels.plots import CRITICAL, Line, at, layer_name, over_time
+from critlab.tui.view import View
+
+_MOVING = " Up and Down choose another layer, and Escape goes back."
+
+
+def _line(
+    view: View, label: str, ink: str, read: Callable[[Session, Snapshot], Values]
+) -> Line[float | None]:
+    return Line(label, ink, lambda *moment: at(read(*moment), view.layer or 0))
+
+
+def _title(box: Box, view: View, what: str) -> str:
+    ((name, _),) = layer_name(view, view.layer or 0, box.canvas.width - len(what) - 4)
+    return f"{name}: {what}"
+
+
+@panel("A layer's chi", "This layer's chi over training. The dashed line is 1." + _MOVING)
+def layer_chi(box: Box, view: View) -> None:
+    box.title(_title(box, view, "chi"), unit_note(view))
+    over_time(box, view, [_line(view, "chi", inks.series(2), view.chi)], True, CRITICAL)
+
+
+@panel(
+    "A layer's gain",
+    "The gain from the input to this layer's output, and the net gain that the network would "
+    "have if it ended here." + _MOVING,
+)
+def layer_gain(box: Box, view: View) -> None:
+    box.title(_title(box, view, "gain"), unit_note(view))
+    lines = [_line(view, "gain", "accent", view.gain)]
+    if view.session.normalised:
+        lines.append(_line(view, "net gain", inks.series(3), net_gains))
+    over_time(box, view, lines, True, CRITICAL)
+
+
+@panel(
+    "A layer's directions",
+    "The directions of the input that survive to this layer, and those that the layer itself "
+    "keeps." + _MOVING,
+)
+def layer_directions(box: Box, view: View) -> None:
+    box.title(_title(box, view, "directions"))
+    lines = [
+        _line(view, "surviving", SURVIVING_INK, lambda _, s: s.surviving),
+        _line(view, "participation", KEPT_INK, lambda _, s: s.participation),
+    ]
+    over_time(box, view, lines, log=True)
+
+
+@panel("A layer's signal", "q, the mean square of this layer's output, over training." + _MOVING)
+def layer_signal(box: Box, view: View) -> None:
+    box.title(_title(box, view, "signal q"))
+    over_time(box, view, [_line(view, "q", inks.series(4), lambda _, s: s.q)])

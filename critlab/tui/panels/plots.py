@@ -1,0 +1,162 @@
+"""The two kinds of chart that panels share: against time, and against depth.
+
+Each is given lines to draw for one session. In a comparison it draws the first of them for every
+session instead, and that is all that a panel needs in order to compare.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from critlab.report.numbers import number
+from critlab.session.records import Session, Snapshot, Values
+from critlab.tui.drawing import inks
+from critlab.tui.drawing.axis import Axis, tick_label
+from critlab.tui.drawing.box import Box, reading
+from critlab.tui.drawing.canvas import Canvas, Span, shorten
+from critlab.tui.drawing.chart import Chart, Curve, Point
+from critlab.tui.view import View
+
+T = TypeVar("T")
+Rule = tuple[float, str]  # a horizontal line's value and ink
+
+CRITICAL: tuple[Rule, ...] = ((1, "critical"),)
+
+
+@dataclass(frozen=True)
+class Line(Generic[T]):
+    label: str  # empty for a line that the legend leaves out
+    ink: str
+    read: Callable[[Session, Snapshot], T]
+    joined: bool = True
+
+
+def run_tag(index: int) -> str:
+    return chr(ord("A") + index) if index < 26 else str(index + 1)
+
+
+def over_time(
+    box: Box,
+    view: View,
+    lines: Sequence[Line[float | None]],
+    log: bool = False,
+    rules: Sequence[Rule] = (),
+    show: Callable[[float | None], str] = number,
+    y_label: Callable[[float], str] = tick_label,
+) -> None:
+    """Curves over the whole run, with the values at the cursor in the legend."""
+    drawn = _per_session(view, lines)
+    samples = {id(s): view.samples(s, max(box.canvas.width, 2)) for s, _ in drawn}
+    times = {key: [view.time(s) for s in snapshots] for key, snapshots in samples.items()}
+    curves = []
+    for session, line in drawn:
+        values = [line.read(session, snapshot) for snapshot in samples[id(session)]]
+        points = list(zip(times[id(session)], values, strict=True))
+        curves.append(Curve(points, line.ink, line.label * view.comparing, line.joined))
+    chart = _chart(box, curves, view.time_axis(), view.time_unit, log, rules, y_label)
+    if chart is None:
+        return
+    now = [(line, line.read(session, view.now(session))) for session, line in drawn]
+    if view.index < view.last:
+        chart.cursor(view.time(view.snapshot))
+        for line, value in now:
+            if line.label:
+                chart.mark(view.time(view.snapshot), value, line.ink)
+    link_time(chart.area, view)
+    box.legend(*(_key(line, show(value)) for line, value in now if line.label))
+
+
+def over_depth(
+    box: Box,
+    view: View,
+    lines: Sequence[Line[Values]],
+    log: bool = True,
+    rules: Sequence[Rule] = (),
+) -> None:
+    """Curves from the first layer to the last, with the selected layer's values in the legend."""
+    drawn = [(line, line.read(s, view.now(s))) for s, line in _per_session(view, lines)]
+    curves = [
+        Curve(
+            by_layer(values, box.canvas.width), line.ink, line.label * view.comparing, line.joined
+        )
+        for line, values in drawn
+    ]
+    if chart := _chart(box, curves, depth_axis(view), "layer", log, rules, tick_label):
+        layer = read_layer(chart, view, drawn[0][1])
+        keys = (_key(line, number(at(values, layer))) for line, values in drawn if line.label)
+        box.legend(layer_name(view, layer), *keys)
+
+
+def depth_axis(view: View) -> Axis:
+    return Axis(1, view.depth, whole=True) if view.depth > 1 else Axis(0.5, 1.5, whole=True)
+
+
+def by_layer(values: Values, most: int) -> list[Point]:
+    """Points for a curve against depth: every layer, or an even choice if there are too many."""
+    stride = max(1, len(values) // max(2 * most, 1))
+    layers = sorted({*range(0, len(values), stride), len(values) - 1}) if values else []
+    return [(layer + 1, values[layer]) for layer in layers]
+
+
+def read_layer(chart: Chart, view: View, values: Values) -> int:
+    """Draw the layer cursor. Return the layer to read: the selected, or the last with a value."""
+    chart.area.link(lambda x, _: f"select({round(chart.x_at(x)) - 1})")
+    if view.layer is None:
+        return max((i for i, value in enumerate(values) if value is not None), default=0)
+    chart.cursor(view.layer + 1)
+    return view.layer
+
+
+def link_time(area: Canvas, view: View) -> None:
+    def seek(x: int, _: int) -> str:
+        time = view.time_axis().value(min(1, (x + 1) / area.width))
+        return f"seek({view.index_at(view.session, time)})"
+
+    area.link(seek)
+
+
+def layer_name(view: View, layer: int, width: int = 14) -> list[Span]:
+    name = f"layer {layer + 1}" if view.comparing else view.session.layers[layer].name
+    return [(shorten(name, width), "bold")]
+
+
+def at(values: Values, index: int) -> float | None:
+    return values[index] if index < len(values) else None
+
+
+def at_start(read: Callable[[Session, Snapshot], T]) -> Callable[[Session, Snapshot], T]:
+    return lambda session, _: read(session, session.snapshots[0])
+
+
+def _per_session(view: View, lines: Sequence[Line[T]]) -> list[tuple[Session, Line[T]]]:
+    if not view.comparing:
+        return [(view.session, line) for line in lines]
+    return [
+        (session, replace(lines[0], label=run_tag(index), ink=inks.series(index)))
+        for index, session in enumerate(view.sessions)
+        if session.snapshots
+    ]
+
+
+def _chart(
+    box: Box,
+    curves: list[Curve],
+    x: Axis,
+    x_name: str,
+    log: bool,
+    rules: Sequence[Rule],
+    y_label: Callable[[float], str],
+) -> Chart | None:
+    if all(y is None for curve in curves for _, y in curve.points):
+        box.canvas.message("Not measured")
+        return None
+    include = [value for value, _ in rules]
+    # The first curve matters most, so it is drawn last.
+    chart = Chart.of(box.canvas, curves[::-1], x, x_name, log != box.flipped, include, y_label)
+    for value, ink in rules:
+        chart.rule(value, ink)
+    return chart
+
+
+def _key(line: Line[T], value: str) -> list[Span]:
+    return reading(line.label, value, line.ink, "━" if line.joined else "·")

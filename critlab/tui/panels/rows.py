@@ -1,0 +1,36 @@
+"""A row for each layer, where the layers are few enough: name, bars and figures."""
+
+from collections.abc import Sequence
+
+from critlab.report.numbers import number
+from critlab.session.records import Values
+from critlab.tui.drawing.canvas import Canvas, length, shorten
+from critlab.tui.view import View
+
+
+class LayerRows:
+    """Writes the names at once. Figures are then taken off the right of `rest`."""
+
+    def __init__(self, canvas: Canvas, view: View) -> None:
+        layers = view.session.layers
+        pitch = 2 if 2 * len(layers) < canvas.height else 1
+        self.height = min(canvas.height, pitch * (len(layers) + 1) + pitch - 1)
+        self.ys = [pitch * (index + 1) for index in range(len(layers))]
+        width = min(max(length([(layer.name, "")]) for layer in layers), canvas.width // 4)
+        for index, (layer, y) in enumerate(zip(layers, self.ys, strict=True)):
+            ink = "bold accent reverse" if index == view.layer else "muted"
+            canvas.put(0, y, shorten(layer.name, width), ink)
+            canvas.part(0, y, height=1).link(f"select({index})")
+        self.rest = canvas.part(width + 1, 0)
+
+    @staticmethod
+    def fit(canvas: Canvas, view: View) -> bool:
+        return not view.comparing and view.depth < canvas.height
+
+    def figures(self, title: str, values: Values, inks: Sequence[str] | str) -> None:
+        texts = [number(value) for value in values]
+        inks = [inks] * len(texts) if isinstance(inks, str) else inks
+        self.rest.right(0, [(title, "muted")])
+        for y, text, ink in zip(self.ys, texts, inks, strict=True):
+            self.rest.right(y, [(text, ink)])
+        self.rest = self.rest.part(width=self.rest.width - max(5, len(title), *map(len, texts)) - 1)

@@ -1,0 +1,212 @@
+"""A sweep's panels: its runs, curves over the seeds, and the phase diagram."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from critlab.report.numbers import MISSING, duration, number, option_value, percent
+from critlab.session import sweep_summary as summary
+from critlab.session.sweep import Axis as SweptAxis
+from critlab.session.sweep_feed import METRICS, Outcome, SweepFeed
+from critlab.tui.drawing import inks
+from critlab.tui.drawing.axis import Axis, tick_label
+from critlab.tui.drawing.box import Box, reading
+from critlab.tui.drawing.canvas import Span, shorten
+from critlab.tui.drawing.chart import Chart, Curve
+from critlab.tui.drawing.pixels import colour_key, paint, resample, strongest
+from critlab.tui.drawing.table import Column, draw_table
+from critlab.tui.page import Page
+from critlab.tui.panels.history import percent_label
+from critlab.tui.panels.panel import Panel, panel
+from critlab.tui.panels.plots import run_tag
+from critlab.tui.status import STATE_INKS
+
+_MOST_CURVES = 6
+_ABOUT_ONE = ("chi", "net_gain")  # figures for which 1 is critical
+_SPREAD = " The line is the mean over the seeds, and the dots are the lowest and highest seed."
+
+
+@dataclass
+class SweepView:
+    feed: SweepFeed
+    trains: bool  # or only measures each network at its start
+    metric: str
+    selected: int = 0  # index into the feed's outcomes
+    rows: list[summary.Row] = field(default_factory=list)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.feed.outcomes[self.selected]
+
+    def show(self, value: float | None) -> str:
+        return percent(value) if self.metric == "accuracy" else number(value)
+
+
+@panel(
+    "Runs",
+    "Every run of the sweep, with its verdict and latest figures. Enter opens the selected one.",
+)
+def runs(box: Box, view: SweepView) -> None:
+    feed = view.feed
+    box.title("Runs", [(f"{view.selected + 1:,} of {len(feed.outcomes):,}", "muted")])
+    others = [metric for metric in ("net_gain", "accuracy", "chi") if metric != view.metric]
+
+    def cells(index: int) -> list[Span]:
+        outcome = feed.outcomes[index]
+        phase, running = outcome.verdict.phase, outcome.state == "running"
+        state = f"{outcome.done:.0%}" if running else outcome.state
+        return [
+            *((option_value(value), "") for value in outcome.run.point),
+            (str(outcome.run.seed), "muted"),
+            (state, STATE_INKS.get(outcome.state, "muted")),
+            (phase or MISSING, phase or "muted"),
+            (view.show(outcome.latest(view.metric)), "bold"),
+            *(((percent if m == "accuracy" else number)(outcome.latest(m)), "") for m in others),
+            (duration(outcome.seconds or None), "muted"),
+        ]
+
+    columns = [Column(axis.name, axis.numeric) for axis in feed.sweep.axes]
+    columns += [Column("seed"), Column("state", numeric=False), Column("phase", numeric=False)]
+    columns += [Column(name.replace("_", " ")) for name in (view.metric, *others, "time")]
+    draw_table(box.canvas, columns, len(feed.outcomes), cells, view.selected, selectable=True)
+    if view.outcome.message:
+        box.legend([(shorten(view.outcome.message, box.canvas.width - 2), "warning")])
+
+
+@panel(
+    "Over training", "The figure through training, for the runs near the selected one." + _SPREAD
+)
+def over_training(box: Box, view: SweepView) -> None:
+    box.title(f"{METRICS[view.metric].capitalize()} over training")
+    seeds = len(view.feed.sweep.seeds)
+    first = view.selected // seeds // _MOST_CURVES * _MOST_CURVES * seeds
+    near = view.feed.outcomes[first : first + _MOST_CURVES * seeds]
+    curves = summary.over_training(view.feed.sweep, near, view.metric)
+    _draw_curves(box, view, curves, "epoch", tick_label, whole=False)
+
+
+@panel(
+    "At the end", "The figure at the end of each finished run, against the first option." + _SPREAD
+)
+def at_the_end(box: Box, view: SweepView) -> None:
+    sweep = view.feed.sweep
+    box.title(f"{METRICS[view.metric].capitalize()} at the end")
+    curves = summary.over_first_axis(sweep, view.rows, view.metric)
+    if not curves:
+        return box.canvas.message("No run has finished yet")
+    first = sweep.axes[0]
+    stride = -(-len(curves) // _MOST_CURVES)
+    whole = not any(isinstance(value, float) for value in first.values)
+    label = tick_label if first.numeric else _value_label(first)
+    return _draw_curves(box, view, curves[::stride], first.name, label, whole)
+
+
+@panel(
+    "Phase diagram",
+    """The figure for each pair of values, as the mean over the seeds. For chi, cool cells (- or =)
+    are ordered and warm ones (+ or #) chaotic. The line is where mean-field theory puts chi = 1,
+    and ◇ is where the measured chi crosses 1. The selected run is at ●.
+
+    The key m shows the next figure, such as the accuracy.""",
+)
+def phase_diagram(box: Box, view: SweepView) -> None:
+    diagram = summary.diagram(view.feed.sweep, view.rows, view.metric)
+    assert diagram is not None, "only a sweep over two options has this panel"
+    box.title("Phase diagram", [(METRICS[view.metric], "muted")])
+    across, up = len(diagram.x.values), len(diagram.y.values)
+    x, y = (Axis(-0.5, count - 0.5, whole=True) for count in (across, up))
+    box.canvas.put(0, 0, diagram.y.name, "muted")
+    labels = {"x_label": _value_label(diagram.x), "y_label": _value_label(diagram.y)}
+    chart = Chart(box.canvas.part(0, 1), x, y, diagram.x.name, margin=0, **labels)
+    area = chart.area
+    if not (area.width and area.height):
+        return
+    known = [value for row in diagram.cells for value in row]
+    signed = view.metric in _ABOUT_ONE
+    scale = Axis.about_one(known, 1.25) if signed else Axis.around(known)
+    pixels = [
+        [None if v is None else scale.fraction(v) * (1 + signed) - signed for v in row]
+        for row in reversed(diagram.cells)
+    ]
+    paint(area, resample(pixels, area.width, 2 * area.height, strongest), signed)
+    inside = [
+        (a, b if x.low <= a <= x.high and y.low <= b <= y.high else None) for a, b in diagram.theory
+    ]
+    chart.overlay([Curve(inside, "bold foreground")])
+    for at in diagram.measured:
+        area.overlay(chart.column(at[0]), chart.row(at[1]), "◇", "critical")
+    point = view.outcome.run.point
+    column, row = diagram.x.values.index(point[0]), diagram.y.values.index(point[1])
+    area.overlay(chart.column(column), chart.row(row), "●", "bold foreground")
+    seeds = len(view.feed.sweep.seeds)
+
+    def select(at_x: int, at_y: int) -> str:
+        cell = at_x * across // area.width * up + up - 1 - at_y * up // area.height
+        return f"select({cell * seeds})"
+
+    area.link(select)
+    box.legend(
+        colour_key(area, view.show(scale.low), view.show(scale.high), signed),
+        reading("", view.show(diagram.cells[row][column]), key="●"),
+        reading("theory", "", key="━") if diagram.theory else [],
+        reading("measured", "", "critical", "◇") if diagram.measured else [],
+    )
+
+
+def _value_label(axis: SweptAxis) -> Callable[[float], str]:
+    """Labels for an axis that counts places among an option's values."""
+
+    def label(place: float) -> str:
+        value = axis.values[round(place)] if 0 <= place < len(axis.values) else ""
+        return f"{value:.3g}" if isinstance(value, float) else shorten(option_value(value), 10)
+
+    return label
+
+
+def _draw_curves(
+    box: Box,
+    view: SweepView,
+    curves: Sequence[summary.Curve],
+    x_name: str,
+    x_label: Callable[[float], str],
+    whole: bool,
+) -> None:
+    if not curves:
+        return box.canvas.message("Nothing has been measured yet")
+    means, extremes, keys = [], [], []
+    for index, curve in enumerate(curves):
+        ink, tag = inks.series(index), run_tag(index) * (len(curves) > 1)
+        stride = max(1, len(curve.x) // max(box.canvas.width, 1))
+        points = list(zip(curve.x, curve.y, strict=True))[::-stride][::-1]
+        means.append(Curve([(x, y.mean) for x, y in points], ink, tag))
+        ends = [(x, end) for x, y in points if y.count > 1 for end in (y.low, y.high)]
+        extremes.append(Curve(ends, ink, joined=False))
+        settings = ", ".join(map(option_value, curve.settings.values()))
+        keys.append([(f"{tag} ", f"bold {ink}"), (settings, "")] if tag else [])
+    x = replace(Axis.around(x for curve in curves for x in curve.x), whole=whole)
+    log = (view.metric in (*summary.GEOMETRIC, "chi")) != box.flipped
+    y_label = percent_label if view.metric == "accuracy" else tick_label
+    critical = [1.0] * (view.metric in _ABOUT_ONE)
+    chart = Chart.of(box.canvas, extremes + means, x, x_name, log, critical, y_label, x_label)
+    for value in critical:
+        chart.rule(value, "critical")
+    names = ", ".join(curves[0].settings)
+    return box.legend([(f"{names}:", "muted")] if len(curves) > 1 else [], *keys)
+
+
+def _beside_runs(name: str, *charts: Panel[SweepView]) -> Page[SweepView]:
+    return Page(name, [[*charts], [runs]], least_rows=6, weights=(2, 1))
+
+
+_DIAGRAM = Page(
+    "Diagram", [[phase_diagram], [runs]], [[phase_diagram, runs]], least_rows=5, weights=(3, 1)
+)
+_BOTH = _beside_runs("Curves", over_training, at_the_end)
+_ENDS = _beside_runs("Curves", at_the_end)
+_TRAINING = _beside_runs("Curves", over_training)
+_RUNS = Page("Runs", [[runs]])
+
+
+def pages(view: SweepView) -> list[Page[SweepView]]:
+    axes = len(view.feed.sweep.axes)
+    curves = _TRAINING if not axes else _BOTH if view.trains else _ENDS
+    return [_DIAGRAM, curves, _RUNS] if axes == 2 else [curves, _RUNS]

@@ -1,0 +1,135 @@
+"""Panels of sentences and figures: the readout, the layers' table and the run's facts."""
+
+from critlab.config import command_line
+from critlab.report.advice import built_in_config
+from critlab.report.compare import differing_options
+from critlab.report.numbers import MISSING, number, option_value, percent
+from critlab.report.readout import is_command
+from critlab.report.readout import readout as readout_paragraphs
+from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
+from critlab.session.verdict import CHAOTIC_ABOVE, judge
+from critlab.tui.drawing import inks
+from critlab.tui.drawing.box import Box
+from critlab.tui.drawing.canvas import Span
+from critlab.tui.drawing.table import Column, draw_table
+from critlab.tui.panels.expansion import CHI_FACTOR
+from critlab.tui.panels.panel import panel
+from critlab.tui.panels.plots import run_tag
+from critlab.tui.view import View
+
+_MOST_RUNS_LISTED = 8
+
+
+@panel(
+    "Readout",
+    """The verdict on the snapshot in view, in sentences: the phase, the layer furthest from 1, the
+    rank, and what training changed. For a network that needs mending, it ends with the command
+    most likely to mend it.""",
+)
+def readout(box: Box, view: View) -> None:
+    box.title("Readout", [(view.moment(view.snapshot), "muted")])
+    paragraphs = readout_paragraphs(view.session, view.snapshot)
+    box.text((text, "bold accent" if is_command(text) else "") for text in paragraphs)
+
+
+@panel(
+    "Layers",
+    """Every figure of every layer at the snapshot in view. Chi, its standard error, the product
+    and the gain are raw. "By probes" is the participation ratio of the probes' responses, which
+    cannot exceed their number. Up and Down move through the layers.""",
+)
+def layers(box: Box, view: View) -> None:
+    box.title("Layers", [(view.moment(view.snapshot), "muted")])
+    session, snapshot = view.session, view.snapshot
+    per_unit, nets = chi_per_unit(session, snapshot), net_gains(session, snapshot)
+    figures = {
+        "per unit": per_unit,
+        "chi": snapshot.chi,
+        "error": snapshot.chi_error,
+        "gain": snapshot.gain,
+        "net gain": nets,
+        "q": snapshot.q,
+        "surviving": snapshot.surviving,
+        "participation": snapshot.participation,
+        "product": cumulative_product(snapshot.chi),
+        "by probes": snapshot.probe_participation,
+    }
+
+    def cells(index: int) -> list[Span]:
+        layer = session.layers[index]
+        tones = {
+            "per unit": inks.tone(per_unit[index], CHI_FACTOR),
+            "net gain": inks.tone(nets[index], CHAOTIC_ABOVE),
+        }
+        return [
+            (layer.name, ""),
+            *((number(values[index]), tones.get(name, "")) for name, values in figures.items()),
+            *((f"{size:,}" if size else MISSING, "muted") for size in (layer.n_in, layer.n_out)),
+        ]
+
+    columns = [Column("layer", numeric=False), *map(Column, [*figures, "inputs", "outputs"])]
+    draw_table(box.canvas, columns, view.depth, cells, view.layer, selectable=True)
+
+
+@panel("Run", "The command that starts this run again, its notes, and where it ran.")
+def facts(box: Box, view: View) -> None:
+    box.title("Run")
+    session = view.session
+    config = built_in_config(session)
+    given = session.environment if config else session.config | session.environment
+    box.text(
+        [
+            *([(command_line(config), "bold accent")] if config else []),
+            *((note, "warning") for note in session.notes),
+            (", ".join(f"{key} {option_value(value)}" for key, value in given.items()), "muted"),
+        ]
+    )
+
+
+@panel(
+    "Runs",
+    """The sessions being compared, with the letter and colour of each one's curves, its verdict at
+    the cursor and the options in which it differs. A run that has ended stays at its last
+    snapshot.""",
+    rows=lambda view: min(len(view.sessions), _MOST_RUNS_LISTED) + 1,
+)
+def runs(box: Box, view: View) -> None:
+    box.title("Runs")
+    differing = differing_options(view.sessions)
+
+    def cells(index: int) -> list[Span]:
+        session = view.sessions[index]
+        figures = [(MISSING, "muted")] * 3
+        if session.snapshots:
+            verdict = judge(session, view.now(session))
+            figures = [
+                (verdict.phase or MISSING, verdict.phase or "muted"),
+                (number(verdict.net_gain), ""),
+                (percent(view.now(session).accuracy), ""),
+            ]
+        name = (f"{run_tag(index)} {view.names[index]}", f"bold {inks.series(index)}")
+        return [name, *figures, *((values[index], "") for values in differing.values())]
+
+    columns = [Column("session", False), Column("phase", False), Column("net gain")]
+    columns += [Column("accuracy"), *(Column(name, numeric=False) for name in differing)]
+    draw_table(box.canvas, columns, len(view.sessions), cells)
+
+
+@panel("Options that differ", "Each option on which the sessions disagree, with all its values.")
+def differences(box: Box, view: View) -> None:
+    box.title("Options that differ")
+    differing = differing_options(view.sessions)
+    if not differing:
+        return box.canvas.message("The options are the same")
+    names = max(map(len, differing)) + 2
+    widths = [max(map(len, column)) + 2 for column in zip(*differing.values(), strict=True)]
+    tags = [run_tag(index) for index in range(len(widths))]
+    return box.lines(
+        [
+            [
+                (name.ljust(names), "muted"),
+                *((text.ljust(widths[i]), inks.series(i)) for i, text in enumerate(values)),
+            ]
+            for name, values in [("", tags), *differing.items()]
+        ]
+    )

@@ -1,0 +1,1 @@
+"""Screens: they hold the state, take the keys, and hand panels a view to draw."""

@@ -1,0 +1,248 @@
+"""The dashboard: live view, attach, replay and compare are this one screen."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from textual.timer import Timer
+
+from critlab.report.numbers import counted, duration
+from critlab.session.feed import LIVE_STATES, Feed
+from critlab.session.records import Session
+from critlab.session.verdict import judge, last_usable
+from critlab.tui import status
+from critlab.tui.actions import bindings
+from critlab.tui.drawing.canvas import Canvas, Span, fitting, length
+from critlab.tui.page import Page
+from critlab.tui.panels.pages import LAYER, MAPS, pages
+from critlab.tui.screens.paged import PagedScreen
+from critlab.tui.timeline import Timeline
+from critlab.tui.view import View
+
+_FRAME_SECONDS = 0.2
+_MOST_FRAMES = 100  # in one playing of a session, however long
+_POLL_SECONDS = {"starting": 0.1, "running": 0.5, "paused": 0.5}
+_IDLE_POLL_SECONDS = 2.0  # an ended run may be resumed from another shell
+_CATCH_UP_SECONDS = 0.01
+_NEED_SNAPSHOTS = {"step", "leap", "seek", "phase_change", "move", "select", "layer_history"}
+
+
+class Dashboard(PagedScreen[View]):
+    BINDINGS = bindings("session")
+    SCOPES = ("every", "panels", "session")
+
+    def __init__(self, feeds: Sequence[Feed], play: bool = False) -> None:
+        super().__init__(View([feed.session for feed in feeds], [feed.path.stem for feed in feeds]))
+        self.feeds = feeds
+        self.timeline = Timeline()
+        self.timeline.update(self.view.session)
+        self._play_at_once = play
+        self._player: Timer | None = None
+        self._in_layer = False
+        self._show_last_usable()
+
+    @property
+    def feed(self) -> Feed:
+        return next(feed for feed in self.feeds if feed.session is self.view.session)
+
+    def on_mount(self) -> None:
+        if self._play_at_once and self.offers("play"):
+            self.action_play()
+
+    def poll(self) -> float:
+        view = self.view
+        before = [(id(f.session), len(f.session.snapshots), f.state) for f in self.feeds]
+        changed = any([feed.poll() for feed in self.feeds])  # noqa: C419 (each must be polled)
+        view.sessions = [feed.session for feed in self.feeds]
+        if view.layer is not None and view.layer >= view.depth:
+            view.layer, self._in_layer = None, False
+        judged = self.timeline.update(view.session)
+        if self.feed.error:
+            self.bench.refused(self, self.feed.error)
+        elif before != [(id(f.session), len(f.session.snapshots), f.state) for f in self.feeds]:
+            self._show_last_usable()
+            self.redraw()
+        elif view.last < 0:
+            self.redraw("board")
+        else:
+            self.redraw("progress", "header" * changed)
+        if not judged or any(feed.behind for feed in self.feeds):
+            return _CATCH_UP_SECONDS
+        if view.last < 0 and self.feed.state == "running":
+            return _POLL_SECONDS["starting"]
+        return min(_POLL_SECONDS.get(feed.state, _IDLE_POLL_SECONDS) for feed in self.feeds)
+
+    def _show_last_usable(self) -> None:
+        """A diverged run ends on a snapshot that measured nothing; the one before says more."""
+        view, usable = self.view, last_usable(self.view.session)
+        if view.cursor is None and usable and view.session.status == "diverged":
+            view.cursor = view.index_at(view.session, view.time(usable))
+
+    def pages(self) -> list[Page[View]]:
+        return pages(self.view)
+
+    @property
+    def page(self) -> Page[View]:
+        return LAYER if self._in_layer else super().page
+
+    def session_in_view(self) -> Session:
+        return self.view.session
+
+    def live_run(self) -> Path | None:
+        steerable = self.feed.state in LIVE_STATES and not self.view.comparing
+        return self.feed.path if steerable else None
+
+    def is_paused(self) -> bool:
+        return self.feed.state == "paused"
+
+    def offers(self, action: str) -> bool:
+        view, live = self.view, self.live_run() is not None
+        if action in _NEED_SNAPSHOTS:
+            return view.last >= (action in ("step", "leap", "phase_change"))
+        offered = {
+            "play": not live and not self._player and view.last > 0,
+            "halt": self._player is not None,
+            "follow": live and view.cursor is not None,
+            "last": not live and view.last > 0,
+            "next_image": self.page is MAPS,
+            "enlarge_next": self.page is MAPS,
+            "back": self._in_layer or view.layer is not None or super().offers("back"),
+        }
+        return offered.get(action, True)
+
+    def banner(self) -> Span:
+        state = status.state_of(self.feed)
+        if self.view.comparing or state not in ("dead", "failed", "diverged"):
+            return "", ""
+        return self.feed.session.message, "chaotic"
+
+    def draw_header(self, canvas: Canvas) -> None:
+        view, feed = self.view, self.feed
+        state = "replay" if self._player else status.state_of(feed)
+        if view.comparing:
+            about = counted(len(view.sessions), "session")
+            status.draw_title(canvas, "compare", about, status.badge(state) if self._player else [])
+            return
+        about = status.describe(view.session)
+        status.draw_title(
+            canvas, feed.path.stem, about, status.badge(state), status.device_words(feed)
+        )
+        if view.last >= 0:
+            status.draw_verdict(canvas.part(0, 1), view.session, view.snapshot)
+
+    def draw_board(self, canvas: Canvas) -> None:
+        if self.view.last >= 0:
+            return super().draw_board(canvas)
+        progress = self.feed.progress
+        if self.feed.state not in LIVE_STATES:
+            return canvas.message(f"Nothing was measured. {self.feed.session.message}", "warning")
+        doing = progress.activity or ("Measuring" if self.view.session.layers else "Starting")
+        waited = f" {duration(round(progress.seconds))}" if progress.seconds >= 10 else ""
+        return canvas.message(f"{doing.rstrip('.')}…{waited}", "accent")
+
+    def draw_progress(self, canvas: Canvas) -> None:
+        if self.view.last < 0:
+            return
+        line = canvas.part(1, 0, canvas.width - 2)
+        words = fitting(status.progress_words(self.feed, self.view), line.width * 2 // 5, " · ")
+        line.right(0, words)
+        # The line keeps its length while the figures beside it change theirs.
+        room = -(-(length(words) + 2) // 8) * 8
+        self.timeline.draw(line.part(width=line.width - room), self.view, self.feed.progress.step)
+
+    def action_seek(self, index: int) -> None:
+        self._halt()
+        self._go(index)
+
+    def action_step(self, count: int) -> None:
+        self.action_seek(self.view.index + count)
+
+    def action_leap(self, direction: int) -> None:
+        self.action_step(direction * math.ceil(self.view.last / 10))
+
+    def action_phase_change(self, direction: int) -> None:
+        index = self.timeline.change_beside(self.view.session, self.view.index, direction)
+        if index is not None:
+            self.action_seek(index)
+
+    def action_last(self) -> None:
+        self.action_seek(self.view.last)
+
+    action_follow = action_last
+
+    def action_play(self) -> None:
+        self._player = self.set_interval(_FRAME_SECONDS, self._advance)
+        self._go(self.view.index if self.view.index < self.view.last else 0)
+
+    def action_halt(self) -> None:
+        self._halt()
+        self.redraw()
+
+    def _advance(self) -> None:
+        if self.is_active and self._player:
+            index = self.view.index + math.ceil(self.view.last / _MOST_FRAMES)
+            if index >= self.view.last:
+                self._halt()
+            self._go(index)
+
+    def _halt(self) -> None:
+        if self._player:
+            self._player.stop()
+        self._player = None
+
+    def _go(self, index: int) -> None:
+        self.view.cursor = None if index >= self.view.last else max(index, 0)
+        self.redraw()
+
+    def action_move(self, step: int) -> None:
+        view = self.view
+        if self.scroll_panel(step):
+            self.redraw("board")
+        elif view.layer is None:
+            self.action_select(0 if step > 0 else view.depth - 1)
+        else:
+            self.action_select(view.layer + step)
+
+    def action_select(self, layer: int) -> None:
+        self.view.layer = max(0, min(layer, self.view.depth - 1))
+        self.redraw()
+
+    def action_layer_history(self) -> None:
+        view = self.view
+        self._in_layer, self.zoomed = not self._in_layer, False
+        worst = judge(view.session, view.snapshot).worst_layer or 0
+        self.action_select(worst if view.layer is None else view.layer)
+
+    def action_page(self, number: int) -> None:
+        self._in_layer = False
+        super().action_page(number)
+
+    def action_back(self) -> None:
+        if self.zoomed or not (self._in_layer or self.view.layer is not None):
+            return super().action_back()
+        if not self._in_layer:
+            self.view.layer = None
+        self._in_layer = False
+        return self.redraw()
+
+    def action_swap_unit(self) -> None:
+        self.view.raw = not self.view.raw
+        self.redraw()
+
+    def action_flip_time(self) -> None:
+        self.view.log_time = not self.view.log_time
+        self.redraw()
+
+    def action_next_image(self) -> None:
+        self.view.image += 1
+        self.redraw()
+
+    def action_enlarge(self, index: int) -> None:
+        self.view.enlarged = index if self.view.enlarged is None else None
+        self.redraw()
+
+    def action_enlarge_next(self) -> None:
+        view = self.view
+        following = 0 if view.enlarged is None else view.enlarged + 1
+        view.enlarged = following if following < len(view.session.classes) else None
+        self.redraw()

@@ -1,0 +1,156 @@
+"""The form for a new run. Its fields are the options, and an empty one takes the preset's value."""
+
+from itertools import groupby
+
+from textual.app import ComposeResult
+from textual.containers import Container, HorizontalGroup, VerticalGroup
+from textual.suggester import SuggestFromList
+from textual.widgets import Input, Label
+
+from critlab.config import (
+    NAMED_DATA,
+    OPTIONS,
+    Config,
+    Option,
+    changed_options,
+    command_line,
+    make_config,
+)
+from critlab.errors import InputError
+from critlab.lab.control import launch
+from critlab.report.advice import built_in_config
+from critlab.session.records import Session
+from critlab.tui import status
+from critlab.tui.actions import bindings
+from critlab.tui.drawing.box import Box
+from critlab.tui.drawing.canvas import Canvas, wrap
+from critlab.tui.drawing.widget import Drawing
+from critlab.tui.screens.base import BenchScreen
+
+_ABOUT = """Each field is an option of the command line. An empty one takes the value shown in grey,
+which follows the preset. The box below has the same run as a command, or says what is wrong.
+
+The run trains in the background and outlives this viewer."""
+_COLUMNS = (("Preset", "Network"), ("Start", "Data"), ("Training", "Probing", "Place"))
+# Letters are for typing here.
+_NOT_OFFERED = ("new_run", "browse", "next_theme", "quit", "help")
+
+
+class Form(BenchScreen):
+    BINDINGS = bindings("form")
+    SCOPES = ("every", "form")
+    AUTO_FOCUS = "Input"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (72, "-wide")]  # noqa: RUF012 (Textual's own type)
+
+    def __init__(self, like: Session | None) -> None:
+        super().__init__()
+        config = built_in_config(like) if like else None
+        given = changed_options(config) if config else {}
+        self._texts = {name: _text(value) for name, value in given.items()}
+        self._config: Config | None = None
+        self._problem = ""
+
+    def compose(self) -> ComposeResult:
+        yield Drawing(lambda canvas: status.draw_title(canvas, "new run", ""), id="title")
+        groups = {name: list(same) for name, same in groupby(OPTIONS.values(), lambda o: o.group)}
+        with Container(id="options"):
+            for names in _COLUMNS:
+                with VerticalGroup(classes="column"):
+                    for name in names:
+                        yield Label(name, classes="group")
+                        yield from (self._field(o) for o in groups[name] if o.name != "theme")
+        yield Drawing(self._draw_outcome, id="outcome")
+        yield Drawing(self.draw_footer, id="footer")
+
+    def _field(self, option: Option) -> HorizontalGroup:
+        suggester = SuggestFromList(_choices(option), case_sensitive=False)
+        field = Input(self._texts.get(option.name), name=option.name, suggester=suggester)
+        field.cursor_blink = False
+        return HorizontalGroup(Label(option.flag.removeprefix("--")), field, classes="field")
+
+    def on_mount(self) -> None:
+        self._validate()
+
+    def explanation(self) -> tuple[str, str]:
+        return "New run", _ABOUT
+
+    def offers(self, action: str) -> bool:
+        if action == "choose":
+            return bool(self._option and _choices(self._option))
+        return action not in _NOT_OFFERED
+
+    @property
+    def _option(self) -> Option | None:
+        return OPTIONS.get(self.focused.name or "") if self.focused else None
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._texts[event.input.name or ""] = event.value.strip()
+        self._validate()
+
+    def on_descendant_focus(self) -> None:
+        self.redraw()
+
+    def on_input_submitted(self) -> None:
+        self.action_start()
+
+    def _validate(self) -> None:
+        given = {name: text for name, text in self._texts.items() if text}
+        wrong = {name: _problem({name: text}) for name, text in given.items()}
+        self._problem = next(filter(None, wrong.values()), "") or _problem(given)
+        self._config = None if self._problem else make_config(given)
+        for field in self.query(Input):
+            field.set_class(bool(wrong.get(field.name or "")), "-wrong")
+            if self._config:
+                field.placeholder = _text(getattr(self._config, field.name or "")) or "-"
+        self.redraw()
+
+    def _draw_outcome(self, canvas: Canvas) -> None:
+        box, option = Box(canvas), self._option
+        box.title(option.flag if option else "Command")
+        width = box.canvas.width
+        about = f"{option.help.capitalize()}: {option.accepts}." if option else ""
+        outcome = (command_line(self._config), "bold accent") if self._config else None
+        text, ink = outcome or (self._problem, "bold chaotic")
+        lines = [[(line, ink)] for line in wrap(text, width)]
+        hints = [[(line, "muted")] for line in wrap(about, width)]
+        box.lines([*[*hints, []][: max(0, box.canvas.height - len(lines))], *lines])
+
+    def action_move(self, step: int) -> None:
+        (self.focus_next if step > 0 else self.focus_previous)(Input)
+
+    def action_choose(self, step: int) -> None:
+        if isinstance(field := self.focused, Input) and self._option:
+            choices, now = _choices(self._option), field.value or field.placeholder
+            index = choices.index(now) + step if now in choices else 0
+            field.value = choices[index % len(choices)]
+
+    def action_start(self) -> None:
+        try:
+            if self._config is None:
+                raise InputError(self._problem)
+            # The form stays beneath the run, to be mended if the run is refused.
+            self.bench.open(launch(self._config))
+        except InputError as error:
+            self.bench.complain(str(error))
+
+
+def _problem(given: dict[str, str]) -> str:
+    try:
+        make_config(given)
+    except InputError as error:
+        return str(error)
+    return ""
+
+
+def _text(value: object) -> str:
+    """Exactly as it would be typed: a rounded number would be another run."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
+def _choices(option: Option) -> tuple[str, ...]:
+    others = {"data": NAMED_DATA, "device": ("auto", "cpu", "gpu")}
+    return ("true", "false") if option.kind is bool else others.get(option.name, option.choices)

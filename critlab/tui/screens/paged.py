@@ -1,0 +1,166 @@
+"""A screen of pages of panels, with a focus and a zoom, over a run or a sweep that may be live."""
+
+from typing import Generic
+
+from textual.app import ComposeResult
+from textual.geometry import Region
+
+from critlab.errors import InputError
+from critlab.session.live import PAUSE, RUN, STOP, Request
+from critlab.tui import live
+from critlab.tui.actions import bindings
+from critlab.tui.drawing.box import Box
+from critlab.tui.drawing.canvas import Canvas, Span, length, wrap
+from critlab.tui.drawing.widget import Drawing
+from critlab.tui.page import Page
+from critlab.tui.panels.panel import Panel, V
+from critlab.tui.screens.base import BenchScreen
+from critlab.tui.screens.dialogs import Choice, Question
+
+_MOST_BANNER_LINES = 3
+_ANSWER_SECONDS = 0.3
+
+
+class PagedScreen(BenchScreen, Generic[V]):
+    BINDINGS = bindings("panels")
+
+    def __init__(self, view: V) -> None:
+        super().__init__()
+        self.view = view
+        self.page_number = 0
+        self.zoomed = False
+        self._focus: Panel[V] | None = None
+        self._flipped: set[Panel[V]] = set()
+        self._scroll = self._overflow = 0
+
+    def pages(self) -> list[Page[V]]:
+        raise NotImplementedError
+
+    def draw_header(self, canvas: Canvas) -> None:
+        raise NotImplementedError
+
+    def draw_progress(self, canvas: Canvas) -> None:
+        raise NotImplementedError
+
+    def is_paused(self) -> bool:
+        raise NotImplementedError
+
+    def banner(self) -> Span:
+        """What went wrong, if anything, to stand above the panels."""
+        return "", ""
+
+    @property
+    def page(self) -> Page[V]:
+        return self.pages()[min(self.page_number, len(self.pages()) - 1)]
+
+    @property
+    def panel(self) -> Panel[V]:
+        """The focused panel."""
+        panels = self.page.panels(self.app.size.width)
+        return self._focus if self._focus in panels else panels[0]
+
+    def compose(self) -> ComposeResult:
+        yield Drawing(self.draw_header, id="header")
+        yield Drawing(self.draw_tabs, id="tabs")
+        yield Drawing(self.draw_board, id="board")
+        yield Drawing(self.draw_progress, id="progress")
+        yield Drawing(self.draw_footer, id="footer")
+
+    def draw_tabs(self, canvas: Canvas) -> None:
+        x = 1
+        for number, page in enumerate(self.pages()):
+            if page is self.page:
+                spans = [(f" {number + 1} {page.name} ", "bold accent reverse")]
+            else:
+                spans = [(f" {number + 1} ", "accent"), (f"{page.name} ", "muted")]
+            canvas.part(x, 0, length(spans)).link(f"page({number})")
+            x = canvas.spans(x, 0, spans)
+        if note := self._tabs_note():
+            canvas.part(x + 1).right(0, [(note + " ", "muted")])
+
+    def draw_board(self, canvas: Canvas) -> None:
+        text, ink = self.banner()
+        lines = wrap(text, canvas.width - 2)[:_MOST_BANNER_LINES]
+        for y, line in enumerate(lines):
+            canvas.put(1, y, line, ink)
+        area = Region(0, len(lines), canvas.width, canvas.height - len(lines))
+        panels, focus = self.page.panels(canvas.width), self.panel
+        places = {focus: area} if self.zoomed else self.page.arrange(self.view, area, focus)
+        for panel, region in places.items():
+            part, focused = canvas.part(*region), panel is focus
+            part.link(f"pick_panel({panels.index(panel)})")
+            box = Box(part, focused, panel in self._flipped, self._scroll if focused else 0)
+            panel.draw(box, self.view)
+            if focused:
+                self._overflow = box.overflow
+
+    def _tabs_note(self) -> str:
+        if self.zoomed:
+            return "zoomed"
+        board = self.get_child_by_id("board").size
+        shown = self.page.arrange(self.view, board.region, self.panel)
+        hidden = len(self.page.panels(board.width)) - len(shown)
+        return f"tab: {hidden} more" if hidden else ""
+
+    def explanation(self) -> tuple[str, str]:
+        return self.panel.name, self.panel.about
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("pause", "unpause", "stop"):
+            paused = self.is_paused()
+            return bool(self.live_run()) and (action == "stop" or paused == (action == "unpause"))
+        return (action == "back" and self.zoomed) or self.offers(action)
+
+    def scroll_panel(self, step: int) -> bool:
+        """Scroll the focused panel's text. False if it has none to scroll."""
+        self._scroll = max(0, min(self._scroll + step, self._overflow))
+        return self._overflow > 0
+
+    def action_page(self, number: int) -> None:
+        if number < len(self.pages()):
+            self.page_number, self.zoomed, self._scroll = number, False, 0
+            self.redraw()
+
+    def action_focus_panel(self, step: int) -> None:
+        panels = self.page.panels(self.app.size.width)
+        self.action_pick_panel((panels.index(self.panel) + step) % len(panels))
+
+    def action_pick_panel(self, index: int) -> None:
+        panel = self.page.panels(self.app.size.width)[index]
+        if panel is not self.panel:
+            self._focus, self._scroll = panel, 0
+            self.redraw()
+
+    def action_zoom(self) -> None:
+        self.zoomed = not self.zoomed
+        self.redraw()
+
+    def action_flip_axis(self) -> None:
+        self._flipped ^= {self.panel}
+        self.redraw()
+
+    def action_back(self) -> None:
+        if self.zoomed:
+            self.action_zoom()
+        else:
+            super().action_back()
+
+    def action_pause(self) -> None:
+        self.steer(PAUSE)
+
+    def action_unpause(self) -> None:
+        self.steer(RUN)
+
+    def action_stop(self) -> None:
+        choice = Choice("y", "Stop", "saves everything; it can be taken up again")
+        question = Question("Stop training?", choice)
+        self.app.push_screen(question, lambda key: self.steer(STOP) if key else None)
+
+    def steer(self, request: Request) -> None:
+        if path := self.live_run():
+            try:
+                live.steer(path, request)
+            except InputError as error:
+                self.bench.complain(str(error))
+            # The answer shows at once, however long the clock is resting.
+            self.set_timer(_ANSWER_SECONDS, self.poll)

@@ -1,0 +1,110 @@
+"""A sweep, live or finished."""
+
+from pathlib import Path
+
+from critlab.config import make_config
+from critlab.errors import InputError
+from critlab.report.numbers import counted, duration
+from critlab.session import sweep_summary
+from critlab.session.records import Session
+from critlab.session.sweep_feed import METRICS, SweepFeed
+from critlab.tui import status
+from critlab.tui.actions import bindings
+from critlab.tui.drawing.canvas import Canvas, fitting
+from critlab.tui.page import Page
+from critlab.tui.panels.sweep import SweepView, pages
+from critlab.tui.screens.paged import PagedScreen
+
+_LIVE_POLL_SECONDS = 1.0
+_IDLE_POLL_SECONDS = 3.0
+
+
+class SweepScreen(PagedScreen[SweepView]):
+    BINDINGS = bindings("sweep")
+    SCOPES = ("every", "panels", "sweep")
+
+    def __init__(self, folder: Path) -> None:
+        feed = SweepFeed(folder)
+        trains = _trains(feed)
+        metric = "accuracy" if trains and feed.sweep.scale_axis is None else "chi"
+        super().__init__(SweepView(feed, trains, metric, rows=sweep_summary.rows(feed.outcomes)))
+
+    def poll(self) -> float:
+        feed = self.view.feed
+        if feed.poll():
+            self.view.rows = sweep_summary.rows(feed.outcomes)
+            self.redraw()
+        return _LIVE_POLL_SECONDS if feed.alive else _IDLE_POLL_SECONDS
+
+    def pages(self) -> list[Page[SweepView]]:
+        return pages(self.view)
+
+    def live_run(self) -> Path | None:
+        return self.view.feed.folder if self.view.feed.alive else None
+
+    def is_paused(self) -> bool:
+        return self.view.feed.progress.stage == "paused"
+
+    def session_in_view(self) -> Session:
+        sweep, run = self.view.feed.sweep, self.view.outcome.run
+        options = sweep.options | sweep.settings(run.point) | {"seed": run.seed}
+        return Session(config={"preset": "stack"} | options)
+
+    def offers(self, action: str) -> bool:
+        if action == "open":
+            return self.view.outcome.state != "waiting"
+        return super().offers(action)
+
+    def draw_header(self, canvas: Canvas) -> None:
+        feed = self.view.feed
+        state = "finished" if all(outcome.complete for outcome in feed.outcomes) else "unfinished"
+        if feed.alive:
+            state = "paused" if self.is_paused() else "running"
+        axes = " × ".join(f"{len(axis.values)} {axis.name}" for axis in feed.sweep.axes)
+        about = " · ".join(filter(None, [axes, counted(len(feed.sweep.seeds), "seed")]))
+        status.draw_title(canvas, feed.folder.name, about, status.badge(state))
+        counts = (
+            [(f"{count:,}", "bold"), (f" {state}", status.STATE_INKS.get(state, "muted"))]
+            for state, count in feed.counts().items()
+        )
+        canvas.spans(1, 1, fitting(counts, canvas.width - 2, " · "))
+
+    def draw_progress(self, canvas: Canvas) -> None:
+        feed, line = self.view.feed, canvas.part(1, 0, canvas.width - 2)
+        groups = [[(f"{feed.done:4.0%}", "bold")]]
+        if feed.alive and feed.progress.activity:
+            groups.append([(feed.progress.activity, "warning")])
+        elif feed.alive and feed.progress.seconds_left is not None:
+            groups.append([(duration(feed.progress.seconds_left), ""), (" left", "muted")])
+        width = line.right(0, fitting(groups, line.width * 2 // 3, " · ")) - 2
+        line.put(0, 0, "─" * width, "faint")
+        line.put(0, 0, "━" * round(width * feed.done), "accent")
+
+    def action_move(self, step: int) -> None:
+        self.action_select(self.view.selected + step)
+
+    def action_stride(self, step: int) -> None:
+        sweep = self.view.feed.sweep
+        stride = sweep.run_count // len(sweep.axes[0].values) if sweep.axes else 1
+        if 0 <= self.view.selected + step * stride < sweep.run_count:
+            self.action_move(step * stride)
+
+    def action_select(self, index: int) -> None:
+        self.view.selected = max(0, min(index, len(self.view.feed.outcomes) - 1))
+        self.redraw()
+
+    def action_next_metric(self) -> None:
+        names = list(METRICS)
+        self.view.metric = names[(names.index(self.view.metric) + 1) % len(names)]
+        self.redraw()
+
+    def action_open(self) -> None:
+        self.bench.open(self.view.outcome.path)
+
+
+def _trains(feed: SweepFeed) -> bool:
+    sweep = feed.sweep
+    try:
+        return make_config(sweep.options, sweep.settings(feed.outcomes[-1].run.point)).epochs > 0
+    except InputError:
+        return True

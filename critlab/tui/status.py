@@ -1,0 +1,110 @@
+"""The lines around the panels: what the run is, its state, its verdict and how far it has come."""
+
+from collections.abc import Sequence
+
+from critlab.report.course import Course
+from critlab.report.numbers import counted, duration, number, option_value, percent
+from critlab.report.readout import headline
+from critlab.session.feed import LIVE_STATES, Feed
+from critlab.session.records import Session, Snapshot
+from critlab.tui.drawing.box import reading
+from critlab.tui.drawing.canvas import Canvas, Span, fitting, length, shorten
+from critlab.tui.view import View
+
+STATE_INKS = {
+    "running": "critical",
+    "replay": "accent",
+    "starting": "warning",
+    "paused": "warning",
+    "stopped": "warning",
+    "diverged": "chaotic",
+    "failed": "chaotic",
+    "dead": "chaotic",
+    "unreadable": "chaotic",
+}
+
+
+def state_of(feed: Feed) -> str:
+    return feed.session.status if feed.state in ("ended", "refused") else feed.state
+
+
+def badge(state: str) -> list[Span]:
+    word = "● LIVE" if state == "running" else state.upper()
+    return [(f" {word} ", f"bold {STATE_INKS.get(state, 'foreground')} reverse")]
+
+
+def draw_title(canvas: Canvas, name: str, about: str, *right: Sequence[Span]) -> None:
+    """The top line. What stands on the right is given from the edge inwards, as room allows."""
+    end = canvas.width
+    for spans in filter(None, right):
+        if end == canvas.width or end - length(spans) > 28:
+            end = canvas.part(width=end - 1).right(0, spans) - 1
+    left = canvas.part(width=end)
+    x = left.put(1, 0, "critlab", "bold accent") + 2
+    x = left.put(x, 0, shorten(name, left.width - x), "bold") + 2
+    left.spans(x, 0, fitting(([(fact, "muted")] for fact in about.split(" · ")), end - x, " · "))
+
+
+def describe(session: Session) -> str:
+    """The network and its data in a few words."""
+    config = session.config
+    if "arch" not in config:
+        return counted(len(session.layers), "layer") if session.layers else ""
+    shape = f"{config['arch']} ×{config.get('depth')}" if config["arch"] != "lenet" else "lenet"
+    data = option_value(config.get("data")).rpartition("/")[2]
+    return f"{shape} · {option_value(config.get('activation'))} · {data}"
+
+
+def draw_verdict(canvas: Canvas, session: Session, snapshot: Snapshot) -> None:
+    """The verdict on the left, and on the right the scores."""
+    course = Course.up_to(session, snapshot)
+    ink = "warning" if course.sharpened else course.verdict.phase or "muted"
+    phase, _, facts = headline(session, snapshot).partition(": ")
+    loss = snapshot.train_loss if snapshot.loss is None else snapshot.loss
+    scores = [
+        reading(name, show(value), "bold")
+        for name, show, value in (("acc", percent, snapshot.accuracy), ("loss", number, loss))
+        if value is not None
+    ]
+    x = canvas.put(1, 0, phase.upper(), f"bold {ink}") + 2
+    end = canvas.part(width=canvas.width - 1).right(0, fitting(scores, canvas.width - x - 1))
+    canvas.spans(x, 0, fitting(([(fact, "")] for fact in facts.split(", ")), end - x - 2, " · "))
+
+
+def progress_words(feed: Feed, view: View) -> list[list[Span]]:
+    """Where the cursor is, then the pace and the time left, most important first."""
+    session, progress, live = view.session, feed.progress, feed.state in LIVE_STATES
+    following = live and view.cursor is None
+    step = progress.step if following else view.snapshot.step
+    per_epoch, total = session.steps_per_epoch, session.total_steps
+    steps = [(f"step {step:,}", "bold"), (f"/{total:,}" if total else "", "muted")]
+    groups = [steps]
+    if per_epoch and total:
+        epochs = f"{total / per_epoch:.6g}"
+        epoch = f"epoch {step / per_epoch:{len(epochs) + 2}.1f}"
+        groups = [[(epoch, "bold"), (f"/{epochs}", "muted")]]
+    if following and progress.activity:
+        groups.append([(progress.activity, "warning")])
+    elif following and progress.seconds_left is not None:
+        groups.append([(duration(progress.seconds_left), ""), (" left", "muted")])
+    elif not following:
+        groups.append([(duration(view.snapshot.seconds), "muted")])
+    if per_epoch and total:
+        groups.append([(f"step {step:>{len(f'{total:,}')},}", "muted")])
+    if following and progress.steps_per_second:
+        groups.append([(f"{number(progress.steps_per_second)} steps/s", "muted")])
+    return groups
+
+
+def device_words(feed: Feed) -> list[Span]:
+    """The device, and for a live run on a GPU its load and memory."""
+    device = feed.session.environment.get("device", "")
+    spans = [(shorten(device, 24), "muted")] if device else []
+    if feed.state in LIVE_STATES and device.startswith("gpu"):
+        from critlab.devices.gpu.load import gpu_load
+
+        index = device.partition(":")[2].split(" ")[0]
+        if load := gpu_load(feed.progress.pid, int(index) if index.isdecimal() else 0):
+            memory = f"{load.used_bytes / 2**30:.1f}/{load.total_bytes / 2**30:.0f} GiB"
+            spans.append((f" {load.percent:.0f}% {memory}", ""))
+    return spans

@@ -1,0 +1,100 @@
+"""What the panels draw: sessions, and the user's place in them."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from critlab.report.numbers import number
+from critlab.session.derived import chi_per_unit, gain_per_unit
+from critlab.session.records import Session, Snapshot, Values
+from critlab.tui.drawing.axis import Axis
+
+
+@dataclass
+class View:
+    """One session, or several to compare. Panels read it and never change it."""
+
+    sessions: list[Session]
+    names: list[str]
+    cursor: int | None = None  # index of the snapshot in view; None follows the newest
+    layer: int | None = None  # the selected one
+    raw: bool = False  # chi and gain as they are, not per unit
+    log_time: bool = False
+    image: int = 0  # which recorded input's maps
+    enlarged: int | None = None  # which of those maps fills its panel
+
+    @property
+    def comparing(self) -> bool:
+        return len(self.sessions) > 1
+
+    @property
+    def session(self) -> Session:
+        """The session that the cursor moves through: the one that has run longest."""
+        return max(self.sessions, key=lambda s: self.time(s.snapshots[-1]) if s.snapshots else -1)
+
+    @property
+    def last(self) -> int:
+        return len(self.session.snapshots) - 1
+
+    @property
+    def index(self) -> int:
+        return self.last if self.cursor is None else min(self.cursor, self.last)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.session.snapshots[self.index]
+
+    @property
+    def depth(self) -> int:
+        return max(len(session.layers) for session in self.sessions)
+
+    @property
+    def per_unit(self) -> bool:
+        """The original script's file has no layer sizes, so only its raw figures exist."""
+        return not self.raw and all(s.layers[0].n_out for s in self.sessions if s.layers)
+
+    @property
+    def time_unit(self) -> str:
+        in_epochs = not self.log_time and all(s.steps_per_epoch for s in self.sessions)
+        return "epoch" if in_epochs else "step"
+
+    def time(self, snapshot: Snapshot) -> float:
+        return snapshot.epoch if self.time_unit == "epoch" else snapshot.step
+
+    def time_axis(self) -> Axis:
+        first, last = (self.time(self.session.snapshots[index]) for index in (0, -1))
+        if self.log_time:
+            return Axis(max(first, 0.5), max(last, 2 * first, 2), log=True, whole=True)
+        return Axis(first, last if last > first else first + 1, whole=self.time_unit == "step")
+
+    def index_at(self, session: Session, time: float) -> int:
+        """The latest snapshot of a session by that time, or else its first."""
+        by_epoch = self.time_unit == "epoch"
+        after = bisect_right(session.snapshots, time, key=lambda s: s.epoch if by_epoch else s.step)
+        return max(after - 1, 0)
+
+    def now(self, session: Session) -> Snapshot:
+        """A session's snapshot at the cursor."""
+        if session is self.session:
+            return self.snapshot
+        return session.snapshots[self.index_at(session, self.time(self.snapshot))]
+
+    def samples(self, session: Session, count: int) -> list[Snapshot]:
+        """About `count` snapshots along the time axis, so that a long run costs no more to draw."""
+        if len(session.snapshots) <= count:
+            return session.snapshots
+        axis = self.time_axis()
+        indices = {self.index_at(session, axis.value(i / count)) for i in range(count)}
+        return [session.snapshots[i] for i in sorted(indices | {0, len(session.snapshots) - 1})]
+
+    def chi(self, session: Session, snapshot: Snapshot) -> Values:
+        return chi_per_unit(session, snapshot) if self.per_unit else snapshot.chi
+
+    def gain(self, session: Session, snapshot: Snapshot) -> Values:
+        return gain_per_unit(session, snapshot) if self.per_unit else snapshot.gain
+
+    def moment(self, snapshot: Snapshot) -> str:
+        """'epoch 2.5' or 'step 300'."""
+        if self.time_unit == "step" or snapshot.epoch < 1:
+            return f"step {snapshot.step:,}"
+        whole = snapshot.epoch == int(snapshot.epoch)
+        return f"epoch {int(snapshot.epoch) if whole else number(snapshot.epoch)}"
