@@ -13,6 +13,7 @@ from critlab.session.storage import session_path
 from critlab.tui import live
 from critlab.tui.bench import Bench, screen_of
 from critlab.tui.screens.base import BenchScreen
+from critlab.tui.screens.dashboard import Dashboard
 from critlab.tui.themes import check_theme
 
 _EXIT_STATUS = {"diverged": 3, "failed": 1}
@@ -23,8 +24,10 @@ def show_live(
     path: Path, theme: str | None = None, ascii: bool = False, attached: bool = False
 ) -> int:
     """Follow a run. Ctrl+C stops it, unless this viewer only `attached` to it."""
-    status = _show(screen_of([path]), theme, ascii, session_path(path), attached)
-    return status or _EXIT_STATUS.get(Feed(path, skim=True).session.status, 0)
+    feed = Feed(path)
+    status = _show(Dashboard([feed]), theme, ascii, feed.path, attached)
+    feed.poll()
+    return status or _EXIT_STATUS.get(feed.session.status, 0)
 
 
 def show_sweep(

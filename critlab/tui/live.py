@@ -7,18 +7,13 @@ from pathlib import Path
 from critlab.errors import InputError
 from critlab.report.numbers import printable
 from critlab.session.live import STOP, Request, is_alive, send
-from critlab.session.sweep import MANIFEST
 
 _STOP_SECONDS = 30.0
 
 
-def _control(path: Path) -> Path:
-    return path / MANIFEST if path.is_dir() else path
-
-
 def steer(path: Path, request: Request) -> None:
     try:
-        send(_control(path), request)
+        send(path, request)
     except OSError as error:
         raise InputError(f"Cannot steer {path}: {error.strerror}. Its owner can.") from None
 
@@ -26,13 +21,13 @@ def steer(path: Path, request: Request) -> None:
 def stop_and_wait(path: Path) -> None:
     steer(path, STOP)
     deadline = time.monotonic() + _STOP_SECONDS
-    while is_alive(_control(path)) and time.monotonic() < deadline:
+    while is_alive(path) and time.monotonic() < deadline:
         time.sleep(0.05)
 
 
 def way_back(path: Path) -> str:
     """The command that shows this run again, after a line on how it was left."""
     name = printable(shlex.quote(str(path)))
-    if is_alive(_control(path)):
+    if is_alive(path):
         return f"It is still running. To come back:\n    critlab attach {name}"
     return f"To see it again:\n    critlab replay {name}" if path.exists() else ""

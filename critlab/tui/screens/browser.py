@@ -10,15 +10,10 @@ from textual.app import ComposeResult
 from textual.widgets import Input
 
 from critlab.config import command_line
-from critlab.errors import InputError
-from critlab.paths import example_sessions
 from critlab.report.advice import built_in_config
 from critlab.report.numbers import MISSING, counted, duration, number, percent
 from critlab.session.catalogue import Entry, list_sessions
-from critlab.session.live import Progress, is_alive
 from critlab.session.records import Session
-from critlab.session.storage import session_path, sessions_folder
-from critlab.session.sweep import MANIFEST, is_sweep, read_sweep
 from critlab.tui import status
 from critlab.tui.actions import bindings
 from critlab.tui.drawing.box import Box
@@ -59,7 +54,9 @@ def _age(entry: Entry) -> Span:
 
 
 def _network(entry: Entry) -> Span:
-    about = entry.session.notes[0] if entry.path.is_dir() else status.describe(entry.session)
+    about = (
+        ", ".join(entry.session.notes) if entry.path.is_dir() else status.describe(entry.session)
+    )
     return about, "muted"
 
 
@@ -85,7 +82,7 @@ class Browser(BenchScreen):
 
     def __init__(self) -> None:
         super().__init__()
-        self._entries = _listing()
+        self._entries = list_sessions()
         self._shown = self._entries
         self._selected = 0
         self._marked: dict[Path, None] = {}
@@ -106,7 +103,7 @@ class Browser(BenchScreen):
 
     def poll(self) -> float:
         started = time.process_time()
-        self._entries = _listing()
+        self._entries = list_sessions()
         self._arrange(keep_place=True)
         # Listing costs in proportion to the sessions, so many are listed less often.
         return max(_REFRESH_SECONDS, 300 * (time.process_time() - started))
@@ -239,22 +236,3 @@ class Browser(BenchScreen):
 def _command(entry: Entry) -> str:
     config = built_in_config(entry.session)
     return command_line(config) if config else ""
-
-
-def _listing() -> list[Entry]:
-    examples = list(map(session_path, example_sessions()))
-    folders = dict.fromkeys([*sorted(sessions_folder().glob("*/")), *examples])
-    sweeps = [_sweep_entry(folder, folder in examples) for folder in folders if is_sweep(folder)]
-    entries = [*list_sessions(), *sweeps]
-    return sorted(entries, key=lambda e: (not e.live, e.example, 0 if e.example else -e.modified))
-
-
-def _sweep_entry(folder: Path, example: bool) -> Entry:
-    try:
-        sweep = read_sweep(folder)
-        state = "running" if is_alive(folder / MANIFEST) else "sweep"
-        axes = " × ".join(axis.name for axis in sweep.axes)
-        about = Session(notes=[f"{counted(sweep.run_count, 'run')} over {axes or 'seeds'}"])
-    except InputError as error:
-        state, about = "unreadable", Session(notes=["sweep"], message=str(error))
-    return Entry(folder, state, about, Progress(), folder.stat().st_mtime, example)
