@@ -13,17 +13,23 @@ _LAZY = {
     "Snapshot": "critlab.session.records",
     "load": "critlab.api",
     "run": "critlab.api",
+    "keras": "critlab.keras",
+    "probe": "critlab.own_models",
+    "watch": "critlab.own_models",
 }
 
 if TYPE_CHECKING:
+    from critlab import keras as keras
     from critlab.api import load as load
     from critlab.api import run as run
     from critlab.errors import CritlabError as CritlabError
     from critlab.errors import InputError as InputError
+    from critlab.own_models import probe as probe
+    from critlab.own_models import watch as watch
     from critlab.session.records import Session as Session
     from critlab.session.records import Snapshot as Snapshot
 else:
-    __all__ = list(_LAZY)
+    __all__ = [name for name in _LAZY if name != "keras"]  # that one needs Keras installed
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:

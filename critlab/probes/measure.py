@@ -17,11 +17,11 @@ _PAIRS_FOR_CHI = 768
 _SMALLEST_SQUARE = 1e-68
 
 
-def measure(subject: Subject, probes: int) -> Snapshot:
-    """The first 16 inputs get all the probes and give the ratios; the rest get a few, for chi."""
+def measure(subject: Subject, probes: int, full: int = FULLY_PROBED_INPUTS) -> Snapshot:
+    """The first `full` inputs get all the probes and give the ratios; the rest a few, for chi."""
     # Host matrices are small, and spinning BLAS threads would steal the kernels' cores.
     with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
-        return _measure(subject, probes)
+        return _measure(subject, probes, full)
 
 
 @functools.cache
@@ -29,9 +29,9 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _measure(subject: Subject, probes: int) -> Snapshot:
+def _measure(subject: Subject, probes: int, full: int) -> Snapshot:
     layers, n_input, count = subject.layers, subject.n_input, len(subject.input_q)
-    full = min(FULLY_PROBED_INPUTS, count)
+    full = min(full, count)
     q, local, chained = np.empty((3, len(layers), count))  # a mean for each layer and input
     own_ratio, probe_ratio, surviving = np.empty((3, len(layers)))
 

@@ -1,0 +1,163 @@
+"""One forward pass as a graph of steps, whatever framework made it."""
+
+import re
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Tensor = Any
+# Names a step in a way that holds from one pass to the next: module, its nth call, place in it.
+Key = tuple[str, int, int | str]
+
+_NORMALISES = re.compile(
+    r"(batch|layer|group|instance|rms)_norm|^normalize$|(?<!spectral)(?<!_)(?<=.)norm(alization)?(\dd)?$"
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A tensor that depends on the input. An entry or exit is one seen at a module's border."""
+
+    key: Key
+    role: Literal["root", "operation", "entry", "exit"]
+    kind: str  # the function or layer that made it, in lower case
+    sources: tuple[int, ...]
+    shape: tuple[int, ...]
+    normalises: bool = False
+    # None unless it mixes values by learnt weights; then those weights, where they are stored ones.
+    weights: tuple[Tensor, ...] | None = None
+
+
+@dataclass
+class Call:
+    """One call of a module. The steps from `first` to before `stop` happened inside it."""
+
+    name: str
+    kind: str
+    number: int
+    first: int
+    stop: int = 0
+    entry: int | None = None
+    exit: int | None = None
+    operations: int = 0
+
+
+@dataclass
+class Dataflow:
+    """Filled in by an adapter while its model runs.
+
+    `tap` sees each step's tensor and may hand back a stand-in for the model to go on with.
+    """
+
+    tap: Callable[[Key, Tensor], Tensor] = lambda key, tensor: tensor
+    steps: list[Step] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)  # in the order they returned
+    _open: list[Call] = field(default_factory=lambda: [Call("", "", -1, 0)])
+    _seen: Counter[str] = field(default_factory=Counter)
+    _latest: dict[int, tuple[weakref.ref[Tensor], int]] = field(default_factory=dict)
+
+    def step_of(self, tensor: Tensor) -> int | None:
+        reference, index = self._latest.get(id(tensor), (None, None))
+        return index if reference and reference() is tensor else None
+
+    def first_known(self, tensors: Sequence[Tensor]) -> Tensor | None:
+        return next((tensor for tensor in tensors if self.step_of(tensor) is not None), None)
+
+    def root(self, kind: str, tensor: Tensor) -> Tensor:
+        """Where a signal starts: an input of real numbers, or the result of an embedding."""
+        return self._add(tensor, "root", kind, [])
+
+    def operation(
+        self,
+        kind: str,
+        inputs: Sequence[Tensor],
+        results: Sequence[Tensor],
+        weights: tuple[Tensor, ...] | None = None,
+    ) -> list[Tensor]:
+        sources = [index for index in map(self.step_of, inputs) if index is not None]
+        if not sources:
+            return list(results)
+        return [self._add(result, "operation", kind, sources, weights) for result in results]
+
+    def enter(self, name: str, kind: str, signal: Tensor | None) -> Tensor | None:
+        call = Call(name, kind, self._seen[name], first=len(self.steps))
+        self._seen[name] += 1
+        self._open.append(call)
+        call.entry, signal = self._border(signal, "entry")
+        return signal
+
+    def leave(self, signal: Tensor | None) -> Tensor | None:
+        call = self._open[-1]
+        call.exit, signal = self._border(signal, "exit")
+        call.stop = len(self.steps)
+        self.calls.append(self._open.pop())
+        return signal
+
+    def _border(
+        self, signal: Tensor | None, role: Literal["entry", "exit"]
+    ) -> tuple[int | None, Tensor | None]:
+        source = self.step_of(signal)
+        if source is None:
+            return None, signal
+        return len(self.steps), self._add(signal, role, "", [source])
+
+    def _add(
+        self,
+        tensor: Tensor,
+        role: Literal["root", "operation", "entry", "exit"],
+        kind: str,
+        sources: list[int],
+        weights: tuple[Tensor, ...] | None = None,
+    ) -> Tensor:
+        call = self._open[-1]
+        call.operations += bool(kind)
+        key = (call.name, call.number, call.operations if kind else role)
+        normalises = bool(kind) and any(map(_NORMALISES.search, (kind, call.kind.lower())))
+        tensor = self.tap(key, tensor)
+        self._latest[id(tensor)] = weakref.ref(tensor), len(self.steps)
+        self.steps.append(
+            Step(
+                key,
+                role,
+                kind,
+                tuple(dict.fromkeys(sources)),
+                tuple(tensor.shape),
+                normalises,
+                None if normalises else weights,
+            )
+        )
+        return tensor
+
+
+def ancestors(steps: Sequence[Step], last: int) -> set[int]:
+    """`last` and every step that feeds it."""
+    found = {last}
+    for index in range(last, -1, -1):
+        if index in found:
+            found.update(steps[index].sources)
+    return found
+
+
+def descendants(steps: Sequence[Step], first: int) -> set[int]:
+    """`first` and every step that it feeds."""
+    found = {first}
+    for index in range(first, len(steps)):
+        if found.intersection(steps[index].sources):
+            found.add(index)
+    return found
+
+
+def segments(steps: Sequence[Step], path: set[int]) -> list[list[int]]:
+    """The steps of `path`, cut after each one that the whole signal passes through."""
+    order = sorted(path)
+    last_use = {source: index for index in order for source in steps[index].sources}
+    pieces: list[list[int]] = [[]]
+    reach = 0  # the furthest step that anything earlier feeds
+    for index in order:
+        pieces[-1].append(index)
+        if reach <= index:
+            pieces.append([])
+        reach = max(reach, last_use.get(index, index))
+    return pieces[:-1]

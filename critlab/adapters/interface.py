@@ -1,0 +1,127 @@
+"""What each framework supplies: a model's outline, and Jacobian products on its own device."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from critlab.config import Config
+from critlab.errors import InputError
+from critlab.probes.subject import Floats
+from critlab.session.records import Layer
+
+Array = Any  # of the framework, on the model's device
+
+HALF_PRECISION = "The model is in half precision, and was measured in float32."
+RUNNING_STATISTICS = (
+    "BatchNorm used its running statistics, as in evaluation. Training sees batch statistics,"
+    " and a fresh network can look critical here when it is not: measure with training=True."
+)
+
+
+class NotBuilt(InputError):
+    """The model makes its weights on its first call, and has not had it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """How to measure a model. `critlab.probe` explains each one."""
+
+    layers: Sequence[str] | None = None
+    training: bool | None = None
+    head: Callable[[Array], Array] | None = None
+    normalised: bool | None = None
+    probes: int = Config.probes
+    probe_inputs: int = Config.probe_inputs
+    seed: int = Config.seed
+
+
+@dataclass(frozen=True)
+class Outline:
+    layers: list[Layer]
+    n_input: int
+    n_output: int
+    normalised: bool
+    activations: int  # values that a pass holds for one sample
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Float64 reductions on a device, through any module with NumPy's function names."""
+
+    module: Any
+    send: Callable[[NDArray[Any]], Array]  # to the device, in the working precision
+    widen: Callable[[Array], Array]
+    fetch: Callable[[Array], NDArray[Any]]
+
+    def dots(self, left: Array, right: Array) -> Floats:
+        """Along the last axis."""
+        wide = self.widen(left)
+        other = wide if right is left else self.widen(right)
+        return self.fetch(self.module.einsum("...n,...n->...", wide, other))
+
+    def mean_square(self, rows: Array) -> Floats:
+        return self.dots(rows, rows) / int(rows.shape[-1])
+
+    def keep(self, responses: Array, rows: slice) -> Array:
+        """Some rows of (probes, rows, values), copied if that lets the others be freed."""
+        part = responses[:, rows]
+        return responses if part.shape == responses.shape else part * 1
+
+    def gram(self, parts: Sequence[Array]) -> Floats:
+        """(rows, probes, probes), from batches of probes shaped (probes, rows, values)."""
+        joined = self.module.concatenate(parts, 0) if len(parts) > 1 else parts[0]
+        wide = self.module.swapaxes(self.widen(joined), 0, 1)
+        return self.fetch(self.module.matmul(wide, self.module.swapaxes(wide, 1, 2)))
+
+
+class Linearization(Protocol):
+    """A model frozen at some rows of its inputs, dropout masks and batch statistics included.
+
+    Tangents and responses are shaped (probes, rows, values).
+    """
+
+    input_q: Floats  # (rows,)
+    q: Floats  # (layers, rows)
+
+    def local(self, signs: Array) -> Iterable[Array]:
+        """For each layer, its own Jacobian or the transpose, times the leading values of `signs`.
+
+        Both have the same singular values, and so give the same figures.
+        """
+
+    def chained(self, tangents: Array) -> Iterable[Array]:
+        """Tangents of the input, pushed to each layer's output."""
+
+    def push(self, tangents: Array) -> Array:
+        """Tangents of the input, pushed to the model's output."""
+
+    def pull(self, cotangents: Array) -> Array:
+        """Cotangents of the output, pulled to the input. Only where the adapter `can_pull`."""
+
+
+class Adapter(Protocol):
+    """A user's model with its probe inputs. It reads the weights afresh at each `held`."""
+
+    framework: str
+    can_pull: bool
+    count: int  # of probe inputs
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def arrays(self) -> Arrays: ...
+
+    @property
+    def outline(self) -> Outline:
+        """Only inside `held`."""
+
+    def held(self) -> AbstractContextManager[None]:
+        """Nothing that the model does inside this context outlasts it."""
+
+    def linearize(self, rows: range) -> Linearization:
+        """Only inside `held`. The same rows get the same dropout masks every time."""

@@ -1,0 +1,83 @@
+"""A user's model on the bench: its snapshots, and the session that they belong to."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from critlab import __version__
+from critlab.adapters import adapt
+from critlab.adapters.interface import Choices
+from critlab.adapters.subject import ModelSubject
+from critlab.config import OPTIONS
+from critlab.errors import CritlabError, InputError
+from critlab.probes.measure import measure
+from critlab.session.records import Session, Snapshot
+
+_LONGEST_QUOTE = 300
+
+
+class ModelFailure(InputError):
+    """The model's own code or its framework raised an error, which is this one's cause."""
+
+
+def make_choices(**given: Any) -> Choices:
+    """From the keywords that `critlab.probe`, `watch` and `tune` share."""
+    for name in given:
+        if name not in Choices.__dataclass_fields__:
+            known = ", ".join(Choices.__dataclass_fields__)
+            raise InputError(f"Unknown option {name!r}. The options for a model are {known}.")
+        if name in OPTIONS:
+            given[name] = OPTIONS[name].parse(given[name])
+    layers = given.get("layers")
+    if layers is not None:
+        given["layers"] = layers = [layers] if isinstance(layers, str) else list(layers)
+        if not layers or not all(isinstance(name, str) for name in layers):
+            raise InputError("`layers` takes names or patterns, such as ['layer1', 'blocks.*'].")
+    return Choices(**given)
+
+
+@contextlib.contextmanager
+def blaming_the_model() -> Iterator[None]:
+    try:
+        yield
+    except CritlabError:
+        raise
+    except Exception as error:
+        said = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())[:_LONGEST_QUOTE]
+        raise ModelFailure(
+            f"The model could not be run and differentiated on these inputs"
+            f" ({type(error).__name__}: {said.rstrip('.')}). Pass a batch that it accepts, with the"
+            " samples along the first axis."
+        ) from error
+
+
+class OwnModel:
+    def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
+        with blaming_the_model():
+            self.adapter = adapt(model, inputs, choices)
+        self._choices = choices
+        is_list = isinstance(model, list | tuple | dict)
+        self.config = {
+            "model": "functions" if is_list else type(model).__name__,
+            "framework": self.adapter.framework,
+            "probes": choices.probes,
+            "probe_inputs": self.adapter.count,
+            "seed": choices.seed,
+        }
+
+    def snapshot(self) -> tuple[Snapshot, Session]:
+        """The model as it is now, and a session with no snapshots that describes it."""
+        choices = self._choices
+        with blaming_the_model(), self.adapter.held():
+            outline = self.adapter.outline
+            subject = ModelSubject(self.adapter, choices.probes, choices.seed)
+            snapshot = measure(subject, subject.probes, subject.fully_probed)
+        return snapshot, Session(
+            config=self.config,
+            environment={"critlab": __version__, "device": self.adapter.device},
+            layers=outline.layers,
+            n_input=outline.n_input,
+            normalised=outline.normalised if choices.normalised is None else choices.normalised,
+            notes=outline.notes + subject.notes,
+        )
