@@ -1,5 +1,6 @@
 """What every reader returns: samples as their file holds them."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,7 +82,8 @@ def _refuse_non_finite(x: NDArray[Any], name: str) -> None:
     if -largest <= float(x.min()) and float(x.max()) <= largest:
         return
     within = tuple(range(1, x.ndim))
-    peaks = np.maximum(x.max(within), -x.min(within)).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        peaks = np.maximum(x.max(within), -x.min(within)).astype(np.float64)
     sample = int(np.argmin(peaks <= largest))
     what = "NaN" if np.isnan(peaks[sample]) else "a value that is infinite in float32"
     raise InputError(f"{name} has {what} in sample {sample}. Fill in or remove such samples.")
@@ -99,6 +101,12 @@ def _one_label_each(y: NDArray[Any], name: str) -> NDArray[Any]:
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         sample = int(np.argmin(np.isfinite(y)))
         raise InputError(f"{name} has {y[sample]} for sample {sample}. Label or remove it.")
+    # NumPy takes any 32 bits from a file for a character, and Python then fails on them.
+    if (
+        y.dtype.kind == "U"
+        and (np.frombuffer(y.tobytes(), y.dtype.str[0] + "u4") > sys.maxunicode).any()
+    ):
+        raise InputError(f"{name} holds damaged text. Save it again.")
     return np.strings.decode(y, "utf-8", "replace") if y.dtype.kind == "S" else y
 
 

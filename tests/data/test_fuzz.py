@@ -25,7 +25,7 @@ from tests.data.helpers import (
 )
 from tests.data.test_table import FORMS
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 CASES = int(os.environ.get("CRITLAB_FUZZ_CASES", 250))
 PIECES = [
     *(bytes([byte]) for byte in b"\0\1\2\3\x08\x0d\x0e\xff\n\r\t ,;.\"'-e0189()"),

@@ -67,6 +67,7 @@ def with_value(value):
         ({"y_train": np.linspace(0, 1, 30)}, "not classes"),
         ({"y_train": np.ones((30, 3))}, "one-hot"),
         ({"y_train": np.ones(30), "y_test": np.ones(12)}, "two classes"),
+        ({"y_test": np.full(12, 2**31, "u4").view("U1")}, "damaged text"),
         ({"y_test": None}, "no y_test"),
     ],
 )

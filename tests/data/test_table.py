@@ -66,6 +66,8 @@ FORMS = {
     "pandas": table(",0,1,2,3", "{n},{a},{b},,{word}"),
     "R": table('"length","mass","label"', '"{n}",{a},{b},"{word}"'),
     "identifiers": table("length,AnimalId,mass,who,y", "{a},7{n},{b},pet {n},{number}"),
+    "dates": table("Date,length,mass,label", "2024-01-{n},{a},{b},{word}"),
+    "few remarks": table("length,mass,label,notes", change={20: f"{X[20, 0]},{X[20, 1]},dog,ok"}),
     "remarks": table("length,mass,label,Notes", '{a},{b},{word},"seen,\ntwice"'),
 }
 
@@ -144,6 +146,7 @@ REFUSED = {
     "decimal or a number of thousands": 'a,label\n"1,234",p\n999,q\n',
     "'1.234' may be": "a;label\n1.234;p\n999;q\n",
     "no rows of numbers": "length,mass,label\n",
+    "over 200,000 columns": "1," * 300_000,
     "is empty": "\n\n",
     "HTML": "<!DOCTYPE html>\n<p>1,2</p>",
     "CSV UTF-8": table().encode("utf-16"),

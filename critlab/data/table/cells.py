@@ -88,6 +88,10 @@ class _BlockReader:
         layout = self.layout
         padding = f"{layout.separator} \n"
         lines = [row for line in lines if (row := line.rstrip(padding))]
+        if layout.separator != " " and len(layout.names) - 1 in layout.text:
+            # Give back the blank cells, such as remarks, that end some rows.
+            mark, marks = layout.separator, len(layout.names) - 1
+            lines = [line + mark * (marks - line.count(mark)) for line in lines]
         if any(line.count('"') % 2 for line in lines if '"' in line):
             raise ValueError("a cell spans lines")
         if layout.decimal_comma:

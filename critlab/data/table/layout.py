@@ -12,6 +12,7 @@ from critlab.data.table.numbers import is_missing, is_number, proven_mark
 from critlab.errors import InputError
 
 _SEPARATORS = "\t;|, "
+_MOST_COLUMNS = 200_000
 Row = list[str]
 
 
@@ -46,6 +47,8 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, Row]
 
 
 def find_layout(path: Path, lines: list[str]) -> Layout:
+    if any(line.count(mark) > _MOST_COLUMNS for line in lines for mark in _SEPARATORS):
+        raise InputError(f"{path} has over {_MOST_COLUMNS:,} columns. Save such data as an .npz.")
     separator = max(_SEPARATORS, key=lambda separator: _share_of_numbers(lines, separator))
     numbered = list(split_rows(lines, separator))
     rows = [row for _, row in numbered]
@@ -94,7 +97,7 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _share_of_numbers(lines: list[str], separator: str) -> float:
-    """How much of the last rows this separator cuts into whole numbers of either spelling."""
+    """How much of the last rows this separator cuts into numbers."""
     try:
         rows = [row for _, row in split_rows(lines, separator)][-10:]
     except csv.Error:

@@ -5,7 +5,7 @@ import re
 _LABEL = re.compile(r"((class|target) )?(labels?|class(es)?|targets?)( (id|name))?")
 _LIKELY_LABEL = re.compile(r"(y|category|species|variety|digit|outcome|diagnosis)( id)?")
 _IDENTIFIER = re.compile(r"(.* )?id|index|idx|unnamed 0|row|(row|sample) (no|nr|number)|nr|#")
-_REMARK = re.compile(r"(remark|note|comment|description)s?")
+_REMARK = re.compile(r"(remark|note|comment|description|date|timestamp)s?")
 _PIXEL = re.compile(r"(pixel|pix|px) ?\d+( \d+)?|\d+x\d+")
 
 
