@@ -26,7 +26,7 @@ def read_npz(path: Path) -> Source:
 
     def samples(part: str) -> Samples:
         x, y = f"x_{part}", f"y_{part}"
-        return make_samples(arrays[x], arrays[y], f"{path}: {x}", f"{path.name}: {y}")
+        return make_samples(arrays[x], arrays[y], f"{path}: {x}", f"{path}: {y}")
 
     parts = ("train", "test") if "x_test" in arrays else ("train",)
     return Source(str(path), tuple(map(samples, parts)))

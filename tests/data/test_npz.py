@@ -61,7 +61,7 @@ def with_value(value):
         ({"x_train": np.zeros((30, 5, 6))}, "5×6 pixels, but test samples 6×6"),
         ({"x_train": np.zeros((30, 6, 6), complex)}, "complex"),
         ({"x_train": np.zeros((0, 6, 6))}, "empty"),
-        ({"y_train": np.arange(29)}, "30 samples, but set.npz: y_train has 29"),
+        ({"y_train": np.arange(29)}, "y_train has 29 labels"),
         ({"y_train": np.array(["a", None] * 15)}, "never unpickles"),
         ({"y_train": np.array([0, np.nan] * 15)}, "nan for sample 1"),
         ({"y_train": np.linspace(0, 1, 30)}, "not classes"),
