@@ -16,11 +16,16 @@ def run(args: argparse.Namespace) -> int:
     from critlab.session.catalogue import find_session, only_live_run
 
     path = only_live_run() if args.session is None else find_session(args.session)
+    if is_headless(args) and path.is_dir():
+        from critlab.cli.sweep import follow_sweep
+
+        return follow_sweep(path, args)
     if is_headless(args):
         return _follow(path, args)
-    from critlab.tui.app import show_live
+    from critlab.tui.app import show_live, show_sweep
 
-    return show_live(path, args.theme, args.ascii, attached=True)
+    show = show_sweep if path.is_dir() else show_live
+    return show(path, args.theme, args.ascii, attached=True)
 
 
 def _follow(path: Path, args: argparse.Namespace) -> int:

@@ -23,6 +23,8 @@ COMMANDS = {
     "list": "list live runs, saved sessions and the examples",
     "resume": "continue a run from its checkpoint",
     "compare": "overlay sessions",
+    "export": "write a session or a sweep as a table, a figure or weights",
+    "sweep": "run a grid of options, with several seeds",
 }
 _ABOUT = (
     "Train a network and see, layer by layer, whether it is ordered, critical or chaotic.\n"

@@ -21,6 +21,10 @@ def run(args: argparse.Namespace) -> int:
         return show_replay(path, args.theme, args.ascii)
     if path is None:
         raise InputError("The browser needs a terminal: name a SESSION from `critlab list`.")
+    if path.is_dir():
+        from critlab.cli.sweep import print_sweep
+
+        return print_sweep(path, args.json)
     from critlab.cli.output import print_session
     from critlab.session.files import load
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Group, JustifyMethod, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -12,6 +12,7 @@ from critlab.report.numbers import MISSING
 PHASE_STYLES = {"ordered": "blue", "critical": "green", "chaotic": "red"}
 # A rule under the heads, drawn in ASCII so that it survives any locale, log file and paste.
 _RULED = box.Box("    \n    \n -  \n    \n    \n    \n    \n    \n", ascii=True)
+_WIDEST_FIGURE = 18
 
 Cell = str | Text
 
@@ -34,9 +35,10 @@ def table(
         min_width=len(title),
     )
     for index in kept:
-        made.add_column(
-            Text(heads[index]), justify="left" if index < labels else "right", overflow="fold"
-        )
+        # Where room is short, names and paths give way, and figures stay whole.
+        whole = index >= labels and all(len(row[index]) <= _WIDEST_FIGURE for row in cells)
+        justify: JustifyMethod = "left" if index < labels else "right"
+        made.add_column(Text(heads[index]), justify=justify, overflow="fold", no_wrap=whole)
     for row in cells:
         made.add_row(*(row[index] for index in kept))
     return made

@@ -101,7 +101,7 @@ def _why_no_verdict(course: Course) -> str:
 
 
 def _size_of_a_change(net_gain: float, normalised: bool) -> str:
-    if net_gain == 0:
+    if net_gain <= 0:
         return "No change of the input reaches the output: the network is dead."
     # The gain is a squared norm, so lengths change by its root.
     factor = math.sqrt(net_gain)

@@ -1,7 +1,7 @@
 """A sweep as tables that fit 80 columns, and as one JSON document."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 from rich.console import Group, RenderableType
@@ -94,36 +94,32 @@ def _spelt(settings: dict[str, Value]) -> str:
 
 
 def _points(feed: SweepFeed, rows: list[Row]) -> Table:
-    sweep, trained = feed.sweep, feed.trained
+    sweep, seeds = feed.sweep, len(feed.sweep.seeds)
+    second = "accuracy" if feed.trained else "chi"
     heads = [printable(axis.name) for axis in sweep.axes]
-    heads += ["runs", "phase", "net gain", "range", "later chi", "accuracy", "range"]
+    heads += ["phase", "net gain", "range", "accuracy" if feed.trained else "later chi", "range"]
     cells: list[list[Cell]] = []
     for index in spread_out(len(rows), _MOST_ROWS):
         row = rows[index]
-        accuracy = row.figures["accuracy"] if trained else None
         finished = row.states["finished"]
+        phase = row.phase or row.states.most_common(1)[0][0]
         cells.append(
             [
                 *(shortened(option_value(value), 16) for value in row.point),
-                f"{finished}/{len(sweep.seeds)}" if finished < len(sweep.seeds) else MISSING,
-                phase_text(row.phase or row.states.most_common(1)[0][0], row.phase),
-                number(row.mean("net_gain")),
-                _range(row.figures["net_gain"], 1, 2),
-                number(row.mean("chi")),
-                percent(accuracy.mean if accuracy else None),
-                _range(accuracy, 100, 3),
+                phase_text(phase + f" {finished}/{seeds}" * (0 < finished < seeds), row.phase),
+                *_mean_and_range(row.figures["net_gain"], lambda gain: number(gain, 2)),
+                *_mean_and_range(row.figures[second], percent if second == "accuracy" else number),
             ]
         )
-    title = "At the end" + (
-        f": mean and range over {len(sweep.seeds)} seeds" * (len(sweep.seeds) > 1)
-    )
-    return table(title, heads, cells, labels=len(sweep.axes))
+    title = f"At the end: mean and range over {seeds} seeds" if seeds > 1 else "At the end"
+    return table(title, heads, cells, labels=len(sweep.axes) + 1)
 
 
-def _range(spread: Spread | None, scale: float, digits: int) -> str:
-    if spread is None or spread.count < 2:
-        return MISSING
-    return f"{number(spread.low * scale, digits)}..{number(spread.high * scale, digits)}"
+def _mean_and_range(spread: Spread | None, show: Callable[[float], str]) -> tuple[str, str]:
+    if spread is None:
+        return MISSING, MISSING
+    ends = f"{show(spread.low).rstrip('%')}..{show(spread.high)}"
+    return show(spread.mean), ends if spread.count > 1 else MISSING
 
 
 def _diagram(grid: Diagram) -> Text:

@@ -94,7 +94,7 @@ def test_compare_lists_only_the_options_that_differ():
     ]
 
 
-figure = st.none() | st.just(0.0) | st.floats(min_value=1e-80, max_value=1e80)
+figure = st.sampled_from([None, 0.0]) | st.floats(min_value=1e-80, max_value=1e80)
 figures = st.lists(figure, min_size=3, max_size=3)
 
 

@@ -1,0 +1,135 @@
+"""critlab export: a session or a sweep as a table, a figure, weights or a Keras model."""
+
+import argparse
+import importlib.util
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from critlab.cli.flags import add_session_argument
+from critlab.cli.output import tell
+from critlab.config import Config
+from critlab.errors import InputError
+from critlab.session.catalogue import find_session
+from critlab.session.files import load
+from critlab.session.records import Session
+from critlab.session.storage import CHECKPOINT, beside, replacing, session_path
+from critlab.session.sweep_feed import SweepFeed
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_KINDS = (".csv", ".svg", ".png", ".npz", ".keras")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_session_argument(parser)
+    parser.add_argument(
+        "--to",
+        metavar="FILE",
+        required=True,
+        help="by its extension: .csv, .svg, .png, .npz (weights) or .keras",
+    )
+    parser.add_argument("--plot", metavar="NAME", help="one plot, such as chi [all on one sheet]")
+    parser.add_argument(
+        "--table",
+        metavar="NAME",
+        help="layers, spectrum or fan; of a sweep, runs or curves [layers, runs]",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+
+
+def run(args: argparse.Namespace) -> int:
+    kind = Path(args.to).suffix.lower()
+    target = session_path(args.to)
+    _check_request(args, kind, target)
+    path = find_session(args.session)
+    source = SweepFeed(path) if path.is_dir() else load(path)
+    if isinstance(source, Session) and not source.snapshots:
+        raise InputError(f"{path} has no snapshots, so there is nothing to export.")
+    try:
+        with replacing(target) as file:
+            if kind == ".csv":
+                _write_table(source, args.table, file)
+            elif kind in (".svg", ".png"):
+                _write_figure(source, args.plot, kind[1:], path.stem, file)
+            elif isinstance(source, Session):
+                _write_network(source, path, kind, file)
+            else:
+                raise InputError(f"A sweep has many networks: name one of the sessions in {path}.")
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}. Choose another --to.") from None
+    tell(f"Wrote {args.to}")
+    return 0
+
+
+def _check_request(args: argparse.Namespace, kind: str, target: Path) -> None:
+    if kind not in _KINDS:
+        raise InputError(f"--to must end in one of {', '.join(_KINDS)}, not {args.to!r}.")
+    if args.plot is not None and kind not in (".svg", ".png"):
+        raise InputError("--plot chooses a figure: give --to a name that ends in .svg or .png.")
+    if args.table is not None and kind != ".csv":
+        raise InputError("--table chooses a table: give --to a name that ends in .csv.")
+    if target.name.endswith(CHECKPOINT):
+        raise InputError(f"Names that end in {CHECKPOINT} belong to runs: choose another --to.")
+    if target.exists() and not (args.overwrite and target.is_file()):
+        remedy = ", or add --overwrite" if target.is_file() else ""
+        raise InputError(f"{args.to} already exists: choose another --to{remedy}.")
+
+
+def _write_table(source: Session | SweepFeed, name: str | None, file: BinaryIO) -> None:
+    from critlab.report.tidy import SESSION_TABLES, SWEEP_TABLES, write_csv
+
+    tables = SESSION_TABLES if isinstance(source, Session) else SWEEP_TABLES
+    name = next(iter(tables)) if name is None else name
+    if name not in tables:
+        raise InputError(f"--table must be one of {', '.join(tables)} here, not {name!r}.")
+    rows = (
+        SESSION_TABLES[name](source) if isinstance(source, Session) else SWEEP_TABLES[name](source)
+    )
+    if not write_csv(rows, file):
+        raise InputError(f"Nothing was recorded for --table {name}.")
+
+
+def _write_figure(
+    source: Session | SweepFeed, only: str | None, kind: str, name: str, file: BinaryIO
+) -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        raise InputError("Figures need matplotlib, the `figures` extra: pip install matplotlib")
+    from critlab.report.figures.sheet import write_session_figure, write_sweep_figure
+
+    if isinstance(source, Session):
+        write_session_figure(source, name, file, kind, only)
+    else:
+        write_sweep_figure(source, file, kind, only)
+
+
+def _write_network(session: Session, path: Path, kind: str, file: BinaryIO) -> None:
+    import numpy as np
+
+    from critlab.report.advice import built_in_config
+
+    config = built_in_config(session)
+    if config is None:
+        raise InputError(f"{path} only measured your own model: it holds none of its weights.")
+    weights = _weights(session, config, path)
+    np.savez(file, **weights)  # type: ignore[arg-type]
+
+
+def _weights(session: Session, config: Config, path: Path) -> "dict[str, NDArray[Any]]":
+    from critlab.lab.checkpoint import read_checkpoint
+
+    reached = session.snapshots[-1].step
+    if reached == 0 and not beside(path, CHECKPOINT).exists():
+        from critlab.lab.experiment import Experiment
+
+        # An untrained run of a sweep keeps no checkpoint: its seed gives the weights again.
+        state = Experiment(replace(config, device="cpu"), lambda activity: None).state()
+    else:
+        checkpoint = read_checkpoint(path)
+        if any(session.config.get(k) != v for k, v in checkpoint.record.options.items()):
+            raise InputError(f"{path}{CHECKPOINT} is from another run: put the right one there.")
+        if checkpoint.step != reached:
+            tell(f"These are the weights at step {checkpoint.step:,}, the last checkpoint's.")
+        state = checkpoint.state
+    return {name: array for name, array in state.items() if name.startswith(("blocks.", "head."))}
