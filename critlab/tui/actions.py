@@ -100,5 +100,5 @@ ACTIONS = (
 )
 
 
-def bindings(scope: Scope) -> list[BindingType]:
-    return [Binding(a.keys, a.call, a.about, show=False) for a in ACTIONS if a.scope == scope]
+def bindings(scopes: tuple[Scope, ...]) -> list[BindingType]:
+    return [Binding(a.keys, a.call, a.about, show=False) for a in ACTIONS if a.scope in scopes]

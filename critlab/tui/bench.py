@@ -1,5 +1,6 @@
 """The Textual app: themes, the palette, moving between screens, and leaving."""
 
+import os
 import signal
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -35,7 +36,8 @@ class Bench(App[None]):
 
     def __init__(self, first: BenchScreen, theme: str | None = None, ascii: bool = False) -> None:
         self._ascii = [AsciiOnly()] if ascii else []
-        super().__init__()
+        # Textual would answer NO_COLOR with shades of grey, where the terminal's own are wanted.
+        super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.animation_level = "none"
         self.watched: dict[Path, None] = {}  # the runs that were live on screen, in order
         self.to_stop: Path | None = None

@@ -44,10 +44,18 @@ class Canvas:
     def paste(self, x: int, y: int, chars: Sequence[str], inks: Sequence[str]) -> None:
         """Write ready cells, each with its own ink."""
         start, stop = max(0, -x), min(len(chars), self.width - x)
-        if 0 <= y < self.height and start < stop:
-            columns = slice(self._left + x + start, self._left + x + stop)
-            self.chars[self._top + y][columns] = chars[start:stop]
-            self.inks[self._top + y][columns] = inks[start:stop]
+        if not (0 <= y < self.height and start < stop):
+            return
+        row, left, right = self.chars[self._top + y], self._left + x + start, self._left + x + stop
+        # A wide character is followed by an empty cell. One that is cut in two is blanked.
+        if not row[left]:
+            row[left - 1] = " "
+        row[left:right] = chars[start:stop]
+        self.inks[self._top + y][left:right] = inks[start:stop]
+        if stop < len(chars) and not chars[stop]:
+            row[right - 1] = " "
+        if right < len(row) and not row[right]:
+            row[right] = " "
 
     def underlay(self, x: int, y: int, char: str, ink: str) -> None:
         """Write one character, unless something is there already."""

@@ -72,7 +72,7 @@ class Inks:
         side = theme.chaotic if fraction > 0 else theme.ordered
         if scale == "heat":
             # The first shade is strong enough to keep its hue among 256 colours.
-            strength = 0.2 + 0.8 * abs(fraction) if fraction else 0
+            strength = 0.22 + 0.78 * abs(fraction) if fraction else 0
             return self._mix([theme.surface, side], strength)
         stops = {
             "tone": [theme.critical, *([theme.warning] if fraction > 0 else []), side],

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, cast
 from textual.screen import Screen
 
 from critlab.session.records import Session
-from critlab.tui.actions import ACTIONS, Action, Scope, bindings
+from critlab.tui.actions import ACTIONS, Action, Scope
 from critlab.tui.drawing.canvas import Canvas, Span, length
 from critlab.tui.drawing.widget import Drawing
 from critlab.tui.screens.dialogs import Help
@@ -22,8 +22,7 @@ _LONGEST_REST = 3.0
 
 
 class BenchScreen(Screen[None], inherit_bindings=False):
-    BINDINGS = bindings("every")
-    SCOPES: ClassVar[tuple[Scope, ...]] = ("every",)
+    SCOPES: ClassVar[tuple[Scope, ...]]
     AUTO_FOCUS = ""
 
     _cpu_seen = 0.0

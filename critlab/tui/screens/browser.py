@@ -77,8 +77,8 @@ _FIELDS = (
 
 
 class Browser(BenchScreen):
-    BINDINGS = bindings("browser")
     SCOPES = ("every", "browser")
+    BINDINGS = bindings(SCOPES)
 
     def __init__(self) -> None:
         super().__init__()
@@ -178,9 +178,11 @@ class Browser(BenchScreen):
             box = Box(canvas)
             box.title(_network(entry)[0] or entry.name)
             problem = entry.session.message
-            first = (problem, "warning") if problem else (_command(entry), "accent")
-            for y, (text, ink) in enumerate([first, (str(entry.path), "muted")]):
-                box.canvas.put(0, y, shorten(text, box.canvas.width), ink)
+            if problem:
+                box.canvas.put(0, 0, problem.removeprefix(f"{entry.path} "), "warning")
+            else:
+                box.canvas.put(0, 0, shorten(_command(entry), box.canvas.width), "accent")
+            box.canvas.put(0, 1, shorten(str(entry.path), box.canvas.width), "muted")
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self._words = event.value.casefold().split()

@@ -28,8 +28,8 @@ _NEED_SNAPSHOTS = {"step", "leap", "seek", "phase_change", "move", "select", "la
 
 
 class Dashboard(PagedScreen[View]):
-    BINDINGS = bindings("session")
     SCOPES = ("every", "panels", "session")
+    BINDINGS = bindings(SCOPES)
 
     def __init__(self, feeds: Sequence[Feed], play: bool = False) -> None:
         super().__init__(View([feed.session for feed in feeds], [feed.path.stem for feed in feeds]))
@@ -147,7 +147,7 @@ class Dashboard(PagedScreen[View]):
         words = fitting(status.progress_words(self.feed, self.view), line.width * 2 // 5, " · ")
         line.right(0, words)
         # The line keeps its length while the figures beside it change theirs.
-        room = -(-(length(words) + 2) // 8) * 8
+        room = -(-(length(words) + 2) // 4) * 4
         self.timeline.draw(line.part(width=line.width - room), self.view, self.feed.progress.step)
 
     def action_seek(self, index: int) -> None:

@@ -37,8 +37,8 @@ _NOT_OFFERED = ("new_run", "browse", "next_theme", "quit", "help")
 
 
 class Form(BenchScreen):
-    BINDINGS = bindings("form")
     SCOPES = ("every", "form")
+    BINDINGS = bindings(SCOPES)
     AUTO_FOCUS = "Input"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (72, "-wide")]  # noqa: RUF012 (Textual's own type)
 

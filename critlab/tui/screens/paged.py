@@ -8,7 +8,6 @@ from textual.geometry import Region
 from critlab.errors import InputError
 from critlab.session.live import PAUSE, RUN, STOP, Request
 from critlab.tui import live
-from critlab.tui.actions import bindings
 from critlab.tui.drawing.box import Box
 from critlab.tui.drawing.canvas import Canvas, Span, length, wrap
 from critlab.tui.drawing.widget import Drawing
@@ -22,8 +21,6 @@ _ANSWER_SECONDS = 0.3
 
 
 class PagedScreen(BenchScreen, Generic[V]):
-    BINDINGS = bindings("panels")
-
     def __init__(self, view: V) -> None:
         super().__init__()
         self.view = view

@@ -20,8 +20,8 @@ _IDLE_POLL_SECONDS = 3.0
 
 
 class SweepScreen(PagedScreen[SweepView]):
-    BINDINGS = bindings("sweep")
     SCOPES = ("every", "panels", "sweep")
+    BINDINGS = bindings(SCOPES)
 
     def __init__(self, folder: Path) -> None:
         feed = SweepFeed(folder)

@@ -1,0 +1,115 @@
+"""The real app, on saved sessions."""
+
+from critlab.session.records import Layer
+from critlab.tui.actions import ACTIONS
+from critlab.tui.screens.browser import Browser
+from critlab.tui.screens.dashboard import Dashboard
+from critlab.tui.screens.form import Form
+from critlab.tui.screens.sweep import SweepScreen
+from tests.report.made import session, snapshot
+from tests.tui.driving import rising, saved, watching
+
+
+def test_every_action_in_the_table_exists_on_its_screens():
+    for screen in (Dashboard, Browser, Form, SweepScreen):
+        names = [action.name for action in ACTIONS if action.scope in screen.SCOPES]
+        assert [name for name in names if not hasattr(screen, f"action_{name}")] == []
+
+
+async def test_the_overview_is_complete_at_80x24_and_follows_resizes(tmp_path):
+    async with watching(saved(tmp_path, rising())) as user:
+        essentials = (
+            "Chi by layer",
+            "Gain through",
+            "participation",
+            "Singular values",
+            "eff. rank",
+        )
+        facts = ("CHAOTIC", "net gain 16.0", "acc 20.0%", "loss 2.00", "epoch 10.0/10", "cpu")
+        assert [text for text in (*essentials, *facts, "FINISHED") if text not in user.text] == []
+        await user.pilot.resize_terminal(160, 48)
+        assert "Chi over time" in await user.sees("Chaotic at this depth")
+        await user.pilot.resize_terminal(40, 12)
+        assert "Gain through" not in await user.sees("dense4")
+        assert "Gain through" in await user.press("tab")
+        await user.pilot.resize_terminal(8, 3)
+        await user.press("2", "question_mark", "escape")
+        await user.pilot.resize_terminal(80, 24)
+        await user.sees("Accuracy")
+
+
+async def test_replay_plays_pauses_steps_and_scrubs(tmp_path):
+    async with watching(saved(tmp_path, rising(101)), play=True) as user:
+        assert "ORDERED" in await user.sees("REPLAY")
+        await user.sees("epoch   1.0")
+        assert "REPLAY" not in await user.press("space")
+        assert "epoch   2.0" in await user.press("home", "right", "right")
+        assert "epoch  12.0" in await user.press("pagedown")
+        # The net gain, (0.5 * 4^(i/100))^4, first passes 10 at i = 92 and 0.1 at i = 9.
+        assert "CHAOTIC" in await user.press("full_stop") and "epoch  92.0" in user.text
+        assert "CRITICAL" in await user.press("comma") and "epoch   9.0" in user.text
+        assert user.line_with("epoch   9.0").count("▲") >= 1
+        assert "epoch 100.0" in await user.press("end")
+
+
+async def test_zoom_help_log_axes_and_a_layers_history(tmp_path):
+    async with watching(saved(tmp_path, rising())) as user:
+        assert "Chi by layer" not in await user.press("tab", "z")
+        assert "they were independent" in " ".join((await user.press("question_mark")).split())
+        assert "Chi by layer" in await user.press("escape", "escape")
+        assert "dense2: chi" in await user.press("down", "down", "enter")
+        logarithmic = user.text
+        assert await user.press("l") != logarithmic
+        assert " step │" in await user.press("x") and " step │" not in logarithmic
+        assert "dense3: gain" in await user.press("down")
+        assert "Chi by layer" in await user.press("escape")
+
+
+async def test_the_maps_flip_through_the_inputs(tmp_path):
+    async with watching(saved(tmp_path, rising())) as user:
+        assert "true cat" in await user.press("4")
+        assert "input 2 of 2" in await user.press("i") and "true dog" in user.text
+        assert "▸cat" not in await user.press("e", "e")
+        assert "▸cat" in await user.press("e")
+        assert "v1 3.50" in await user.press("tab")
+
+
+async def test_the_mouse_and_the_palette(tmp_path):
+    async with watching(saved(tmp_path, rising())) as user:
+        await user.click("dense3")
+        assert "dense3  2.00 ±0.006" in user.text
+        assert "Accuracy" in await user.click("History")
+        await user.pilot.click("#progress", offset=(1, 0))
+        assert "ORDERED" in user.text
+        await user.press("ctrl+p", *"last sn")
+        await user.sees("Last snapshot  (end)")
+        await user.press("enter")
+        await user.sees("CHAOTIC")
+
+
+async def test_names_with_brackets_and_escape_codes_stay_text(tmp_path):
+    layers = [Layer("[red]a[/]", 9, 9), Layer("\x1b[2Jb", 9, 9)]
+    made = session(snapshot([1.0, 1.0]), layers=layers, status="failed", message="[/oops]")
+    async with watching(saved(tmp_path, made, "[b]run"), size=(160, 30)) as user:
+        for text in ("[red]a[/]", r"\x1b[2Jb", "[/oops]", "[b]run", "FAILED"):
+            assert text in user.text
+        assert "\x1b" not in user.text
+
+
+async def test_a_diverged_run_opens_on_its_last_usable_snapshot(tmp_path):
+    made = session(snapshot([3.0] * 3), snapshot([None] * 3, step=5), status="diverged")
+    async with watching(saved(tmp_path, made)) as user:
+        assert "DIVERGED" in user.text and "net gain 27.0" in user.text
+        assert "NO VERDICT" in await user.press("end")
+
+
+async def test_compare_overlays_sessions_and_lists_what_differs(tmp_path):
+    deep = rising(6, depth=8, options={"arch": "mlp", "norm": "none", "lr": 0.5})
+    async with watching(saved(tmp_path, rising(), "one"), saved(tmp_path, deep, "two")) as user:
+        assert user.line_with("A one").split()[-6:-1] == ["chaotic", "16.0", "20.0%", "4", "0.001"]
+        assert "layer 4  ━ A 2.00  ━ B 2.00" in user.text
+        # At epoch 5 the first is halfway, and the second has ended.
+        await user.press(*["left"] * 5)
+        assert "critical" in user.line_with("A one") and "256" in user.line_with("B two")
+        await user.press("3")
+        assert user.line_with("│ lr").split()[1:4] == ["lr", "0.001", "0.5"]

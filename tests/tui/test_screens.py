@@ -1,0 +1,70 @@
+"""The browser, the form and the sweep screen."""
+
+from critlab.session.files import load
+from critlab.session.storage import sessions_folder
+from critlab.tui.screens.browser import Browser
+from critlab.tui.screens.form import Form
+from tests.lab.small import wait_for
+from tests.report.made import session, snapshot
+from tests.report.made_sweep import sweep_folder
+from tests.tui.driving import rising, saved, watching
+
+
+async def test_the_browser_filters_sorts_opens_and_compares():
+    for name, chi, activation in (
+        ("zq-a", 0.2, "tanh"),
+        ("zq-b", 9.0, "tanh"),
+        ("zq-c", 1.0, "erf"),
+    ):
+        options = {"activation": activation, "norm": "none"}
+        saved(sessions_folder(), session(snapshot([chi] * 2), options=options), name)
+    (sessions_folder() / "zq-broken.json").write_text("{")
+    async with watching(screen=Browser()) as user:
+        assert "ordered" in user.line_with(" zq-a ") and "unreadable" in user.line_with("zq-broken")
+        await user.press("slash", *"zq- tanh", "enter")
+        assert "zq-c" not in user.text
+        await user.click("net gain")
+        assert "▸zq-b" in user.text
+        assert "▸zq-a" in await user.press("r")
+        assert "ORDERED" in await user.press("enter")
+        assert "B zq-b" in await user.press("escape", "space", "space", "c")
+        await user.press("b", "slash", "backspace", *"broken", "enter", "enter")
+        await user.sees("another")
+
+
+async def test_the_form_is_prefilled_and_validates_as_you_type(tmp_path):
+    async with watching(saved(tmp_path, rising())) as user:
+        assert "critlab --arch mlp --depth 4 --norm none" in await user.press("n")
+        assert "--depth must be a whole number" in await user.press("down", "down", "q")
+        assert "--depth 12 " in await user.press("backspace", "1", "2")
+        assert "--arch lenet" in await user.press("up", "pagedown")
+        assert "Chi by layer" in await user.press("escape")
+
+
+async def test_the_form_starts_a_real_run_and_keeps_a_refused_one_to_mend(tmp_path):
+    out = tmp_path / "new.json"
+    options = {"arch": "mlp", "width": 8, "data": "noise", "epochs": 0, "weights": "absent.npz"}
+    async with watching(screen=Form(session(snapshot([1.0] * 2), options=options))) as user:
+        user.app.screen.query("Input").last().value = str(out)
+        await user.press("enter")
+        await user.sees("new run")
+        assert "absent.npz" in next(iter(user.app._notifications)).message
+        next(field for field in user.app.screen.query("Input") if field.name == "weights").clear()
+        await user.press("enter")
+        wait_for(out, lambda feed: feed.state == "ended")
+        await user.sees("FINISHED")
+    assert (load(out).config["width"], len(load(out).layers)) == (8, 2)
+
+
+async def test_a_sweep_shows_its_diagram_curves_and_runs_and_opens_one(tmp_path):
+    async with watching(sweep_folder(tmp_path / "grid", skip=[23])) as user:
+        for text in ("Phase diagram", "━ theory", "◇ measured", "23 finished · 1 waiting"):
+            assert text in user.text
+        # sigma_w2 = 2 and sigma_b2 = 0: the seeds have chi 0.99 and 1.01.
+        assert "● 1.00" in await user.press("right")
+        assert "net gain" in await user.press("m")
+        assert "Net gain over training" in await user.press("2") and "at the end" in user.text
+        assert "CRITICAL" in await user.press("enter")
+        assert "7 of 24" in await user.press("escape")
+        sweep_folder(tmp_path / "grid")
+        await user.sees("24 finished")
