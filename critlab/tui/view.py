@@ -44,6 +44,12 @@ class View:
         return self.session.snapshots[self.index]
 
     @property
+    def history(self) -> tuple[object, ...]:
+        """All that a plot of the whole run depends on. The cursor is no part of it."""
+        lengths = [len(session.snapshots) for session in self.sessions]
+        return (*self.sessions, lengths, self.raw, self.log_time)
+
+    @property
     def depth(self) -> int:
         return max(len(session.layers) for session in self.sessions)
 

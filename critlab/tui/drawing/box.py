@@ -1,16 +1,37 @@
 """A framed rectangle, with a title and notes on its border."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar, cast
 
 from critlab.tui.drawing.canvas import Canvas, Span, fitting, length, shorten, wrap
+
+T = TypeVar("T")
+
+
+class Memo:
+    """Keeps one slow result from frame to frame."""
+
+    _depends_on: object = None
+    _result: object = None
+
+    def get(self, depends_on: tuple[object, ...], compute: Callable[[], T]) -> T:
+        if depends_on != self._depends_on:
+            self._result, self._depends_on = compute(), depends_on
+        return cast(T, self._result)
 
 
 class Box:
     """Draws the frame at once, and offers the `canvas` inside it."""
 
     def __init__(
-        self, outer: Canvas, focused: bool = False, flipped: bool = False, scroll: int = 0
+        self,
+        outer: Canvas,
+        focused: bool = False,
+        flipped: bool = False,
+        scroll: int = 0,
+        memo: Memo | None = None,
     ) -> None:
+        self.memo = memo or Memo()
         self.flipped = flipped  # the user swapped the y axis between linear and log
         self.overflow = 0  # lines of `text` that do not fit
         self._outer, self._focused, self._scroll = outer, focused, scroll

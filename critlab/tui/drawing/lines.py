@@ -5,6 +5,7 @@ is given only dots that are already on the grid. It is slow, so its pictures are
 """
 
 import functools
+import re
 
 import plotext
 
@@ -12,6 +13,7 @@ Dots = tuple[tuple[int, int], ...]  # across and up, at 2 by 4 to a cell
 Stroke = tuple[str, bool, Dots]  # ink, whether the dots are joined, dots
 Row = tuple[list[str], list[str]]  # characters and inks
 
+_STYLE_CODE = re.compile(r"\x1b\[[\d;]*m")
 _BLANK = 0x2800  # the braille cell with no dots
 
 
@@ -43,7 +45,7 @@ def _cells(dots: Dots, joined: bool) -> list[tuple[int, int, str]]:
     (plotext.plot if joined else plotext.scatter)(xs, ys, marker="braille")
     return [
         (across, top - row, char)
-        for row, line in enumerate(plotext.uncolorize(plotext.build()).splitlines())
+        for row, line in enumerate(_STYLE_CODE.sub("", plotext.build()).splitlines())
         for across, char in enumerate(line, left)
         if ord(char) > _BLANK
     ]

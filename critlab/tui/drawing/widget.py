@@ -1,4 +1,4 @@
-"""The widget that shows a canvas and sends the terminal only the cells that changed."""
+"""The widget that shows a canvas and sends the terminal only the rows that changed."""
 
 from collections.abc import Callable
 from itertools import compress, count, groupby
@@ -11,7 +11,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from critlab.tui.drawing.canvas import Canvas
+from critlab.tui.drawing.canvas import Canvas, Span
 from critlab.tui.drawing.inks import Inks
 
 
@@ -56,12 +56,8 @@ class Drawing(Widget):
         canvas, style = self._canvas, cast(_Inked, self.app).inks.style
         if y >= canvas.height:
             return Strip.blank(canvas.width)
-        segments, start = [], 0
-        for ink, run in groupby(canvas.inks[y]):
-            stop = start + len(list(run))
-            segments.append(Segment("".join(canvas.chars[y][start:stop]), style(ink)))
-            start = stop
-        return Strip(segments, canvas.width)
+        runs = _runs(canvas.chars[y], canvas.inks[y])
+        return Strip([Segment(text, style(ink)) for text, ink in runs], canvas.width)
 
     async def on_mouse_down(self, event: events.MouseDown) -> None:
         for action in self._canvas.actions_at(event.x, event.y):
@@ -74,12 +70,31 @@ class Drawing(Widget):
                 await self.app.run_action(action, self.screen)
 
 
+def _runs(chars: list[str], inks: list[str]) -> list[Span]:
+    """A change of ink costs some 40 bytes, so blanks take the ink before them where they can."""
+    runs: list[Span] = []
+    start = 0
+    for ink, cells in groupby(inks):
+        stop = start + len(list(cells))
+        text, start = "".join(chars[start:stop]), stop
+        before, last_ink = runs[-1] if runs else ("", "")
+        blends_in = not ink and text.isspace() and not _colours_blanks(last_ink)
+        if runs and (blends_in or ink == last_ink):
+            runs[-1] = (before + text, last_ink)
+        else:
+            runs.append((text, ink))
+    return runs
+
+
+def _colours_blanks(ink: str) -> bool:
+    return "on " in ink or "reverse" in ink
+
+
 def _changes(old: Canvas, new: Canvas) -> list[Region]:
-    """For each row that differs, the span from its first changed cell to its last."""
+    """Each row that differs, up to its last changed cell: Textual sends rows from their start."""
     regions = []
     for y in range(new.height):
         rows = ((old.chars[y], new.chars[y]), (old.inks[y], new.inks[y]))
-        columns = [x for a, b in rows if a != b for x in compress(count(), map(ne, a, b))]
-        if columns:
-            regions.append(Region(min(columns), y, max(columns) - min(columns) + 1, 1))
+        if ends := [max(compress(count(1), map(ne, a, b))) for a, b in rows if a != b]:
+            regions.append(Region(0, y, min(max(ends) + 1, new.width), 1))
     return regions

@@ -5,6 +5,7 @@ from critlab.session.verdict import CHAOTIC_ABOVE, ORDERED_BELOW, judge
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading
+from critlab.tui.drawing.canvas import Canvas
 from critlab.tui.drawing.chart import Chart
 from critlab.tui.drawing.pixels import colour_key, paint, resample, strongest
 from critlab.tui.panels.expansion import unit_note
@@ -69,15 +70,10 @@ def heat_map(box: Box, view: View) -> None:
     area = chart.area
     if not (area.width and area.height):
         return
-    # Each column shows the newest snapshot within it, so the last one is always the newest.
-    indices = [view.index_at(session, time.value((x + 1) / area.width)) for x in range(area.width)]
-    chis = {index: view.chi(session, session.snapshots[index]) for index in {0, *indices}}
-    scale = Axis.about_one([*chis[0], *chis[indices[-1]]])
-    columns = {
-        index: resample([_signed(chi[::-1], scale)], 2 * area.height, 1, strongest)[0]
-        for index, chi in chis.items()
-    }
-    paint(area, list(zip(*(columns[index] for index in indices), strict=True)))
+    size = (area.width, area.height, area.shaded)
+    picture, scale = box.memo.get((*view.history, *size), lambda: _heat(view, Canvas(*size)))
+    for row, cells in enumerate(zip(picture.chars, picture.inks, strict=True)):
+        area.paste(0, row, *cells)
     link_time(area, view)
     if view.index < view.last:
         for row in range(area.height):
@@ -88,6 +84,20 @@ def heat_map(box: Box, view: View) -> None:
     else:
         value = view.chi(session, view.snapshot)[view.layer]
         box.legend(key, [*layer_name(view, view.layer), (" ", ""), *reading("", number(value))])
+
+
+def _heat(view: View, canvas: Canvas) -> tuple[Canvas, Axis]:
+    session, time, width = view.session, view.time_axis(), canvas.width
+    # Each column shows the newest snapshot within it, so the last one is always the newest.
+    indices = [view.index_at(session, time.value((x + 1) / width)) for x in range(width)]
+    chis = {index: view.chi(session, session.snapshots[index]) for index in {0, *indices}}
+    scale = Axis.about_one([*chis[0], *chis[indices[-1]]])
+    columns = {
+        index: resample([_signed(chi[::-1], scale)], 2 * canvas.height, 1, strongest)[0]
+        for index, chi in chis.items()
+    }
+    paint(canvas, list(zip(*(columns[index] for index in indices), strict=True)))
+    return canvas, scale
 
 
 def _signed(values: list[float | None], scale: Axis) -> list[float | None]:

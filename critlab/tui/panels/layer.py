@@ -18,7 +18,8 @@ _MOVING = " Up and Down choose another layer, and Escape goes back."
 def _line(
     view: View, label: str, ink: str, read: Callable[[Session, Snapshot], Values]
 ) -> Line[float | None]:
-    return Line(label, ink, lambda *moment: at(read(*moment), view.layer or 0))
+    layer = view.layer or 0
+    return Line(label, ink, lambda *moment: at(read(*moment), layer), layer=layer)
 
 
 def _title(box: Box, view: View, what: str) -> str:

@@ -6,6 +6,7 @@ session instead, and that is all that a panel needs in order to compare.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Generic, TypeVar
 
 from critlab.report.numbers import number
@@ -29,6 +30,7 @@ class Line(Generic[T]):
     ink: str
     read: Callable[[Session, Snapshot], T]
     joined: bool = True
+    layer: int | None = None  # if it reads one layer only
 
 
 def run_tag(index: int) -> str:
@@ -46,13 +48,9 @@ def over_time(
 ) -> None:
     """Curves over the whole run, with the values at the cursor in the legend."""
     drawn = _per_session(view, lines)
-    samples = {id(s): view.samples(s, max(box.canvas.width, 2)) for s, _ in drawn}
-    times = {key: [view.time(s) for s in snapshots] for key, snapshots in samples.items()}
-    curves = []
-    for session, line in drawn:
-        values = [line.read(session, snapshot) for snapshot in samples[id(session)]]
-        points = list(zip(times[id(session)], values, strict=True))
-        curves.append(Curve(points, line.ink, line.label * view.comparing, line.joined))
+    width = max(box.canvas.width, 2)
+    depends_on = (*view.history, width, lines[0].layer)
+    curves = box.memo.get(depends_on, lambda: _sample(view, drawn, width))
     chart = _chart(box, curves, view.time_axis(), view.time_unit, log, rules, y_label)
     if chart is None:
         return
@@ -136,6 +134,17 @@ def _per_session(view: View, lines: Sequence[Line[T]]) -> list[tuple[Session, Li
         for index, session in enumerate(view.sessions)
         if session.snapshots
     ]
+
+
+def _sample(view: View, drawn: list[tuple[Session, Line[float | None]]], count: int) -> list[Curve]:
+    curves = []
+    for _, group in groupby(drawn, key=lambda pair: id(pair[0])):
+        sessions, lines = zip(*group, strict=True)
+        moments = [(view.time(s), s) for s in view.samples(sessions[0], count)]
+        for line in lines:
+            points = [(time, line.read(sessions[0], snapshot)) for time, snapshot in moments]
+            curves.append(Curve(points, line.ink, line.label * view.comparing))
+    return curves
 
 
 def _chart(

@@ -1,5 +1,6 @@
 """A screen of pages of panels, with a focus and a zoom, over a run or a sweep that may be live."""
 
+from collections import defaultdict
 from typing import Generic
 
 from textual.app import ComposeResult
@@ -8,7 +9,7 @@ from textual.geometry import Region
 from critlab.errors import InputError
 from critlab.session.live import PAUSE, RUN, STOP, Request
 from critlab.tui import live
-from critlab.tui.drawing.box import Box
+from critlab.tui.drawing.box import Box, Memo
 from critlab.tui.drawing.canvas import Canvas, Span, length, wrap
 from critlab.tui.drawing.widget import Drawing
 from critlab.tui.page import Page
@@ -28,6 +29,7 @@ class PagedScreen(BenchScreen, Generic[V]):
         self.zoomed = False
         self._focus: Panel[V] | None = None
         self._flipped: set[Panel[V]] = set()
+        self._memos: defaultdict[Panel[V], Memo] = defaultdict(Memo)
         self._scroll = self._overflow = 0
 
     def pages(self) -> list[Page[V]]:
@@ -86,7 +88,8 @@ class PagedScreen(BenchScreen, Generic[V]):
         for panel, region in places.items():
             part, focused = canvas.part(*region), panel is focus
             part.link(f"pick_panel({panels.index(panel)})")
-            box = Box(part, focused, panel in self._flipped, self._scroll if focused else 0)
+            scroll = self._scroll if focused else 0
+            box = Box(part, focused, panel in self._flipped, scroll, self._memos[panel])
             panel.draw(box, self.view)
             if focused:
                 self._overflow = box.overflow
