@@ -73,7 +73,7 @@ ACTIONS = (
     Action("panels", "z", "zoom", "Zoom the panel in or out", "zoom"),
     *(Action("panels", str(n + 1), f"page({n})", f"Page {n + 1}") for n in range(5)),
     Action("session", "u", "swap_unit", "Chi per unit, or raw", "unit"),
-    Action("panels", "l", "flip_axis", "Log or linear y in this panel", "log"),
+    Action("panels", "l", "flip_axis", "Log or linear y axis", "log"),
     Action("session", "x", "flip_time", "Log or linear time"),
     Action("browser", "enter", "open", "Open the session", "open"),
     Action("browser", "slash", "filter", "Filter by any words", "filter"),
@@ -95,7 +95,7 @@ ACTIONS = (
     Action("every", "b", "browse", "Browse the sessions", "browse"),
     Action("every", "t", "next_theme", "Next theme", "theme"),
     Action("every", "ctrl+p", "palette", "Search the commands"),
-    Action("every", "question_mark,f1", "help", "Explain the panel and the keys", "help"),
+    Action("every", "question_mark,f1", "help", "Explain the panel and keys", "help"),
     Action("every", "q", "quit", "Quit", "quit"),
 )
 

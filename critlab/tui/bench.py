@@ -31,7 +31,10 @@ _PREFIX = "critlab-"  # keeps users' theme names apart from Textual's own
 class Bench(App[None]):
     CSS_PATH = "bench.tcss"
     TITLE = "critlab"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "interrupt", priority=True)]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+c", "interrupt", priority=True),
+        Binding("ctrl+z", "suspend_process"),
+    ]
     VERTICAL_BREAKPOINTS = [(0, "-low"), (14, "-high"), (30, "-tall")]  # noqa: RUF012 (Textual's own type)
 
     def __init__(self, first: BenchScreen, theme: str | None = None, ascii: bool = False) -> None:
@@ -86,10 +89,10 @@ class Bench(App[None]):
         else:
             self.show(Browser())
 
-    def open_form(self, like: Session | None) -> None:
+    def open_form(self, like: Session | None, to_mend: bool = False) -> None:
         from critlab.tui.screens.form import Form
 
-        self.show(Form(like))
+        self.show(Form(like, to_mend))
 
     def complain(self, problem: str) -> None:
         self.notify(printable(problem), severity="error", timeout=12, markup=False)
@@ -102,6 +105,7 @@ class Bench(App[None]):
             self.exit()
         elif screen.is_active:
             self.pop_screen()
+            self.open_form(screen.feed.session, to_mend=True)
             self.complain(str(error))
 
     def next_theme(self) -> None:
@@ -116,7 +120,7 @@ class Bench(App[None]):
 
     def _use_theme(self, name: str) -> None:
         self.theme_name = name
-        self.inks = Inks(self._themes[name])
+        self.inks = Inks(self._themes[name], self.console.color_system == "truecolor")
         self.theme = _PREFIX + name.encode().hex()
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:

@@ -80,9 +80,9 @@ def progress_words(feed: Feed, view: View) -> list[list[Span]]:
     steps = [(f"step {step:,}", "bold"), (f"/{total:,}" if total else "", "muted")]
     groups = [steps]
     if per_epoch and total:
-        epochs = f"{total / per_epoch:.6g}"
-        epoch = f"epoch {step / per_epoch:{len(epochs) + 2}.1f}"
-        groups = [[(epoch, "bold"), (f"/{epochs}", "muted")]]
+        epochs = f"{total / per_epoch:.1f}"
+        epoch = f"epoch {step / per_epoch:{len(epochs)}.1f}"
+        groups = [[(epoch, "bold"), (f"/{epochs.removesuffix('.0')}", "muted")]]
     if following and progress.activity:
         groups.append([(progress.activity, "warning")])
     elif following and progress.seconds_left is not None:

@@ -54,17 +54,22 @@ class Timeline:
 
         canvas.put(0, 0, "─" * width, "faint")
         reached = max(step, snapshots[-1].step) if view.session.total_steps != 0 else end
-        changes_so_far = 0
+        changes_so_far, before = 0, next(iter(self._phases), None)
         for column in range(axis.cell(reached, width) + 1):
             index, char = latest(column), "━"
             phase = self._phases[index] if index < len(self._phases) else None
             if (changes := bisect_right(self._changes, index)) > changes_so_far:
-                changes_so_far, char = changes, self._arrow(self._changes[changes - 1])
+                changes_so_far, char = changes, _mark(before, phase)
+            before = phase
             canvas.paste(column, 0, char, [phase or "muted"])
         at = reached if view.cursor is None else view.snapshot.step
         canvas.put(axis.cell(at, width), 0, "●", "bold")
         canvas.link(lambda column, _: f"seek({latest(column) if column else 0})")
 
-    def _arrow(self, index: int) -> str:
-        before, after = (_RISING.index(phase) for phase in self._phases[index - 1 : index + 1])
-        return "✕" if not after else "▲" if after > before else "▼"
+
+def _mark(before: Phase | None, after: Phase | None) -> str:
+    if after == before:
+        return "┿"  # there and back within one column
+    if after is None:
+        return "✕"
+    return "▲" if _RISING.index(after) > _RISING.index(before) else "▼"

@@ -3,7 +3,6 @@
 from critlab.session.files import load
 from critlab.session.storage import sessions_folder
 from critlab.tui.screens.browser import Browser
-from critlab.tui.screens.form import Form
 from tests.lab.small import wait_for
 from tests.report.made import session, snapshot
 from tests.report.made_sweep import sweep_folder
@@ -44,10 +43,11 @@ async def test_the_form_is_prefilled_and_validates_as_you_type(tmp_path):
 async def test_the_form_starts_a_real_run_and_keeps_a_refused_one_to_mend(tmp_path):
     out = tmp_path / "new.json"
     options = {"arch": "mlp", "width": 8, "data": "noise", "epochs": 0, "weights": "absent.npz"}
-    async with watching(screen=Form(session(snapshot([1.0] * 2), options=options))) as user:
+    async with watching(saved(tmp_path, session(snapshot([1.0] * 2), options=options))) as user:
+        await user.press("n")
         user.app.screen.query("Input").last().value = str(out)
         await user.press("enter")
-        await user.sees("new run")
+        await user.sees("Preset")
         assert "absent.npz" in next(iter(user.app._notifications)).message
         next(field for field in user.app.screen.query("Input") if field.name == "weights").clear()
         await user.press("enter")

@@ -21,7 +21,7 @@ def background(user):
 
 @pytest.mark.parametrize("name", ["dark", "light", "colorblind"])
 def test_the_sign_of_every_shade_survives_256_colours(name):
-    inks = Inks(load_themes()[0][name])
+    inks = Inks(load_themes()[0][name], true_colour=False)
     for level in range(-STEPS, STEPS + 1):
         colour = inks.style(f"heat:{level}").color.downgrade(ColorSystem.EIGHT_BIT)
         red, _, blue = colour.get_truecolor()

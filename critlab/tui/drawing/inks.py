@@ -48,8 +48,10 @@ def series(index: int) -> str:
 class Inks:
     """Turns inks into styles for one theme."""
 
-    def __init__(self, theme: Theme) -> None:
+    def __init__(self, theme: Theme, true_colour: bool = True) -> None:
         self.theme = theme
+        # Among 256 colours, a shade has to be strong to keep its hue, which is its sign.
+        self._weakest = 0.12 if true_colour else 0.4
         self._styles: dict[str, Style] = {}
 
     def style(self, ink: str) -> Style:
@@ -71,8 +73,7 @@ class Inks:
         fraction = int(number) / STEPS
         side = theme.chaotic if fraction > 0 else theme.ordered
         if scale == "heat":
-            # The first shade is strong enough to keep its hue among 256 colours.
-            strength = 0.22 + 0.78 * abs(fraction) if fraction else 0
+            strength = self._weakest + (1 - self._weakest) * abs(fraction) if fraction else 0
             return self._mix([theme.surface, side], strength)
         stops = {
             "tone": [theme.critical, *([theme.warning] if fraction > 0 else []), side],

@@ -63,6 +63,17 @@ class Drawing(Widget):
         for action in self._canvas.actions_at(event.x, event.y):
             await self.app.run_action(action, self.screen)
 
+    async def on_click(self, event: events.Click) -> None:
+        selects = any(a.startswith("select(") for a in self._canvas.actions_at(event.x, event.y))
+        if selects and event.chain == 2:
+            await self.app.run_action("open", self.screen)
+
+    async def on_mouse_scroll_up(self) -> None:
+        await self.app.run_action("move(-1)", self.screen)
+
+    async def on_mouse_scroll_down(self) -> None:
+        await self.app.run_action("move(1)", self.screen)
+
     async def on_mouse_move(self, event: events.MouseMove) -> None:
         """Dragging moves a cursor, and presses nothing."""
         for action in self._canvas.actions_at(event.x, event.y) if event.button else []:

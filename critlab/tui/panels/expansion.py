@@ -25,6 +25,12 @@ from critlab.tui.view import View
 
 # One layer's chi has its full colour at this factor from 1.
 CHI_FACTOR = 2.0
+_DEEP = 12
+
+
+def chi_axis(view: View, values: Values) -> Axis:
+    """In a deep network a few per cent in each layer add up, so its axis may be tighter."""
+    return Axis.about_one(values, CHI_FACTOR if view.depth < _DEEP else 1.25)
 
 
 def unit_note(view: View) -> list[Span]:
@@ -50,7 +56,7 @@ def chi(box: Box, view: View) -> None:
         return over_depth(box, view, [Line("", "", view.chi)], rules=CRITICAL)
     session = view.session
     start, now, end = (view.chi(session, session.snapshots[i]) for i in (0, view.index, -1))
-    axis = Axis.about_one([*start, *now, *end])
+    axis = chi_axis(view, [*start, *now, *end])
     if not LayerRows.fit(box.canvas, view):
         return _columns(box, view, axis, start, now)
     rows = LayerRows(box.canvas, view)

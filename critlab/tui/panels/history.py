@@ -8,7 +8,7 @@ from critlab.tui.drawing.box import Box, reading
 from critlab.tui.drawing.canvas import Canvas
 from critlab.tui.drawing.chart import Chart
 from critlab.tui.drawing.pixels import colour_key, paint, resample, strongest
-from critlab.tui.panels.expansion import unit_note
+from critlab.tui.panels.expansion import chi_axis, unit_note
 from critlab.tui.panels.panel import panel
 from critlab.tui.panels.plots import Line, layer_name, link_time, over_time
 from critlab.tui.view import View
@@ -91,7 +91,7 @@ def _heat(view: View, canvas: Canvas) -> tuple[Canvas, Axis]:
     # Each column shows the newest snapshot within it, so the last one is always the newest.
     indices = [view.index_at(session, time.value((x + 1) / width)) for x in range(width)]
     chis = {index: view.chi(session, session.snapshots[index]) for index in {0, *indices}}
-    scale = Axis.about_one([*chis[0], *chis[indices[-1]]])
+    scale = chi_axis(view, [*chis[0], *chis[indices[-1]]])
     columns = {
         index: resample([_signed(chi[::-1], scale)], 2 * canvas.height, 1, strongest)[0]
         for index, chi in chis.items()

@@ -66,7 +66,7 @@ def runs(box: Box, view: SweepView) -> None:
 
     columns = [Column(axis.name, axis.numeric) for axis in feed.sweep.axes]
     columns += [Column("seed"), Column("state", numeric=False), Column("phase", numeric=False)]
-    columns += [Column(name.replace("_", " ")) for name in (view.metric, *others, "time")]
+    columns += [Column(_name(name)) for name in (view.metric, *others, "time")]
     draw_table(box.canvas, columns, len(feed.outcomes), cells, view.selected, selectable=True)
     if view.outcome.message:
         box.legend([(shorten(view.outcome.message, box.canvas.width - 2), "warning")])
@@ -76,7 +76,7 @@ def runs(box: Box, view: SweepView) -> None:
     "Over training", "The figure through training, for the runs near the selected one." + _SPREAD
 )
 def over_training(box: Box, view: SweepView) -> None:
-    box.title(f"{METRICS[view.metric].capitalize()} over training")
+    box.title(f"{_name(view.metric).capitalize()} over training", _names(view.feed.sweep.axes))
     seeds = len(view.feed.sweep.seeds)
     first = view.selected // seeds // _MOST_CURVES * _MOST_CURVES * seeds
     near = view.feed.outcomes[first : first + _MOST_CURVES * seeds]
@@ -89,7 +89,7 @@ def over_training(box: Box, view: SweepView) -> None:
 )
 def at_the_end(box: Box, view: SweepView) -> None:
     sweep = view.feed.sweep
-    box.title(f"{METRICS[view.metric].capitalize()} at the end")
+    box.title(f"{_name(view.metric).capitalize()} at the end", _names(sweep.axes[1:]))
     curves = summary.over_first_axis(sweep, view.rows, view.metric)
     if not curves:
         return box.canvas.message("No run has finished yet")
@@ -152,6 +152,15 @@ def phase_diagram(box: Box, view: SweepView) -> None:
     )
 
 
+def _name(metric: str) -> str:
+    return metric.replace("_", " ")
+
+
+def _names(axes: Sequence[SweptAxis]) -> list[Span]:
+    """The options whose values stand in the legend."""
+    return [("by " + ", ".join(axis.name for axis in axes), "muted")] if axes else []
+
+
 def _value_label(axis: SweptAxis) -> Callable[[float], str]:
     """Labels for an axis that counts places among an option's values."""
 
@@ -189,8 +198,7 @@ def _draw_curves(
     chart = Chart.of(box.canvas, extremes + means, x, x_name, log, critical, y_label, x_label)
     for value in critical:
         chart.rule(value, "critical")
-    names = ", ".join(curves[0].settings)
-    return box.legend([(f"{names}:", "muted")] if len(curves) > 1 else [], *keys)
+    return box.legend(*keys)
 
 
 def _beside_runs(name: str, *charts: Panel[SweepView]) -> Page[SweepView]:

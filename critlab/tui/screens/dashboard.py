@@ -1,12 +1,14 @@
 """The dashboard: live view, attach, replay and compare are this one screen."""
 
 import math
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from textual.timer import Timer
 
-from critlab.report.numbers import counted, duration
+from critlab.report.compare import differing_options
+from critlab.report.numbers import counted
 from critlab.session.feed import LIVE_STATES, Feed
 from critlab.session.records import Session
 from critlab.session.verdict import judge, last_usable
@@ -39,6 +41,8 @@ class Dashboard(PagedScreen[View]):
         self._play_at_once = play
         self._player: Timer | None = None
         self._in_layer = False
+        self._drawn = self._news()
+        self._opened = time.monotonic()
         self._show_last_usable()
 
     @property
@@ -51,26 +55,30 @@ class Dashboard(PagedScreen[View]):
 
     def poll(self) -> float:
         view = self.view
-        before = [(id(f.session), len(f.session.snapshots), f.state) for f in self.feeds]
-        changed = any([feed.poll() for feed in self.feeds])  # noqa: C419 (each must be polled)
+        for feed in self.feeds:
+            feed.poll()
         view.sessions = [feed.session for feed in self.feeds]
         if view.layer is not None and view.layer >= view.depth:
             view.layer, self._in_layer = None, False
         judged = self.timeline.update(view.session)
+        behind = any(feed.behind for feed in self.feeds)
         if self.feed.error:
             self.bench.refused(self, self.feed.error)
-        elif before != [(id(f.session), len(f.session.snapshots), f.state) for f in self.feeds]:
+        elif view.last < 0 or (self._drawn != self._news() and not behind):
+            self._drawn = self._news()
             self._show_last_usable()
             self.redraw()
-        elif view.last < 0:
-            self.redraw("board")
         else:
-            self.redraw("progress", "header" * changed)
-        if not judged or any(feed.behind for feed in self.feeds):
+            self.redraw("header", "progress")
+        if behind or not judged:
             return _CATCH_UP_SECONDS
         if view.last < 0 and self.feed.state == "running":
             return _POLL_SECONDS["starting"]
         return min(_POLL_SECONDS.get(feed.state, _IDLE_POLL_SECONDS) for feed in self.feeds)
+
+    def _news(self) -> list[tuple[object, ...]]:
+        """What the panels show of the feeds. Between snapshots only the progress changes."""
+        return [(feed.session, len(feed.session.snapshots), feed.state) for feed in self.feeds]
 
     def _show_last_usable(self) -> None:
         """A diverged run ends on a snapshot that measured nothing; the one before says more."""
@@ -122,6 +130,10 @@ class Dashboard(PagedScreen[View]):
         if view.comparing:
             about = counted(len(view.sessions), "session")
             status.draw_title(canvas, "compare", about, status.badge(state) if self._player else [])
+            differing = ", ".join(differing_options(view.sessions))
+            canvas.put(
+                1, 1, f"They differ in {differing}" if differing else "The options are the same"
+            )
             return
         about = status.describe(view.session)
         status.draw_title(
@@ -137,7 +149,8 @@ class Dashboard(PagedScreen[View]):
         if self.feed.state not in LIVE_STATES:
             return canvas.message(f"Nothing was measured. {self.feed.session.message}", "warning")
         doing = progress.activity or ("Measuring" if self.view.session.layers else "Starting")
-        waited = f" {duration(round(progress.seconds))}" if progress.seconds >= 10 else ""
+        seconds = int(time.monotonic() - self._opened)
+        waited = f" {seconds}s" if seconds > 2 else ""
         return canvas.message(f"{doing.rstrip('.')}…{waited}", "accent")
 
     def draw_progress(self, canvas: Canvas) -> None:

@@ -42,10 +42,15 @@ class Form(BenchScreen):
     AUTO_FOCUS = "Input"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (72, "-wide")]  # noqa: RUF012 (Textual's own type)
 
-    def __init__(self, like: Session | None) -> None:
+    def __init__(self, like: Session | None, to_mend: bool = False) -> None:
+        """Prefilled from a session. Only a refused run's file is still free to be written."""
         super().__init__()
         config = built_in_config(like) if like else None
         given = changed_options(config) if config else {}
+        if config and config.device != Config.device:
+            given["device"] = config.device
+        if config and to_mend:
+            given["out"] = config.out
         self._texts = {name: _text(value) for name, value in given.items()}
         self._config: Config | None = None
         self._problem = ""
@@ -128,10 +133,12 @@ class Form(BenchScreen):
         try:
             if self._config is None:
                 raise InputError(self._problem)
-            # The form stays beneath the run, to be mended if the run is refused.
-            self.bench.open(launch(self._config))
+            path = launch(self._config)
         except InputError as error:
             self.bench.complain(str(error))
+        else:
+            self.app.pop_screen()
+            self.bench.open(path)
 
 
 def _problem(given: dict[str, str]) -> str:
