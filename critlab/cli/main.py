@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from critlab import __version__
@@ -25,6 +26,7 @@ COMMANDS = {
     "compare": "overlay sessions",
     "export": "write a session or a sweep as a table, a figure or weights",
     "sweep": "run a grid of options, with several seeds",
+    "probe": "measure your own Keras, PyTorch or NumPy model",
 }
 _ABOUT = (
     "Train a network and see, layer by layer, whether it is ordered, critical or chaotic.\n"
@@ -52,6 +54,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Either is None if a scheduler or a script has closed it.
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
+    sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -41,6 +41,10 @@ class ProgressDisplay:
         last = not doing and progress.step == progress.total_steps
         if progress.stage in ("refused", "failed") or not (doing or progress.step):
             return
+        # In a log, input that is refused at once should leave its one line and no other.
+        early = progress.stage == "starting" and now - self._opened < _FIRST_LOG_GAP
+        if early and doing and not self._terminal:
+            return
         if now < self._quiet_until and words == self._doing and not last:
             return
         self._doing = words

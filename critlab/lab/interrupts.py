@@ -38,10 +38,10 @@ class Interrupts:
         """Take SIGINT and SIGTERM, and ignore SIGHUP. Python lets only its main thread do so."""
         with ExitStack() as undo:
             if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    undo.callback(signal.signal, number, signal.signal(number, self._hear))
-                hang_up = signal.signal(signal.SIGHUP, signal.SIG_IGN)
-                undo.callback(signal.signal, signal.SIGHUP, hang_up)
+                for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                    hang_up = number == signal.SIGHUP
+                    before = signal.signal(number, signal.SIG_IGN if hang_up else self._hear)
+                    undo.callback(signal.signal, number, before or signal.SIG_DFL)
                 done = threading.Event()
                 relay = threading.Thread(target=self._relay, args=(stop_requested, done))
                 relay.start()

@@ -46,6 +46,8 @@ def claim(
     except OSError as error:
         cause = f"{path.parent} is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"Cannot write {path}: {cause}. Choose another --out.") from None
+    except UnicodeEncodeError as error:
+        raise InputError(f"A session cannot hold the name {error.object!r}: rename it.") from None
     return live
 
 

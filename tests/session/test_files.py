@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -39,6 +40,12 @@ def test_a_session_saved_again_by_an_editor_loads_unchanged(tmp_path):
     (tmp_path / "run.json").write_text(text, encoding="utf-8-sig")
     assert load(tmp_path / "run.json") == made.everything()
     assert skim_session(tmp_path / "run.json").verdict == made.everything().verdict
+
+
+def test_the_original_scripts_file_can_be_saved_as_a_session(tmp_path):
+    session = load(Path(__file__).with_name("criticality.json"))
+    save(session, tmp_path / "run.json")
+    assert load(tmp_path / "run.json") == session
 
 
 def test_skimming_reads_only_the_last_snapshot(tmp_path):
