@@ -2,7 +2,7 @@
 
 import os
 
-from critlab.devices import open_device
+from critlab import devices
 from critlab.devices.gpu.discover import usable_gpus
 
 SIMULATING = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
@@ -19,4 +19,4 @@ def make_device(name):
         from tests.devices.gpu.simulator import simulated_gpu
 
         return simulated_gpu()
-    return open_device(name)[0]
+    return devices.open_device(name)[0]

@@ -62,14 +62,21 @@ def _even_share(count: int, most: int) -> int:
     return ceil_div(count, ceil_div(count, most))
 
 
+def _aligned_share(count: int, most: int) -> int:
+    """The same, rounded up so that shared weights can be loaded two or four at a time."""
+    share = _even_share(count, most)
+    vector = 4 if share > 8 else min(share, 2)
+    return vector * ceil_div(share, vector)
+
+
 @functools.cache
 def choose_tiling(shape: Geometry, many_blocks: bool, multiprocessors: int) -> Tiling:
     """The largest thread tile that fills the GPU with 64 blocks if `many_blocks`, else with 8."""
     height, width, outputs = shape.target
     all_sites = (64 if many_blocks else 8) * height * width
     for most_channels, sites, most_slices in _THREAD_TILES:
-        channels = _even_share(outputs, most_channels)
-        strip = _even_share(shape.source[2], 8 if sites == 4 else 16)
+        channels = _aligned_share(outputs, most_channels)
+        strip = _aligned_share(shape.source[2], 8 if sites == 4 else 16)
         strips = shape.size**2 * ceil_div(shape.source[2], strip)
         threads = ceil_div(outputs, channels) * ceil_div(all_sites, sites) * LANES
         wanted = ceil_div(_BUSY_THREADS * multiprocessors, threads)
@@ -115,7 +122,7 @@ def convolve(shape: Geometry, tiling: Tiling, back: bool) -> Kernel:
     shares = ceil_div(thread_sums, slices)
     # Shared weights keep the order that they have in memory, so that copying them in is coalesced
     # and free of bank conflicts. They are read along rows, four at a time.
-    rows, row_length, pitch = (strip, channels, tile_channels) if back else (channels, strip, depth)
+    row_length, pitch = (channels, tile_channels) if back else (strip, depth)
 
     def fetch(i: int, state: Any) -> None:
         weight, fetched, thread, stage, channel_tile = state
@@ -137,13 +144,13 @@ def convolve(shape: Geometry, tiling: Tiling, back: bool) -> Kernel:
             else:
                 fetched[i] = weight[narrow(m * taps * inputs + k - tap * (padded_inputs - inputs))]
 
-    def multiply(row: int, state: Any) -> None:
+    def multiply(i: int, state: Any) -> None:
         shared, corner, values, sums = state
-        for column in range(row_length):
-            m, c = (column, row) if back else (row, column)
-            w = shared[unsigned(corner + row * pitch + column)]
-            for n in range(sites):
-                sums[m * sites + n] += w * values[c, n]
+        row, column = i // row_length, i % row_length
+        m, c = (column, row) if back else (row, column)
+        w = shared[unsigned(corner + row * pitch + column)]
+        for n in range(sites):
+            sums[m * sites + n] += w * values[c, n]
 
     def store(j: int, state: Any) -> None:
         out, shared, sums, thread, first_site, first_channel, all_sites = state
@@ -157,7 +164,7 @@ def convolve(shape: Geometry, tiling: Tiling, back: bool) -> Kernel:
                 result += shared[unsigned(start + other * slice_threads)]
             out[(site * outputs + first_channel + m) * LANES + member % LANES] = result
 
-    fetch_all, multiply_all = unrolled(fetch, carried), unrolled(multiply, rows)
+    fetch_all, multiply_all = unrolled(fetch, carried), unrolled(multiply, channels * strip)
     store_all = unrolled(store, shares)
 
     @kernel(shape, tiling, back, threads=threads, resident=max(1, _RESIDENT_THREADS // threads))

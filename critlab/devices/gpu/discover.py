@@ -145,7 +145,7 @@ def _check_packages(card: Card, newest: int) -> None:
             f"needs CUDA {newest}",
             f"Run {install}",
         )
-    if _release(metadata.version("numpy")) >= (2, 5):
+    if _release(installed_version("numpy") or "0") >= (2, 5):
         raise GpuUnusable("numba-cuda cannot compile under NumPy 2.5 or later", f"Run {install}")
 
 

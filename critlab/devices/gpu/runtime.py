@@ -4,7 +4,8 @@ Work goes on CuPy's current stream, so it is ordered with copies and with a user
 """
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,19 @@ from numpy.typing import DTypeLike
 from critlab.devices.gpu.compiler import cubin_file
 from critlab.devices.gpu.kernel import Kernel
 from critlab.devices.interface import Array
+
+_OUT_OF_MEMORY = 2  # the same status in CUDA's driver and runtime
+
+
+@contextmanager
+def _raising_memory_errors() -> Iterator[None]:
+    """CuPy does this for its arrays, but kernels and graphs take GPU memory too."""
+    try:
+        yield
+    except RuntimeError as error:
+        if getattr(error, "status", None) == _OUT_OF_MEMORY:
+            raise MemoryError("the GPU is out of memory") from error
+        raise
 
 
 class Runtime:
@@ -40,6 +54,7 @@ class Runtime:
             function = self._loaded[kernel] = self._load(kernel)
         function((ctas,), (kernel.threads,), arguments)
 
+    @_raising_memory_errors()
     def _load(self, kernel: Kernel) -> Callable[..., None]:
         module = self.cupy.RawModule(path=str(cubin_file(kernel, self.capability)))
         function: Callable[..., None] = module.get_function(kernel.name)
@@ -65,15 +80,15 @@ class Replay:
             self._graph = self._capture()
         self._graph.launch()
 
+    @_raising_memory_errors()
     def _capture(self) -> Any:
         """Record the work without doing it. Its temporaries come from a pool of its own."""
         cuda, kept = self._cupy.cuda, self._memory
 
         def allocate(size: int) -> Any:
-            try:
+            # Shown CUDA's own error, the pool would collect garbage in mid-capture and try again.
+            with _raising_memory_errors():
                 kept.append(cuda.Memory(size))
-            except cuda.runtime.CUDARuntimeError as error:
-                raise MemoryError(f"the GPU could not give {size:,} more bytes: {error}") from error
             return cuda.MemoryPointer(kept[-1], 0)
 
         self._cupy.get_default_memory_pool().free_all_blocks()  # the first call's temporaries

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 
 
-class CudaError(RuntimeError):
-    pass
+class CudaOutOfMemory(RuntimeError):
+    status = 2
 
 
 class DeviceArray:
@@ -80,7 +80,7 @@ class Cupy:
             MemoryPointer=lambda memory, offset: memory,
             MemoryPool=lambda allocator: SimpleNamespace(malloc=allocator),
             using_allocator=self._using_allocator,
-            runtime=SimpleNamespace(getDeviceProperties=lambda _: card, CUDARuntimeError=CudaError),
+            runtime=SimpleNamespace(getDeviceProperties=lambda _: card),
         )
 
     def get_default_memory_pool(self):
@@ -88,7 +88,7 @@ class Cupy:
 
     def _memory(self, size):
         if size > self.memory:
-            raise CudaError("cudaErrorMemoryAllocation: out of memory")
+            raise CudaOutOfMemory
         return np.empty(size, np.uint8)
 
     @contextlib.contextmanager

@@ -1,0 +1,138 @@
+"""Every way in which the GPU cuts up a convolution or a norm gives the float64 result."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from critlab.devices.gpu import activation, convolution, weight_gradient
+from critlab.devices.gpu.convolution import Geometry
+from critlab.devices.interface import LANES, NORM_EPSILON, Norm
+
+# Blocks, geometry, and the multiprocessors to plan for: the fewer, the larger the tiles.
+CASES = {
+    "largest tile": (1, Geometry((3, 3, 9), (3, 3, 17), 2, 1), 1),
+    "several stages": (1, Geometry((1, 1, 150), (1, 1, 33), 1, 0), 1),
+    "three slices": (1, Geometry((2, 3, 2), (2, 3, 5), 3, 1), 5),
+    "sixteen slices": (1, Geometry((1, 1, 515), (1, 1, 3), 1, 0), 132),
+    "several parts": (2, Geometry((4, 3, 1), (3, 2, 2), 2, 0), 132),
+    "pad wider than the image": (1, Geometry((1, 2, 2), (1, 2, 3), 5, 2), 3),
+}
+
+
+def convolution_results(device, blocks, shape):
+    """Pairs of what the device finds and what float64 does, tap by tap."""
+    random = np.random.default_rng(0)
+    (in_height, in_width, inputs), (height, width, outputs), size, pad = shape
+    x = random.standard_normal((blocks, *shape.source, LANES), np.float32)
+    dz = random.standard_normal((blocks, *shape.target, LANES), np.float32)
+    weight = random.standard_normal((outputs, size, size, inputs), np.float32)
+    bias = random.standard_normal(outputs, np.float32)
+
+    padded = np.pad(x.astype(float), [(0, 0), (pad, size), (pad, size), (0, 0), (0, 0)])
+    z = np.zeros(dz.shape) + bias[:, None]
+    dx, d_weight = np.zeros(padded.shape), np.zeros(weight.shape)
+    for down, right in itertools.product(range(size), repeat=2):
+        window = np.s_[:, down : down + height, right : right + width]
+        tap = weight[:, down, right].astype(float)
+        z += tap @ padded[window]
+        dx[window] += tap.T @ dz
+        d_weight[:, down, right] = np.tensordot(dz, padded[window], [(0, 1, 2, 4)] * 2)
+    dx = dx[:, pad : pad + in_height, pad : pad + in_width]
+    d_bias = dz.sum(axis=(0, 1, 2, 4), dtype=float)
+
+    x, dz, weight, bias = map(device.upload, (x, dz, weight, bias))
+    found = [
+        device.convolve(x, weight, bias, pad, (height, width)),
+        device.convolve_back(dz, weight, pad, (in_height, in_width)),
+        device.zeros(weight.shape),
+        device.zeros(bias.shape),
+    ]
+    device.convolve_gradient(x, dz, pad, *found[2:])
+    return zip(map(device.download, found), (z, dx, d_weight, d_bias), strict=True)
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=3e-6 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_tiling_gives_the_float64_convolution(gpu, monkeypatch, case):
+    blocks, shape, multiprocessors = CASES[case]
+    monkeypatch.setattr(gpu.runtime, "multiprocessors", multiprocessors)
+    for found, expected in convolution_results(gpu, blocks, shape):
+        assert_close(found, expected)
+
+
+def test_the_cases_are_what_they_say():
+    tilings = {
+        name: convolution.choose_tiling(shape, False, multiprocessors)
+        for name, (_, shape, multiprocessors) in CASES.items()
+    }
+    assert tilings["largest tile"].sites == 4
+    assert tilings["largest tile"].channel_groups == 2
+    staged = tilings["several stages"]
+    assert staged.slices * staged.turns * staged.strip < 150
+    assert tilings["three slices"].slices == 3
+    assert tilings["sixteen slices"].slices == 16
+
+
+def test_a_norm_in_uneven_parts_keeps_its_precision_far_from_zero(gpu, monkeypatch):
+    monkeypatch.setattr(activation, "MOST_PARTS", 2)
+    features = 300
+    assert activation.partition(features) == (2, 256)
+    random = np.random.default_rng(0)
+    z, dz = random.standard_normal((2, 1, 1, 1, features, LANES), np.float32)
+    z += np.linspace(1000, 1005, features, dtype=np.float32)[:, None]
+    norm = Norm(gpu.upload(np.ones(features, np.float32)), gpu.zeros((features,)))
+
+    h, at = gpu.activate(gpu.upload(z), "linear", norm)
+    dh = gpu.activate_tangent(gpu.upload(dz), at)
+
+    def normalise(z):
+        return (z - z.mean(3, keepdims=True)) / np.sqrt(z.var(3, keepdims=True) + NORM_EPSILON)
+
+    z, step = z.astype(float), 1e-5 * dz.astype(float)
+    slope = (normalise(z + step) - normalise(z - step)) / 2e-5
+    np.testing.assert_allclose(gpu.download(h), normalise(z), atol=2e-4)
+    np.testing.assert_allclose(gpu.download(dh), slope, atol=2e-4)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(
+    side=st.integers(1, 64),
+    inputs=st.integers(1, 5000),
+    outputs=st.integers(1, 5000),
+    size=st.integers(1, 11),
+    many_blocks=st.booleans(),
+    multiprocessors=st.integers(1, 200),
+)
+def test_any_layer_is_tiled_within_the_hardware_s_limits(
+    side, inputs, outputs, size, many_blocks, multiprocessors
+):
+    shape = Geometry((side, side, inputs), (side, side, outputs), size, size // 2)
+    tiling = convolution.choose_tiling(shape, many_blocks, multiprocessors)
+    staged = tiling.channels * tiling.channel_groups * tiling.slices * tiling.turns * tiling.strip
+    sums = tiling.channels * tiling.sites * tiling.threads * (tiling.slices > 1)
+    assert tiling.threads <= 256
+    assert 4 * max(staged + tiling.threads, sums) <= 48 * 1024
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        Geometry((14, 14, 16), (14, 14, 16), 3, 1),
+        Geometry((28, 28, 64), (28, 28, 64), 3, 1),
+        Geometry((14, 14, 6), (10, 10, 16), 5, 0),
+        Geometry((1, 1, 1024), (1, 1, 1024), 1, 0),
+    ],
+)
+def test_the_usual_layers_spread_over_an_h100_at_batch_128(shape):
+    forward = convolution.choose_tiling(shape, False, 132)
+    assert convolution.count_ctas(shape, forward, blocks=8) >= 128
+    gradient = weight_gradient.choose_tiling(shape, False)
+    sites = 8 * shape.target[0] * shape.target[1]
+    parts = -(-sites // weight_gradient.sites_per_part(gradient, sites, 132))
+    assert 100 <= parts * gradient.row_tiles * gradient.column_tiles <= 3 * 132
