@@ -6,10 +6,10 @@ starts and ends only where the whole signal passes through one tensor, so no ski
 
 import bisect
 import math
-import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import takewhile
 
 from critlab.adapters.dataflow import Call, Dataflow, segments
 
@@ -157,7 +157,8 @@ class BlockFinder:
         if home := self._homes.get(tuple(block.weighted)):
             return f"{home.name}:{home.kind}" if home.name.isdigit() else home.name
         names = [self._steps[index].key[0] for index in block.weighted]
-        shared = re.sub(r"[._][^._]*$|^[^._]*$", "", os.path.commonprefix(names))
+        columns = zip(*(re.split(r"(?=[._])", name) for name in names), strict=False)
+        shared = "".join(words[0] for words in takewhile(lambda w: len(set(w)) == 1, columns))
         return shared or names[0] or self._steps[block.weighted[0]].kind
 
     def _count_head(self, blocks: list[Block]) -> int:

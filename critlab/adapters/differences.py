@@ -13,7 +13,7 @@ Function = Callable[[Array], Array]
 # Relative to the activations. Rounding errs by epsilon / step, and a ReLU's kink by about step.
 _STEP_IN_FLOAT64 = 1e-7
 _STEP_IN_FLOAT32 = 1e-3
-_VALUES_IN_ONE_CALL = 2**23
+_VALUES_IN_ONE_CALL = 2**21
 
 
 class Differences:
@@ -34,15 +34,17 @@ class Differences:
 
     @functools.cached_property
     def wide(self) -> bool:
-        """Whether it works in float64 throughout: then a change too small for float32 tells."""
+        """Whether it works in float64 throughout: then it follows changes too small for float32."""
         if not self._returns_float64:
             return False
-        moved = self(self.at * (1 + 1e-11 * self.pattern())) != self.value
-        return bool(moved.any()) or bool(
-            (self(self.at * (1 + 1e-3 * self.pattern())) == self.value).all()
-        )
+        once, twice, coarse = (self.nudged(self, by) - self.value for by in (1e-9, 2e-9, 1e-3))
+        return _doubles(once, twice) or not coarse.any()
 
-    def pattern(self) -> Array:
+    def nudged(self, function: Function, by: float) -> Array:
+        return function(self.at + by * self.size * self._pattern)
+
+    @functools.cached_property
+    def _pattern(self) -> Array:
         return self._xp.asarray(np.random.default_rng(0).standard_normal(self.at.shape))
 
     def push(self, tangents: Array) -> Array:
@@ -68,7 +70,7 @@ class Differences:
     @functools.cached_property
     def _stacks(self) -> bool:
         """Whether many batches can go through as one: not with dropout or batch statistics."""
-        others = 3 * self.at + self.size * self.pattern()
+        others = 3 * self.at + self.size * self._pattern
         return self._agrees(self(self._xp.concatenate([others, self.at]))[len(self.at) :])
 
     def _agrees(self, value: Array) -> bool:
@@ -79,16 +81,21 @@ def normalises(stage: Differences) -> bool:
     """Whether some part of the function ignores the scale of its input.
 
     Far from the origin, 2f(h) - f(2h) keeps only what is bounded. Saturated activations and biases
-    are then constant almost everywhere, and only a norm still follows small changes in h.
+    then move by jumps or not at all, and only a norm still follows small changes in h.
     """
 
     def bounded_part(batch: Array) -> Array:
         return 2 * stage(far * batch) - stage(2 * far * batch)
 
     far = 1e6 if stage.wide else 300.0
-    nudged = stage.at + 0.05 * stage.size * stage.pattern()
-    change = abs(bounded_part(nudged) - bounded_part(stage.at))
-    return bool((change > 2e-3 * abs(stage.value).mean()).mean() > 0.25)
+    still, once, twice = (stage.nudged(bounded_part, by) for by in (0, 0.01, 0.02))
+    above_rounding = abs(twice - still).mean() > 1e-3 * abs(stage.value).mean()
+    return bool(above_rounding) and _doubles(once - still, twice - still)
+
+
+def _doubles(once: Array, twice: Array) -> bool:
+    """Whether these responses to one and two nudges are those of a smooth function."""
+    return bool(abs(twice - 2 * once).sum() < 0.3 * abs(twice).sum())
 
 
 def _root_mean_square(array: Array, xp: Any) -> Array:

@@ -119,5 +119,9 @@ class Residuals:
     def _product(self, name: str, probes: Tensor) -> list[Tensor]:
         function, places = self._graphs.products[name]
         fixed = [self._values[place] for place in places]
-        responses = [function(probe, *fixed) for probe in tf.unstack(probes)]
+        # A plain call checks hundreds of arguments against a signature, and takes 100 times longer.
+        responses = [
+            function._call_flat([probe, *fixed], function.captured_inputs)
+            for probe in tf.unstack(probes)
+        ]
         return [tf.stack(each) for each in zip(*responses, strict=True)]

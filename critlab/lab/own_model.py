@@ -20,6 +20,14 @@ _LONGEST_QUOTE = 300
 class ModelFailure(InputError):
     """The model's own code or its framework raised an error, which is this one's cause."""
 
+    def __init__(self, error: Exception) -> None:
+        words = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())
+        self.said = f"{type(error).__name__}: {words[:_LONGEST_QUOTE].rstrip('.')}"
+        super().__init__(
+            f"The model could not be run and differentiated on these inputs ({self.said}). Pass a"
+            " batch that it accepts, with the samples along the first axis."
+        )
+
 
 def make_choices(**given: Any) -> Choices:
     """From the keywords that `critlab.probe`, `watch` and `tune` share."""
@@ -44,12 +52,7 @@ def blaming_the_model() -> Iterator[None]:
     except CritlabError:
         raise
     except Exception as error:
-        said = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())[:_LONGEST_QUOTE]
-        raise ModelFailure(
-            f"The model could not be run and differentiated on these inputs"
-            f" ({type(error).__name__}: {said.rstrip('.')}). Pass a batch that it accepts, with the"
-            " samples along the first axis."
-        ) from error
+        raise ModelFailure(error) from error
 
 
 class OwnModel:
@@ -74,7 +77,7 @@ class OwnModel:
             subject = ModelSubject(self.adapter, choices.probes, choices.seed)
             snapshot = measure(subject, subject.probes, subject.fully_probed)
         return snapshot, Session(
-            config=self.config,
+            config=dict(self.config),
             environment={"critlab": __version__, "device": self.adapter.device},
             layers=outline.layers,
             n_input=outline.n_input,

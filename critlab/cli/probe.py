@@ -1,0 +1,71 @@
+"""critlab probe: one snapshot of a user's own model."""
+
+import argparse
+import contextlib
+import sys
+
+from critlab.cli.flags import add_run_options, option_sources
+from critlab.cli.output import print_session, tell
+
+_DATA_OPTIONS = ("preset", "data", "grid", "width", "n_train", "n_test", "split", "standardize")
+_PROBE_OPTIONS = ("probes", "probe_inputs", "seed")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a .keras file, or package.module:function that returns a model or (model, inputs)",
+    )
+    parser.add_argument(
+        "--layers",
+        metavar="NAME",
+        nargs="+",
+        action="extend",
+        help="names or patterns of the layers to measure [its blocks]",
+    )
+    parser.add_argument(
+        "--training",
+        action=argparse.BooleanOptionalAction,
+        help="with dropout and batch statistics [a PyTorch model's own mode; on for Keras]",
+    )
+    parser.add_argument("--json", action="store_true", help="print only the session, as JSON")
+    parser.add_argument("--out", metavar="FILE.json", help="also save the session")
+    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
+    add_run_options(parser, only=_DATA_OPTIONS + _PROBE_OPTIONS)
+
+
+def run(args: argparse.Namespace) -> int:
+    from critlab.config import make_config
+    from critlab.lab.named_model import load_model, measure_on_data
+    from critlab.lab.own_model import OwnModel, make_choices
+    from critlab.report.tables import show, snapshot_report
+    from critlab.session.claim import claim
+    from critlab.session.recorder import LiveRecorder, Recorder
+
+    (options,) = option_sources(args)
+    make_config(options)
+    choices = make_choices(
+        layers=args.layers and [name for word in args.layers for name in word.split(",") if name],
+        training=args.training,
+        **{name: options[name] for name in _PROBE_OPTIONS if name in options},
+    )
+    live = claim(args.out, {"model": args.model}, overwrite=args.overwrite) if args.out else None
+    # Whatever the user's own code prints must stay out of the JSON.
+    with (
+        LiveRecorder(live) if live else Recorder() as recorder,
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        model, inputs = load_model(args.model)
+        if inputs is None or "data" in options:
+            snapshot, session = measure_on_data(model, options, choices, tell)
+        else:
+            snapshot, session = OwnModel(model, inputs, choices).snapshot()
+        session.config["model"] = args.model
+        recorder.begin(session)
+        recorder.add(snapshot)
+    if args.json:
+        print_session(session, as_json=True)
+    else:
+        show(snapshot_report(session, snapshot))
+    return 0
