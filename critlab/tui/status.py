@@ -55,10 +55,14 @@ def describe(session: Session) -> str:
     return f"{shape} · {option_value(config.get('activation'))} · {data}"
 
 
+def phase_ink(course: Course) -> str:
+    """A gain that is high because the network has learned is no alarm."""
+    return "warning" if course.sharpened else course.verdict.phase or "muted"
+
+
 def draw_verdict(canvas: Canvas, session: Session, snapshot: Snapshot) -> None:
     """The verdict on the left, and on the right the scores."""
-    course = Course.up_to(session, snapshot)
-    ink = "warning" if course.sharpened else course.verdict.phase or "muted"
+    ink = phase_ink(Course.up_to(session, snapshot))
     phase, _, facts = headline(session, snapshot).partition(": ")
     loss = snapshot.train_loss if snapshot.loss is None else snapshot.loss
     scores = [

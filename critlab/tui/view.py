@@ -7,6 +7,7 @@ from critlab.report.numbers import number
 from critlab.session.derived import chi_per_unit, gain_per_unit
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing.axis import Axis
+from critlab.tui.drawing.canvas import length, shorten
 
 
 @dataclass
@@ -97,6 +98,14 @@ class View:
 
     def gain(self, session: Session, snapshot: Snapshot) -> Values:
         return gain_per_unit(session, snapshot) if self.per_unit else snapshot.gain
+
+    def layer_name(self, index: int, width: int) -> str:
+        """Names that are cut short can look alike, so those are numbered."""
+        name = f"layer {index + 1}" if self.comparing else self.session.layers[index].name
+        if length([(name, "")]) <= width:
+            return name
+        place = f"{index + 1} "
+        return place + shorten(name, width - len(place))
 
     def moment(self, snapshot: Snapshot) -> str:
         """'epoch 2.5' or 'step 300'."""

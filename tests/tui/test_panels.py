@@ -93,7 +93,13 @@ def test_in_the_fan_alpha_one_is_the_flat_curve():
 
 def test_the_table_follows_the_selected_layer():
     text = text_of(drawn(words.layers, session(snapshot([1.0] * 200)), layer=150))
-    assert "▸dense151" in text and "dense1 " not in text
+    assert "▸151  dense151" in text and "dense1 " not in text
+
+
+def test_long_names_that_differ_only_in_the_middle_can_be_told_apart():
+    layers = [Layer(f"encoder.layers.{n}.feed_forward.output", 9, 9) for n in range(3)]
+    text = text_of(drawn(expansion.chi, session(snapshot([1.0] * 3), layers=layers), size=(40, 9)))
+    assert all(f"│ {n} en…tput " in text for n in (1, 2, 3))
 
 
 def _awkward_sessions():

@@ -110,11 +110,11 @@ def wrap(text: str, width: int) -> list[str]:
 
 
 def shorten(text: str, width: int) -> str:
-    """Text within `width` cells. The middle goes first: layer names differ most at their ends."""
+    """Text within `width` cells. A phrase loses its end; a name or a path loses its middle."""
     text = printable(text)
     if cell_len(text) <= width:
         return text
-    head = max(width - 1, 0) // 3
+    head = max(width - 1, 0) // (1 if text.count(" ") > 1 else 3)
     tail = set_cell_size(text[::-1], max(width - 1 - head, 0))[::-1]
     return (set_cell_size(text, head) + "…" + tail) if width > 0 else ""
 

@@ -15,10 +15,10 @@ from critlab.tui.panels.panel import panel
 from critlab.tui.panels.plots import (
     CRITICAL,
     Line,
-    depth_axis,
-    layer_name,
+    layer_cursor,
+    layer_to_read,
+    named_layer,
     over_depth,
-    read_layer,
 )
 from critlab.tui.panels.rows import LayerRows
 from critlab.tui.view import View
@@ -64,7 +64,7 @@ def chi(box: Box, view: View) -> None:
     rows.figures("raw" if view.per_unit else "/unit", other, "muted")
     rows.figures("chi", now, [f"bold {inks.tone(value, CHI_FACTOR)}" for value in now])
     _bars(rows, axis, CHI_FACTOR, now, start if view.index else [], "◇")
-    box.legend(*_selected(view), reading("start", "", key="◇") if view.index else [])
+    box.legend(*_selected(box, view), reading("start", "", key="◇") if view.index else [])
     return None
 
 
@@ -109,33 +109,38 @@ def _bars(
 
 
 def _columns(box: Box, view: View, axis: Axis, start: Values, now: Values) -> None:
-    chart = Chart(box.canvas, depth_axis(view), axis, "layer")
-    if not chart.area.width:
+    chart = Chart(box.canvas, Axis(0.5, view.depth + 0.5, whole=True), axis, "layer")
+    width = chart.area.width
+    if not width:
         return
+    # Where each layer has several columns, the last of them stays blank.
+    gaps = {-(-n * width // view.depth) - 1 for n in range(view.depth + 1)}
+    gaps = gaps if width >= 2 * view.depth else set()
 
     def spread(values: Values) -> Values:
         offsets = [None if value is None else axis.fraction(value) - 0.5 for value in values]
-        (row,) = resample([offsets], chart.area.width, 1, strongest)
-        return [None if offset is None else axis.value(offset + 0.5) for offset in row]
+        (row,) = resample([offsets], width, 1, strongest)
+        return [None if v is None or x in gaps else axis.value(v + 0.5) for x, v in enumerate(row)]
 
     chart.columns([None if v is None else (v, inks.tone(v, CHI_FACTOR)) for v in spread(now)], 1)
     for column, value in enumerate(spread(start) if view.index else []):
         if value is not None:
             chart.area.underlay(column, chart.row(value), "·", "muted")
     chart.rule(1)
-    layer = read_layer(chart, view, now)
+    layer_cursor(chart, view)
+    layer = layer_to_read(view, now)
     box.legend(
-        layer_name(view, layer),
+        named_layer(box, view, layer),
         _with_error(view, layer),
         reading("raw", number(view.snapshot.chi[layer])) if view.per_unit else [],
         reading("start", number(start[layer]), "muted", "·") if view.index else [],
     )
 
 
-def _selected(view: View) -> list[list[Span]]:
+def _selected(box: Box, view: View) -> list[list[Span]]:
     if view.layer is None:
         return []
-    return [layer_name(view, view.layer), _with_error(view, view.layer)]
+    return [named_layer(box, view, view.layer), _with_error(view, view.layer)]
 
 
 def _with_error(view: View, layer: int) -> list[Span]:

@@ -10,7 +10,7 @@ from critlab.tui.drawing.chart import Chart
 from critlab.tui.drawing.pixels import colour_key, paint, resample, strongest
 from critlab.tui.panels.expansion import chi_axis, unit_note
 from critlab.tui.panels.panel import panel
-from critlab.tui.panels.plots import Line, layer_name, link_time, over_time
+from critlab.tui.panels.plots import Line, link_time, named_layer, over_time
 from critlab.tui.view import View
 
 THRESHOLDS = ((ORDERED_BELOW, "ordered"), (CHAOTIC_ABOVE, "chaotic"))
@@ -83,7 +83,9 @@ def heat_map(box: Box, view: View) -> None:
         box.legend(key)
     else:
         value = view.chi(session, view.snapshot)[view.layer]
-        box.legend(key, [*layer_name(view, view.layer), (" ", ""), *reading("", number(value))])
+        box.legend(
+            key, [*named_layer(box, view, view.layer), (" ", ""), *reading("", number(value))]
+        )
 
 
 def _heat(view: View, canvas: Canvas) -> tuple[Canvas, Axis]:

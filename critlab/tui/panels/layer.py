@@ -9,7 +9,7 @@ from critlab.tui.drawing.box import Box
 from critlab.tui.panels.directions import KEPT_INK, SURVIVING_INK
 from critlab.tui.panels.expansion import unit_note
 from critlab.tui.panels.panel import panel
-from critlab.tui.panels.plots import CRITICAL, Line, at, layer_name, over_time
+from critlab.tui.panels.plots import CRITICAL, Line, at, over_time
 from critlab.tui.view import View
 
 _MOVING = " Up and Down choose another layer, and Escape goes back."
@@ -23,8 +23,7 @@ def _line(
 
 
 def _title(box: Box, view: View, what: str) -> str:
-    ((name, _),) = layer_name(view, view.layer or 0, box.canvas.width - len(what) - 4)
-    return f"{name}: {what}"
+    return f"{view.layer_name(view.layer or 0, box.canvas.width - len(what) - 4)}: {what}"
 
 
 @panel("A layer's chi", "This layer's chi over training. The dashed line is 1." + _MOVING)

@@ -14,7 +14,7 @@ from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading
-from critlab.tui.drawing.canvas import Canvas, Span, shorten
+from critlab.tui.drawing.canvas import Canvas, Span, length
 from critlab.tui.drawing.chart import Chart, Curve, Point
 from critlab.tui.view import View
 
@@ -61,7 +61,7 @@ def over_time(
             if line.label:
                 chart.mark(view.time(view.snapshot), value, line.ink)
     link_time(chart.area, view)
-    box.legend(*(_key(line, show(value)) for line, value in now if line.label))
+    _legend(box, [(line, show(value)) for line, value in now])
 
 
 def over_depth(
@@ -79,10 +79,10 @@ def over_depth(
         )
         for line, values in drawn
     ]
-    if chart := _chart(box, curves, depth_axis(view), "layer", log, rules, tick_label):
-        layer = read_layer(chart, view, drawn[0][1])
-        keys = (_key(line, number(at(values, layer))) for line, values in drawn if line.label)
-        box.legend(layer_name(view, layer), *keys)
+    layer = layer_to_read(view, drawn[0][1])
+    if chart := _chart(box, curves, depth_axis(view), f"layer {layer + 1}", log, rules, tick_label):
+        layer_cursor(chart, view)
+        _legend(box, [(line, number(at(values, layer))) for line, values in drawn])
 
 
 def depth_axis(view: View) -> Axis:
@@ -96,13 +96,17 @@ def by_layer(values: Values, most: int) -> list[Point]:
     return [(layer + 1, values[layer]) for layer in layers]
 
 
-def read_layer(chart: Chart, view: View, values: Values) -> int:
-    """Draw the layer cursor. Return the layer to read: the selected, or the last with a value."""
+def layer_to_read(view: View, values: Values) -> int:
+    """The selected layer, or else the last that has a value."""
+    if view.layer is not None:
+        return view.layer
+    return max((i for i, value in enumerate(values) if value is not None), default=0)
+
+
+def layer_cursor(chart: Chart, view: View) -> None:
     chart.area.link(lambda x, _: f"select({round(chart.x_at(x)) - 1})")
-    if view.layer is None:
-        return max((i for i, value in enumerate(values) if value is not None), default=0)
-    chart.cursor(view.layer + 1)
-    return view.layer
+    if view.layer is not None:
+        chart.cursor(view.layer + 1)
 
 
 def link_time(area: Canvas, view: View) -> None:
@@ -113,9 +117,8 @@ def link_time(area: Canvas, view: View) -> None:
     area.link(seek)
 
 
-def layer_name(view: View, layer: int, width: int = 14) -> list[Span]:
-    name = f"layer {layer + 1}" if view.comparing else view.session.layers[layer].name
-    return [(shorten(name, width), "bold")]
+def named_layer(box: Box, view: View, layer: int) -> list[Span]:
+    return [(view.layer_name(layer, box.canvas.width // 3), "bold")]
 
 
 def at(values: Values, index: int) -> float | None:
@@ -167,5 +170,10 @@ def _chart(
     return chart
 
 
-def _key(line: Line[T], value: str) -> list[Span]:
-    return reading(line.label, value, line.ink, "━" if line.joined else "·")
+def _legend(box: Box, values: Sequence[tuple[Line[T], str]]) -> None:
+    """Where room is short, each label takes its line's colour in place of a sample of the line."""
+    named = [(line, value) for line, value in values if line.label]
+    keys = [reading(ln.label, value, ln.ink, "━" if ln.joined else "·") for ln, value in named]
+    if sum(length(key) + 2 for key in keys) - 2 > box.canvas.width:
+        keys = [[(f"{line.label} ", line.ink), (value, "")] for line, value in named]
+    box.legend(*keys)

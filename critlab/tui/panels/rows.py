@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from critlab.report.numbers import number
 from critlab.session.records import Values
-from critlab.tui.drawing.canvas import Canvas, length, shorten
+from critlab.tui.drawing.canvas import Canvas, length
 from critlab.tui.view import View
 
 
@@ -17,9 +17,9 @@ class LayerRows:
         self.height = min(canvas.height, pitch * (len(layers) + 1) + pitch - 1)
         self.ys = [pitch * (index + 1) for index in range(len(layers))]
         width = min(max(length([(layer.name, "")]) for layer in layers), canvas.width // 4)
-        for index, (layer, y) in enumerate(zip(layers, self.ys, strict=True)):
+        for index, y in enumerate(self.ys):
             ink = "bold accent reverse" if index == view.layer else "muted"
-            canvas.put(0, y, shorten(layer.name, width), ink)
+            canvas.put(0, y, view.layer_name(index, width), ink)
             canvas.part(0, y, height=1).link(f"select({index})")
         self.rest = canvas.part(width + 1, 0)
 

@@ -15,9 +15,10 @@ from critlab.tui.panels.plots import (
     at_start,
     by_layer,
     depth_axis,
-    layer_name,
+    layer_cursor,
+    layer_to_read,
+    named_layer,
     over_depth,
-    read_layer,
 )
 from critlab.tui.view import View
 
@@ -59,9 +60,10 @@ def fan(box: Box, view: View) -> None:
     ]
     chart = Chart.of(box.canvas, curves, depth_axis(view), "layer", log=not box.flipped)
     alpha, q = pairs[-1]
-    layer = read_layer(chart, view, q)
+    layer_cursor(chart, view)
+    layer = layer_to_read(view, q)
     key = reading(f"alpha {alpha:g}:", f"q {number(q[layer])}", curves[-1].ink, "━")
-    return box.legend(layer_name(view, layer), key)
+    return box.legend(named_layer(box, view, layer), key)
 
 
 @panel(

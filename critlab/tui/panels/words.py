@@ -3,11 +3,12 @@
 from critlab.config import command_line
 from critlab.report.advice import built_in_config
 from critlab.report.compare import differing_options
+from critlab.report.course import Course
 from critlab.report.numbers import MISSING, number, option_value, percent
 from critlab.report.readout import is_command
 from critlab.report.readout import readout as readout_paragraphs
 from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
-from critlab.session.verdict import CHAOTIC_ABOVE, judge
+from critlab.session.verdict import CHAOTIC_ABOVE
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.box import Box
 from critlab.tui.drawing.canvas import Span
@@ -15,6 +16,7 @@ from critlab.tui.drawing.table import Column, draw_table
 from critlab.tui.panels.expansion import CHI_FACTOR
 from critlab.tui.panels.panel import panel
 from critlab.tui.panels.plots import run_tag
+from critlab.tui.status import phase_ink
 from critlab.tui.view import View
 
 _MOST_RUNS_LISTED = 8
@@ -62,12 +64,14 @@ def layers(box: Box, view: View) -> None:
             "net gain": inks.tone(nets[index], CHAOTIC_ABOVE),
         }
         return [
+            (str(index + 1), "muted"),
             (layer.name, ""),
             *((number(values[index]), tones.get(name, "")) for name, values in figures.items()),
             *((f"{size:,}" if size else MISSING, "muted") for size in (layer.n_in, layer.n_out)),
         ]
 
-    columns = [Column("layer", numeric=False), *map(Column, [*figures, "inputs", "outputs"])]
+    columns = [Column(""), Column("layer", numeric=False)]
+    columns += map(Column, [*figures, "inputs", "outputs"])
     draw_table(box.canvas, columns, view.depth, cells, view.layer, selectable=True)
 
 
@@ -101,9 +105,10 @@ def runs(box: Box, view: View) -> None:
         session = view.sessions[index]
         figures = [(MISSING, "muted")] * 3
         if session.snapshots:
-            verdict = judge(session, view.now(session))
+            course = Course.up_to(session, view.now(session))
+            verdict = course.verdict
             figures = [
-                (verdict.phase or MISSING, verdict.phase or "muted"),
+                ("sharpened" if course.sharpened else verdict.phase or MISSING, phase_ink(course)),
                 (number(verdict.net_gain), ""),
                 (percent(view.now(session).accuracy), ""),
             ]

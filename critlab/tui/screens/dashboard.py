@@ -16,6 +16,7 @@ from critlab.tui import status
 from critlab.tui.actions import bindings
 from critlab.tui.drawing.canvas import Canvas, Span, fitting, length
 from critlab.tui.page import Page
+from critlab.tui.panels.maps import mapped_snapshot
 from critlab.tui.panels.pages import LAYER, MAPS, pages
 from critlab.tui.screens.paged import PagedScreen
 from critlab.tui.timeline import Timeline
@@ -107,13 +108,13 @@ class Dashboard(PagedScreen[View]):
         view, live = self.view, self.live_run() is not None
         if action in _NEED_SNAPSHOTS:
             return view.last >= (action in ("step", "leap", "phase_change"))
+        if action in ("next_image", "enlarge_next"):
+            return self.page is MAPS and view.last >= 0 and mapped_snapshot(view) is not None
         offered = {
             "play": not live and not self._player and view.last > 0,
             "halt": self._player is not None,
             "follow": live and view.cursor is not None,
             "last": not live and view.last > 0,
-            "next_image": self.page is MAPS,
-            "enlarge_next": self.page is MAPS,
             "back": self._in_layer or view.layer is not None or super().offers("back"),
         }
         return offered.get(action, True)

@@ -17,6 +17,7 @@ from critlab.tui.panels.panel import Panel, V
 from critlab.tui.screens.base import BenchScreen
 from critlab.tui.screens.dialogs import Choice, Question
 
+_CHOSEN = "bold accent reverse"
 _MOST_BANNER_LINES = 3
 _ANSWER_SECONDS = 0.3
 
@@ -66,14 +67,17 @@ class PagedScreen(BenchScreen, Generic[V]):
         yield Drawing(self.draw_footer, id="footer")
 
     def draw_tabs(self, canvas: Canvas) -> None:
-        x = 1
-        for number, page in enumerate(self.pages()):
+        x, pages = 1, self.pages()
+        roomy = sum(len(page.name) + 4 for page in pages) < canvas.width
+        for number, page in enumerate(pages):
             if page is self.page:
-                spans = [(f" {number + 1} {page.name} ", "bold accent reverse")]
+                spans = [(f" {number + 1} {page.name} ", _CHOSEN)]
             else:
-                spans = [(f" {number + 1} ", "accent"), (f"{page.name} ", "muted")]
+                spans = [(f" {number + 1} ", "accent"), (f"{page.name} " * roomy, "muted")]
             canvas.part(x, 0, length(spans)).link(f"page({number})")
             x = canvas.spans(x, 0, spans)
+        if self.page not in pages:
+            x = canvas.put(x, 0, f" {self.page.name} ", _CHOSEN)
         if note := self._tabs_note():
             canvas.part(x + 1).right(0, [(note + " ", "muted")])
 
