@@ -1,5 +1,6 @@
 """The lines around the panels: what the run is, its state, its verdict and how far it has come."""
 
+import re
 from collections.abc import Sequence
 
 from critlab.report.course import Course
@@ -104,11 +105,11 @@ def device_words(feed: Feed) -> list[Span]:
     """The device, and for a live run on a GPU its load and memory."""
     device = feed.session.environment.get("device", "")
     spans = [(shorten(device, 24), "muted")] if device else []
-    if feed.state in LIVE_STATES and device.startswith("gpu"):
+    gpu = re.match(r"(?:gpu|cuda)(?::(\d{1,4}))?", device, re.IGNORECASE)
+    if gpu and feed.state in LIVE_STATES:
         from critlab.devices.gpu.load import gpu_load
 
-        index = device.partition(":")[2].split(" ")[0]
-        if load := gpu_load(feed.progress.pid, int(index) if index.isdecimal() else 0):
+        if load := gpu_load(feed.progress.pid, int(gpu[1] or 0)):
             memory = f"{load.used_bytes / 2**30:.1f}/{load.total_bytes / 2**30:.0f} GiB"
             spans.append((f" {load.percent:.0f}% {memory}", ""))
     return spans

@@ -2,6 +2,7 @@
 
 import pytest
 
+from critlab.devices.gpu import load
 from critlab.errors import InputError
 from critlab.session.claim import claim
 from critlab.session.live import PAUSE, RUN, STOP
@@ -75,3 +76,11 @@ async def test_a_refused_run_ends_the_app_with_its_error(live):
         recorder.refuse(InputError("No such weights."), 0)
         await user.app._task
     assert str(user.app.error) == "No such weights."
+
+
+async def test_a_run_on_a_gpu_shows_the_cards_load(live, monkeypatch):
+    monkeypatch.setattr(load, "gpu_load", lambda pid, index: load.GpuLoad(index, 3 << 29, 80 << 30))
+    with LiveRecorder(live) as recorder:
+        begin(recorder, 1, environment={"device": "gpu:7"})
+        async with watching(live.path) as user:
+            assert "gpu:7 7% 1.5/80 GiB" in user.text

@@ -97,10 +97,13 @@ class Chart:
     def columns(self, values: Sequence[tuple[float, str] | None], base: float) -> None:
         """One value and ink for each column, as a bar from `base`, to the half cell."""
         halves = 2 * self.area.height
-        start = self.y.cell(base, halves)
+        middle = 2 * self.y.cell(base, self.area.height) + 1  # of the row that `base` is in
         for column, entry in enumerate(values):
             if entry is not None:
-                low, high = sorted((start, self.y.cell(entry[0], halves)))
+                reach = (self.y.fraction(entry[0]) - self.y.fraction(base)) * halves
+                size = max(1, round(abs(reach)))
+                low = middle if reach >= 0 else middle - size
+                high = low + size - 1
                 for cell in range(low // 2, high // 2 + 1):
                     char = "▀" if 2 * cell < low else "▄" if 2 * cell == high else "█"
                     self.area.paste(column, self.area.height - 1 - cell, char, [entry[1]])

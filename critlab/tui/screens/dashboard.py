@@ -27,6 +27,7 @@ _MOST_FRAMES = 100  # in one playing of a session, however long
 _POLL_SECONDS = {"starting": 0.1, "running": 0.5, "paused": 0.5}
 _IDLE_POLL_SECONDS = 2.0  # an ended run may be resumed from another shell
 _CATCH_UP_SECONDS = 0.01
+_CELLS_PER_SECOND = 5_000  # of repainting, at about five bytes each
 _NEED_SNAPSHOTS = {"step", "leap", "seek", "phase_change", "move", "select", "layer_history"}
 
 
@@ -43,7 +44,7 @@ class Dashboard(PagedScreen[View]):
         self._player: Timer | None = None
         self._in_layer = False
         self._drawn = self._news()
-        self._opened = time.monotonic()
+        self._opened = self._next_repaint = time.monotonic()
         self._show_last_usable()
 
     @property
@@ -65,12 +66,17 @@ class Dashboard(PagedScreen[View]):
         behind = any(feed.behind for feed in self.feeds)
         if self.feed.error:
             self.bench.refused(self, self.feed.error)
-        elif view.last < 0 or (self._drawn != self._news() and not behind):
+        elif view.last < 0:
+            self.redraw()
+        elif self._drawn == self._news():
+            self.redraw("header", "progress")
+        elif behind or (self.feed.state == "running" and time.monotonic() < self._next_repaint):
+            self.redraw("progress")
+        else:
             self._drawn = self._news()
+            self._next_repaint = time.monotonic() + self.size.area / _CELLS_PER_SECOND
             self._show_last_usable()
             self.redraw()
-        else:
-            self.redraw("header", "progress")
         if behind or not judged:
             return _CATCH_UP_SECONDS
         if view.last < 0 and self.feed.state == "running":
