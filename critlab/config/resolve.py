@@ -1,6 +1,7 @@
 """From what a user gave to a `Config`, and back to a command line."""
 
 import math
+import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -51,7 +52,7 @@ def parse_options(source: Mapping[str, object]) -> dict[str, Any]:
 
 
 def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().absolute())
+    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111  (it raises on ~nobody)
 
 
 def changed_options(config: Config) -> dict[str, Any]:

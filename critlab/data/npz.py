@@ -3,6 +3,7 @@
 import lzma
 import tokenize
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from critlab.data.memory import require_memory
 from critlab.data.source import Samples, Source, make_samples
 from critlab.errors import InputError
 
+Members = dict[str, zipfile.ZipInfo]
+
 # What zipfile and NumPy's header parser raise on damaged bytes.
 _DAMAGE = (
     *(ValueError, TypeError, SyntaxError, OverflowError, MemoryError, RuntimeError),
@@ -22,7 +25,7 @@ _DAMAGE = (
 
 
 def read_npz(path: Path) -> Source:
-    arrays = _read_arrays(path)
+    arrays = read_arrays(path, _data_members)
 
     def samples(part: str) -> Samples:
         x, y = f"x_{part}", f"y_{part}"
@@ -32,10 +35,13 @@ def read_npz(path: Path) -> Source:
     return Source(str(path), tuple(map(samples, parts)))
 
 
-def _read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+def read_arrays(
+    path: Path, choose: Callable[[Members, Path], Members] = lambda members, _: members
+) -> dict[str, NDArray[Any]]:
+    """The arrays of any .npz, or those that `choose` picks. Nothing is unpickled."""
     try:
         with open_data(path) as stream, zipfile.ZipFile(stream) as archive:
-            members = _members(archive, path)
+            members = choose(_members(archive), path)
             size = sum(member.file_size for member in members.values())
             require_memory(size, str(path), "Save a part of it.")
             arrays = {}
@@ -58,12 +64,15 @@ def _read_arrays(path: Path) -> dict[str, NDArray[Any]]:
         raise cut_off(path) from None
 
 
-def _members(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo]:
-    members = {
+def _members(archive: zipfile.ZipFile) -> Members:
+    return {
         member.filename.lower().removesuffix(".npy"): member
         for member in archive.infolist()
         if member.filename.endswith(".npy")
     }
+
+
+def _data_members(members: Members, path: Path) -> Members:
     if not members:
         raise InputError(
             f"{path} is a zip archive or a workbook with no NumPy arrays. "
