@@ -1,7 +1,5 @@
 """The file that a run continues from: plain arrays, and a JSON record of whose they are."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +8,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from critlab.data.npz import read_arrays
 from critlab.errors import InputError
 from critlab.session.storage import CHECKPOINT, beside, replacing
 
 FORMAT = 1
 _RECORD = "checkpoint"
-_DAMAGE = (ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,7 +30,7 @@ class Checkpoint:
 
     @property
     def step(self) -> int:
-        return int(self.state["step"].item())
+        return int(self.state["step"])
 
 
 def write_checkpoint(session: Path, checkpoint: Checkpoint) -> None:
@@ -45,20 +43,21 @@ def read_checkpoint(session: Path) -> Checkpoint:
     path = beside(session, CHECKPOINT)
     if not path.is_file():
         raise InputError(f"{session} has no checkpoint: put {path.name} beside it.")
+    state = read_arrays(path)
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            state = {name: archive[name] for name in archive.files}
         record = msgspec.json.decode(str(state.pop(_RECORD)), type=Record)
-        if record.format <= FORMAT and state["step"].size != 1:
-            raise ValueError("it has no step")
-    except (*_DAMAGE, OSError, msgspec.DecodeError) as damage:
-        raise InputError(
-            f"{path} is damaged or is not a critlab checkpoint ({damage}). "
-            "Copy it again from where the run was made."
-        ) from None
+    except (KeyError, msgspec.DecodeError):
+        raise _not_a_checkpoint(path) from None
     if record.format > FORMAT:
         raise InputError(
             f"{path} is in checkpoint format {record.format}, newer than the format {FORMAT} "
             "that this critlab reads. Upgrade critlab to use it."
         )
+    step = state.get("step")
+    if step is None or step.shape or step.dtype.kind not in "iu" or step < 0:
+        raise _not_a_checkpoint(path)
     return Checkpoint(state, record)
+
+
+def _not_a_checkpoint(path: Path) -> InputError:
+    return InputError(f"{path} is not a critlab checkpoint. Copy it again from where the run was.")
