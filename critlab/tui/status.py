@@ -92,7 +92,7 @@ def progress_words(feed: Feed, view: View) -> list[list[Span]]:
         groups.append([(progress.activity, "warning")])
     elif following and progress.seconds_left is not None:
         groups.append([(duration(progress.seconds_left), ""), (" left", "muted")])
-    elif not following:
+    elif not following and view.snapshot.seconds:
         groups.append([(duration(view.snapshot.seconds), "muted")])
     if per_epoch and total:
         groups.append([(f"step {step:>{len(f'{total:,}')},}", "muted")])

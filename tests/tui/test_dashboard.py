@@ -1,5 +1,7 @@
 """The real app, on saved sessions."""
 
+from pathlib import Path
+
 from critlab.session.records import Layer
 from critlab.tui.actions import ACTIONS
 from critlab.tui.screens.browser import Browser
@@ -113,3 +115,11 @@ async def test_compare_overlays_sessions_and_lists_what_differs(tmp_path):
         assert "critical" in user.line_with("A one") and "256" in user.line_with("B two")
         await user.press("3")
         assert user.line_with("│ lr").split()[1:4] == ["lr", "0.001", "0.5"]
+
+
+async def test_the_original_scripts_file_shows_what_it_has_and_no_verdict():
+    async with watching(Path(__file__).parents[1] / "session" / "criticality.json") as user:
+        assert "NO VERDICT" in user.text and "by probes" in user.text
+        assert "13.5" in user.line_with("layer1") and "136" in user.line_with("layer5")
+        for page in "2345":
+            assert "NO VERDICT" in await user.press(page)

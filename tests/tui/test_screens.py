@@ -42,13 +42,12 @@ async def test_the_form_is_prefilled_and_validates_as_you_type(tmp_path):
 
 async def test_the_form_starts_a_real_run_and_keeps_a_refused_one_to_mend(tmp_path):
     out = tmp_path / "new.json"
-    options = {"arch": "mlp", "width": 8, "data": "noise", "epochs": 0, "weights": "absent.npz"}
+    options = {"arch": "mlp", "width": 8, "data": "noise", "epochs": 0, "weights": "/absent.npz"}
     async with watching(saved(tmp_path, session(snapshot([1.0] * 2), options=options))) as user:
         await user.press("n")
         user.app.screen.query("Input").last().value = str(out)
         await user.press("enter")
-        await user.sees("Preset")
-        assert "absent.npz" in next(iter(user.app._notifications)).message
+        assert "Preset" in await user.sees("No such file")
         next(field for field in user.app.screen.query("Input") if field.name == "weights").clear()
         await user.press("enter")
         wait_for(out, lambda feed: feed.state == "ended")

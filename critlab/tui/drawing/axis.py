@@ -32,7 +32,7 @@ class Axis:
         """A log axis with 1 in its middle and round ends, at least a factor `least` away."""
         span = cls.around([1 / least, least, *values], log=True)
         reach = max(span.high, 1 / span.low)
-        ends = (1.25, 2.0, 4.0, 10.0, 20.0, 50.0, 10.0 ** math.ceil(math.log10(reach)))
+        ends = (1.25, 2.0, 2.5, 4.0, 5.0, 10.0, 20.0, 50.0, 10.0 ** math.ceil(math.log10(reach)))
         end = next((end for end in ends if end >= reach), ends[-1])
         return cls(1 / end, end, log=True)
 

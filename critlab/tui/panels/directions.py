@@ -47,7 +47,7 @@ def directions(box: Box, view: View) -> None:
         start, now, end = (getattr(session.snapshots[i], field) for i in (0, view.index, -1))
         rows.rest = half
         rows.figures("", now, "")
-        half.put(0, 0, field.replace("_", " "), "muted")
+        half.put(0, 0, field.replace("probe_participation", "by probes"), "muted")
         _meters(rows.rest, rows.ys, now, max(filter(None, [*start, *now, *end]), default=1), ink)
     if inputs := input_size(session):
         box.legend([(f"the input has {inputs:,}", "muted")])

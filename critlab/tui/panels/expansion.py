@@ -53,7 +53,7 @@ def unit_note(view: View) -> list[Span]:
 def chi(box: Box, view: View) -> None:
     box.title("Chi by layer", unit_note(view))
     if view.comparing:
-        return over_depth(box, view, [Line("", "", view.chi)], rules=CRITICAL)
+        return over_depth(box, view, [Line("", "", view.chi)], CRITICAL, least_span=2)
     session = view.session
     start, now, end = (view.chi(session, session.snapshots[i]) for i in (0, view.index, -1))
     axis = chi_axis(view, [*start, *now, *end])

@@ -37,7 +37,7 @@ _SIGNAL_WITH_FAN = Page(
     least_rows=12,
     weights=(3, 2, 2),
 )
-MAPS = Page("Maps", [[maps.sensitivity], [maps.input_directions]], least_rows=14, weights=(3, 2))
+MAPS = Page("Maps", [[maps.sensitivity], [maps.input_directions]], least_rows=14, weights=(2, 1))
 _READOUT = Page(
     "Readout",
     [[words.readout], [words.layers], [words.facts]],

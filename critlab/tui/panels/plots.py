@@ -51,7 +51,7 @@ def over_time(
     width = max(box.canvas.width, 2)
     depends_on = (*view.history, width, lines[0].layer)
     curves = box.memo.get(depends_on, lambda: _sample(view, drawn, width))
-    chart = _chart(box, curves, view.time_axis(), view.time_unit, log, rules, y_label)
+    chart = _chart(box, curves, view.time_axis(), view.time_unit, log, rules, y_label=y_label)
     if chart is None:
         return
     now = [(line, line.read(session, view.now(session))) for session, line in drawn]
@@ -68,10 +68,13 @@ def over_depth(
     box: Box,
     view: View,
     lines: Sequence[Line[Values]],
-    log: bool = True,
     rules: Sequence[Rule] = (),
+    least_span: float = 10,
 ) -> None:
-    """Curves from the first layer to the last, with the selected layer's values in the legend."""
+    """Curves from the first layer to the last, with the selected layer's values in the legend.
+
+    The y axis spans at least the factor `least_span`, so that what is level looks level.
+    """
     drawn = [(line, line.read(s, view.now(s))) for s, line in _per_session(view, lines)]
     curves = [
         Curve(
@@ -80,7 +83,9 @@ def over_depth(
         for line, values in drawn
     ]
     layer = layer_to_read(view, drawn[0][1])
-    if chart := _chart(box, curves, depth_axis(view), f"layer {layer + 1}", log, rules, tick_label):
+    middle = Axis.around((y for curve in curves for _, y in curve.points), log=True).value(0.5)
+    span = [middle / least_span**0.5, middle * least_span**0.5]
+    if chart := _chart(box, curves, depth_axis(view), f"layer {layer + 1}", True, rules, span):
         layer_cursor(chart, view)
         _legend(box, [(line, number(at(values, layer))) for line, values in drawn])
 
@@ -157,12 +162,13 @@ def _chart(
     x_name: str,
     log: bool,
     rules: Sequence[Rule],
-    y_label: Callable[[float], str],
+    span: Sequence[float] = (),
+    y_label: Callable[[float], str] = tick_label,
 ) -> Chart | None:
     if all(y is None for curve in curves for _, y in curve.points):
         box.canvas.message("Not measured")
         return None
-    include = [value for value, _ in rules]
+    include = [*span, *(value for value, _ in rules)]
     # The first curve matters most, so it is drawn last.
     chart = Chart.of(box.canvas, curves[::-1], x, x_name, log != box.flipped, include, y_label)
     for value, ink in rules:

@@ -22,7 +22,7 @@ from critlab.tui.panels.plots import (
 )
 from critlab.tui.view import View
 
-_NO_THEORY = "Mean-field theory is worked out for critlab's own networks only."
+_NO_THEORY = "None was recorded: it is worked out for critlab's own networks only."
 
 
 @panel(
@@ -78,7 +78,7 @@ def predicted_chi(box: Box, view: View) -> None:
     lines = [Line("measured", "accent", at_start(chi_per_unit))]
     if theory and theory.chi:
         lines.append(Line("theory", "warning", lambda *_: theory.chi))
-    over_depth(box, view, lines, rules=CRITICAL)
+    over_depth(box, view, lines, CRITICAL, least_span=2)
 
 
 @panel(
