@@ -26,6 +26,7 @@ COMMANDS = {
     "compare": "overlay sessions",
     "export": "write a session or a sweep as a table, a figure or weights",
     "sweep": "run a grid of options, with several seeds",
+    "doctor": "say which device a run would use, and check its results",
     "probe": "measure your own Keras, PyTorch or NumPy model",
 }
 _ABOUT = (

@@ -54,7 +54,8 @@ def assemble(ptx: str, capability: Capability) -> tuple[bytes, str]:
     """A cubin, and the assembler's account of the registers and memory that it uses."""
     from cuda.core import Linker, LinkerOptions, ObjectCode
 
-    options = LinkerOptions(arch="sm_{}{}".format(*capability), ptxas_options="-v", verbose=True)
+    arch = "sm_{}{}".format(*capability)
+    options = LinkerOptions(arch=arch, ptxas_options="-v", verbose=True, no_cache=True)
     linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
     return bytes(linker.link("cubin").code), linker.get_info_log()
 
