@@ -4,8 +4,10 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from traceback import walk_stack
+from types import FrameType
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
 
 
 class Interrupted(BaseException):
@@ -65,16 +67,22 @@ class Interrupts:
         finally:
             self._abrupt = False
 
-    def _hear(self, number: int, frame: object) -> None:
+    def _hear(self, number: int, frame: FrameType | None) -> None:
         if not self.pending:
             self.signal = signal.Signals(number)
-        if self._abrupt:
+        if self._abrupt and not _inside_llvm(frame):
             self._abrupt = False
             raise Interrupted
 
     def _relay(self, stop_requested: Callable[[], bool], done: threading.Event) -> None:
+        """Knock on the main thread for as long as it stays in a stretch that it should leave."""
         while not done.wait(_POLL_SECONDS):
-            if stop_requested():
-                self._requested = True
+            self._requested = self._requested or stop_requested()
+            if self.pending and self._abrupt:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-                return
+
+
+def _inside_llvm(frame: FrameType | None) -> bool:
+    """LLVM calls back into Python through ctypes, which would print an exception and drop it."""
+    modules = (str(caller.f_globals.get("__name__")) for caller, _ in walk_stack(frame))
+    return any(module.startswith("llvmlite.binding") for module in modules)

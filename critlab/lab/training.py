@@ -10,6 +10,7 @@ from typing import Any
 from critlab.config import OPTIONS, Config
 from critlab.errors import InputError
 from critlab.lab.checkpoint import Checkpoint, Record, read_checkpoint, write_checkpoint
+from critlab.lab.compiling import announcing_compilation
 from critlab.lab.experiment import MAX_BURST, Experiment
 from critlab.lab.interrupts import Interrupted, Interrupts
 from critlab.lab.schedule import Schedule
@@ -33,11 +34,11 @@ def train(
     """
     interrupts = interrupts or Interrupts()
     try:
-        with interrupts.abrupt():
+        with announcing_compilation(recorder.announce), interrupts.abrupt():
             loop = _Loop(config, recorder, interrupts, earlier)
     except MemoryError:
         raise InputError(f"This run does not fit in memory. {_LESS_MEMORY}") from None
-    with recorder:
+    with announcing_compilation(recorder.announce), recorder:
         try:
             recorder.end(*loop.run())
         except MemoryError:

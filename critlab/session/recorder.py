@@ -82,7 +82,8 @@ class Recorder:
         if recent and not self.progress.activity and step != total:
             return
         marks.append((now, step))
-        while len(marks) > 2 and now - marks[1][0] > _RATE_SECONDS:
+        # The first steps say little about the rest: they compile, and are measured densely.
+        while len(marks) > 2 and now - marks[1][0] > min(_RATE_SECONDS, now / 3):
             marks.popleft()
         then, step_then = marks[0]
         rate = (step - step_then) / (now - then) if step > step_then and now > then else None

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 
+import numba
 import numpy as np
 import pytest
 
@@ -40,7 +41,8 @@ def unbroken(tmp_path_factory):
 
 @pytest.fixture
 def restless(monkeypatch):
-    """Bursts of one step, with a report and a checkpoint after each."""
+    """Bursts of one step, with a report and a checkpoint after each, and no waiting for the disk."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(training, "_BURST_SECONDS", 0)
     monkeypatch.setattr(recorder, "_REPORT_SECONDS", 0)
     monkeypatch.setattr(recorder, "_CHORE_SECONDS", 0)
@@ -58,6 +60,21 @@ def test_a_finished_run_leaves_its_session_and_checkpoint(path):
     assert load(path) == session
     assert read_checkpoint(path).step == 15
     assert names(path.parent) == FILES
+
+
+def test_compiling_is_announced_until_training_goes_on(path, monkeypatch):
+    train = Experiment.train
+
+    def compiling(self, count):
+        if self.step == 5:
+            numba.njit(lambda: 0)()
+        return train(self, count)
+
+    monkeypatch.setattr(Experiment, "train", compiling)
+    said = []
+    run(path, lambda progress: said.append(progress.activity))
+    assert any(activity.startswith("Compiling kernels") for activity in said)
+    assert said[-1] == ""
 
 
 def test_train_loss_is_the_mean_since_the_last_snapshot(path):
