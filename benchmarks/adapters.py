@@ -108,7 +108,7 @@ def compare_snapshots():
 
 
 def watch_overhead(seconds):
-    """The time inside critlab over the time in training steps, which no drift between runs blurs."""
+    """Time inside critlab over time in training steps: no drift between two runs blurs it."""
     model, shape = stack()
     optimizer = torch.optim.Adam(model.parameters())
     inputs, labels = torch.randn(INPUTS, *shape), torch.randint(10, (128,))

@@ -28,11 +28,11 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
 
     @property
     def path(self) -> Path | None:
-        return self._watcher and self._watcher.path
+        return self._watcher.path if self._watcher else None
 
     @property
     def session(self) -> Session | None:
-        return self._watcher and self._watcher.session
+        return self._watcher.session if self._watcher else None
 
     def on_train_begin(self, logs: Logs = None) -> None:
         if self._watcher:  # Keras tells callbacks nothing when a fit is interrupted

@@ -38,7 +38,7 @@ class FunctionsAdapter:
             )
         self._names = list(map(str, model)) if isinstance(model, Mapping) else _names(functions)
         self._chosen = matching_names(self._names, choices.layers or ["*"], self._names)
-        self._has_head = choices.head is not None
+        self._has_head, self._seed = choices.head is not None, choices.seed
 
         xp = sys.modules["cupy"] if type(inputs).__module__.startswith("cupy") else np
         self._inputs = ProbeInputs(inputs, choices.probe_inputs, lambda x: xp.array(x, np.float64))
@@ -94,14 +94,14 @@ class FunctionsAdapter:
     def _stages(self, rows: range) -> list[Differences]:
         signal, stages = self._inputs.take(rows), []
         for index in range(len(self._functions)):
-            call = functools.partial(self._call, index, rows.start)
+            call = functools.partial(self._call, index)
             stages.append(Differences(call, signal, self.arrays.module))
             signal = stages[-1].value
         return stages
 
-    def _call(self, index: int, seed: int, batch: Array) -> Array:
+    def _call(self, index: int, batch: Array) -> Array:
         """With the same dropout mask each time, and the threads that the estimators set aside."""
-        seed = seed * len(self._functions) + index
+        seed = (self._seed + index) % 2**32
         with (
             borrowed(self._streams, seed),
             _borrowed_cupy_stream(self.arrays.module, seed),

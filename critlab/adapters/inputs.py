@@ -52,14 +52,12 @@ class ProbeInputs:
         self._batched.add(id(own))
         return own
 
-    def is_batched(self, array: Any) -> bool:
-        return id(array) in self._batched
-
     def take(self, rows: range, convert: Callable[[Any], Any] = lambda array: array) -> Any:
         """Fresh copies of these rows, which wrap around if there are too few."""
         picked = [row % self.count for row in rows]
         return map_arrays(
-            lambda array: convert(array[picked] if self.is_batched(array) else array), self._inputs
+            lambda array: convert(array[picked] if id(array) in self._batched else array),
+            self._inputs,
         )
 
     def telltale_rows(self) -> range:

@@ -41,7 +41,8 @@ def load_keras(path: Path) -> Any:
         if "safe_mode" in said or "Lambda" in said:
             cause = "it holds Python code (a Lambda layer), which critlab does not run from a file"
         elif "Could not locate" in said:
-            cause = f"it needs your own classes ({said[said.rindex('Could not locate') :].split('.')[0]})"
+            missing = said.rpartition("Could not locate")[2].partition(".")[0]
+            cause = f"it needs your own{missing}"
         else:
             raise InputError(f"Cannot load {path} ({said[:200]}): save the model again.") from None
         raise InputError(

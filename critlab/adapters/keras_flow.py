@@ -11,6 +11,12 @@ import tensorflow as tf
 from critlab.adapters.dataflow import Dataflow, Tensor
 
 
+class _Widening(keras.DTypePolicy):  # type: ignore[misc]
+    """Keras casts weights to the computing type only if the policy says they are in another."""
+
+    variable_dtype = "float16"
+
+
 def named_layers(layer: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """By dotted path. Keras's own layers are taken whole; models and users' layers are opened."""
     yield name, layer
@@ -42,7 +48,7 @@ def recording(model: Any, flow: Dataflow, seed: Tensor) -> Iterator[None]:
         stack.enter_context(keras.StatelessScope(seeds))
         for layer in half_precision_layers(model):
             stack.callback(setattr, layer, "dtype_policy", layer.dtype_policy)
-            layer.dtype_policy = keras.DTypePolicy("float32")
+            layer.dtype_policy = _Widening("float32")
         for name, layer in layers.values():
             state = vars(layer)
             stack.callback(_put_back, state, state.get("call"))
@@ -51,8 +57,7 @@ def recording(model: Any, flow: Dataflow, seed: Tensor) -> Iterator[None]:
 
 
 def half_precision_layers(model: Any) -> list[Any]:
-    """Those that compute in half precision from float32 weights."""
-    return [each for each in model._flatten_layers() if each.dtype_policy.name.startswith("mixed")]
+    return [each for each in model._flatten_layers() if each.dtype_policy.name.endswith("float16")]
 
 
 def _put_back(state: dict[str, Any], call: object) -> None:
@@ -111,7 +116,8 @@ def _reals_in(values: Any) -> list[Tensor]:
 
 def _sources(flow: Dataflow, tensor: Tensor) -> list[Tensor]:
     """The recorded tensors that `tensor` is computed from, other than through their shapes."""
-    found, seen, todo = [], set(), [tensor]
+    found: list[Tensor] = []
+    seen, todo = set(), [tensor]
     while todo:
         for source in todo.pop().op.inputs:
             if id(source) not in seen and not (source.dtype.is_integer or source.dtype.is_bool):

@@ -32,7 +32,7 @@ class KerasAdapter:
 
     def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
         self._model, self._layers = model, choices.layers
-        self._training = choices.training is not False
+        self._training, self._seed = choices.training is not False, choices.seed % 2**31
         self._inputs = ProbeInputs(inputs, choices.probe_inputs, np.array)
         self.count = self._inputs.count
         self._dtype = "float64" if model.variable_dtype == "float64" else "float32"
@@ -68,7 +68,7 @@ class KerasAdapter:
 
     def linearize(self, rows: range) -> Residuals:
         inputs = [self._sent(array) for array in arrays_in(self._inputs.take(rows))]
-        return Residuals(self._graphs, tf.constant(rows.start), *inputs)
+        return Residuals(self._graphs, tf.constant(self._seed), *inputs)
 
     def scale(self, weights: Sequence[Any], factor: float) -> None:
         for weight in weights:

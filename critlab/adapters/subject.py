@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from critlab.adapters.interface import Adapter, Array, Linearization
+from critlab.errors import InputError
 from critlab.probes.measure import FULLY_PROBED_INPUTS
 from critlab.probes.spectrum import spectrum_of
 from critlab.probes.subject import Floats, Responses, Spectrum
@@ -17,6 +18,7 @@ from critlab.probes.top_spectrum import PASSES, TOP, top_spectrum
 _HELD_VALUES = 2**27
 _LARGEST_CHUNK = 128
 _FEWEST_PROBES = 16
+_PILOT_PROBES = 3
 # Passes of one sample that the spectrum may take: ten classes at 256 inputs.
 _SPECTRUM_PASSES = 2560
 _LARGEST_PUSHED_INPUT = 4096
@@ -59,9 +61,10 @@ class ModelSubject:
         self._chunk = _clamp(_HELD_VALUES // outline.activations, _LARGEST_CHUNK)
         gram_rows = _HELD_VALUES // (self.probes * self._response_size)
         self.fully_probed = min(FULLY_PROBED_INPUTS, adapter.count)
+        self._sparse_size = _clamp(gram_rows, self._chunk)
         if self.coupled:
             self.fully_probed = _clamp(gram_rows, self.fully_probed)
-        self._gram_chunk = _clamp(gram_rows, self._chunk)
+            self._sparse_size = _clamp(adapter.count // _SPARSENESS, self.fully_probed)
         self.notes = self._notes(probes)
 
     def respond(self, inputs: range, probes: int, gram: bool) -> Iterator[Responses]:
@@ -87,16 +90,31 @@ class ModelSubject:
         """Whether perturbing one sample moves another, as under batch statistics."""
         rows = range(min(3, self._adapter.count))
         tile = _Tile(self._adapter.linearize(rows), range(1), slice(0, 1))
-        tangent = self._send(tile, self._signs(tile, 1, self.n_input))
+        tangent = self._send(tile, self._signs(tile, _PILOT_PROBES, self.n_input))
         responses = [*tile.batch.chained(tangent), tile.batch.push(tangent)]
-        return any((self._arrays.dots(each, each)[0, 1:] > 0).any() for each in responses)
+        if any((self._arrays.dots(each, each)[:, 1:] > 0).any() for each in responses):
+            return True
+        if self._adapter.can_pull:
+            self._check_transposes(tile, tangent, responses[-1])
+        return False
+
+    def _check_transposes(self, tile: _Tile, tangent: Array, pushed: Array) -> None:
+        """u·Jv = Jᵀu·v, unless a hand-written backward pass drops out of the pushes unseen."""
+        cotangent = self._send(tile, self._signs(tile, _PILOT_PROBES, self._outline.n_output))
+        pulled = tile.batch.pull(cotangent)
+        forward, backward, *squares = (
+            self._arrays.dots(*pair)[:, 0]
+            for pair in ((cotangent, pushed), (pulled, tangent), (pushed, pushed), (pulled, pulled))
+        )
+        if abs(forward - backward).max() > 0.03 * np.sqrt(np.max(squares)) > 1e-20:
+            raise InputError(
+                "The model has a custom backward pass that cannot itself be differentiated, so its"
+                " gain cannot be measured. Write that pass with the framework's own operations."
+            )
 
     def _tiles(self, inputs: range, sparse: bool) -> Iterator[_Tile]:
         everything = range(self._adapter.count)
-        if not self.coupled:
-            size = self._gram_chunk if sparse else self._chunk
-        else:
-            size = _clamp(len(everything) // _SPARSENESS, self.fully_probed) if sparse else 2**31
+        size = self._sparse_size if sparse else len(everything) if self.coupled else self._chunk
         for first in range(0, len(inputs), size):
             part = inputs[first : first + size]
             batch = everything if self.coupled else part
@@ -173,10 +191,14 @@ class ModelSubject:
         passes = self._dense_passes()
         if passes is None and not self._adapter.can_pull:
             return 0
-        count = _clamp(_SPECTRUM_PASSES // (passes or PASSES), self._adapter.count)
-        if self.coupled or (passes or PASSES) > 2 * TOP:
-            return min(count, self.fully_probed, self._gram_chunk)
-        return count
+        count, passes = self._adapter.count, passes or PASSES
+        if passes <= 2 * TOP and not self.coupled:
+            return _clamp(_SPECTRUM_PASSES // passes, count)
+        # A costly spectrum gets no more work than the probes do.
+        affordable = min(_SPECTRUM_PASSES, 2 * count * self.probes) // passes
+        if self.coupled:  # each tile takes passes of the whole batch
+            affordable = max(1, affordable // count) * self._sparse_size
+        return _clamp(affordable, self.fully_probed)
 
     def _spectrum(self, tile: _Tile) -> Spectrum:
         def through(product: Callable[[Array], Array], vectors: NDArray[Any]) -> NDArray[Any]:

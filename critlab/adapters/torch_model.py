@@ -33,13 +33,14 @@ class TorchAdapter:
 
     def __init__(self, model: nn.Module, inputs: Any, choices: Choices) -> None:
         self._model, self._layers = unwrapped(model), choices.layers
-        self._training = choices.training
+        self._training, self._seed = choices.training, choices.seed
         self._inputs = ProbeInputs(inputs, choices.probe_inputs, _private_tensor)
         self.count = self._inputs.count
         self._training_modes = dict.fromkeys(self._model.modules(), True)
         own_streams = streams_in(self._model.modules(), torch.Generator)
         self._streams = [torch.default_generator, *own_streams]
         self._originals: dict[int, Tensor] = {}
+        self._copied: set[Key] = set()
 
     @property
     def _sample_weight(self) -> Tensor:
@@ -89,7 +90,7 @@ class TorchAdapter:
     def outline(self) -> Outline:
         outline, notes = self.plan.outline, []
         norms = (m for m in self._model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
-        if any(not norm.training and norm.track_running_stats for norm in norms):
+        if not self._model.training and any(norm.track_running_stats for norm in norms):
             notes.append(RUNNING_STATISTICS)
         if any(weight.dtype in (torch.half, torch.bfloat16) for weight in self._originals.values()):
             notes.append(HALF_PRECISION)
@@ -100,19 +101,25 @@ class TorchAdapter:
         wanted, squared = plan.keys, {tap.key: tap for tap in (plan.origin, *plan.ends)}
         points: dict[Key, _Point] = {}
         q: dict[Key, Any] = {}
+        views: dict[Key, tuple[Tensor, int]] = {}
 
         def tap(key: Key, tensor: Tensor) -> Tensor:
             if key == plan.root:
                 tensor = tensor.detach().requires_grad_().clone()
             if key in wanted and tensor.requires_grad:
-                # An edge outlives later changes in place, unless they reach it through a view.
-                tensor = tensor.clone() if tensor._is_view() else tensor
+                tensor = tensor.clone() if key in self._copied else tensor
+                if tensor._is_view():
+                    views[key] = tensor, tensor._version
                 points[key] = _Point(tensor)
                 if key in squared:
                     q[key] = arrays.mean_square(_flat(tensor.detach(), squared[key], len(rows)))
             return tensor
 
         self._run(rows, Dataflow(tap))
+        # An edge outlives a later change in place, unless that reaches it through a view.
+        if changed := {key for key, (view, seen) in views.items() if view._version != seen}:
+            self._copied |= changed
+            return self.linearize(rows)
         if missing := wanted - points.keys():
             raise InputError(
                 f"No derivative reaches {min(key[0] for key in missing) or 'the output'!r}: it runs"
@@ -132,8 +139,8 @@ class TorchAdapter:
         embeds = any(isinstance(module, nn.Embedding) for module in self._model.modules())
         args, kwargs = self._as_arguments(self._inputs.take(rows, prepare))
         with (
-            borrowed(self._streams, rows.start),
-            borrowed_device_stream(like.device, rows.start),
+            borrowed(self._streams, self._seed),
+            borrowed_device_stream(like.device, self._seed),
             recording(self._model, flow),
         ):
             return self._model(*args, **kwargs)
@@ -219,6 +226,7 @@ class _Graph:
             (pulled,) = torch.autograd.grad(edges, [origin.edge], cotangents, create_graph=True)
             self._transposes[ends] = pulled, cotangents
         pulled, cotangents = self._transposes[ends]
+        pulled.requires_grad_()  # it does not, if a step function makes every derivative zero
         return _products(tangents, pulled, origin, self._plan.origin, cotangents, ends)
 
 
@@ -235,7 +243,11 @@ def _products(
     results = [probes.new_empty(count, rows, each.size) for each in taps]
     for index, probe in enumerate(probes):
         responses = torch.autograd.grad(
-            [source], targets, [point.shaped(probe, tap)], retain_graph=True, allow_unused=True
+            [source],
+            targets,
+            [point.shaped(probe, tap)],
+            retain_graph=True,
+            allow_unused=isinstance(source, Tensor),
         )
         for result, response, each in zip(results, responses, taps, strict=True):
             result[index] = 0 if response is None else _flat(response, each, rows)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import sys
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 
@@ -72,7 +73,6 @@ def _isolate(module: nn.Module, stand_ins: dict[int, Tensor]) -> None:
     # Forward hooks stay: pruning and weight normalisation compute the weights in them.
     module._backward_hooks.clear()
     module._backward_pre_hooks.clear()
-    state["_compiled_call_impl"] = None
     if "gradient_checkpointing" in state:
         state["gradient_checkpointing"] = False
     if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
@@ -88,10 +88,12 @@ def _put_back(module: nn.Module, state: dict[str, object]) -> None:
 
 @contextlib.contextmanager
 def _differentiable_twice(model: nn.Module) -> Iterator[None]:
-    """Fused attention and cuDNN's recurrent layers are not, and autocast would round tangents."""
+    """Compiled code, fused attention and cuDNN's RNNs are not. Autocast would round tangents."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        if "torch._dynamo" in sys.modules:  # or nothing is compiled, and importing it is slow
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         for device in {"cpu", *(parameter.device.type for parameter in model.parameters())}:
             stack.enter_context(torch.autocast(device, enabled=False))

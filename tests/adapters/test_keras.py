@@ -88,10 +88,12 @@ def test_a_subclassed_transformer_on_a_dict_of_tokens():
     assert names(model, inputs, layers=["sec*"]) == ["second"]
 
 
-def test_mixed_precision_is_measured_in_float32_and_left_as_it_was():
-    model = keras.Sequential([keras.Input((8,)), layers.Dense(8, dtype="mixed_float16")])
-    model.layers[0].kernel.assign(1e5 * np.eye(8))
-    assert critlab.probe(model, gaussian(4, 8), probes=2).gain == pytest.approx([1e10])
+@pytest.mark.parametrize("policy", ["mixed_float16", "float16"])
+def test_half_precision_is_measured_in_float32_and_left_as_it_was(policy):
+    model = keras.Sequential([keras.Input((8,)), *(layers.Dense(8, dtype=policy) for _ in "ab")])
+    for layer in model.layers:
+        layer.kernel.assign(1e3 * np.eye(8))
+    assert critlab.probe(model, gaussian(4, 8), probes=2).gain == pytest.approx([1e6, 1e12])
     assert model(gaussian(4, 8)).dtype == "float16"
 
 

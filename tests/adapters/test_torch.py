@@ -100,6 +100,37 @@ def test_in_place_activations_change_nothing_even_on_views():
         assert min(plain.chi) > 0
 
 
+def test_an_activation_in_place_whose_result_is_not_assigned():
+    def wiring(model, x):
+        for layer in model.layers:
+            x = layer(x)
+            x.relu_()
+        return x
+
+    layers, inputs = linears(2, 6), torch.randn(16, 3, 6)
+    blocks = [lambda x, layer=layer: layer(x).relu() for layer in layers]
+    reading = critlab.probe(Model(wiring, layers=layers), inputs, probes=200)
+    assert_matches(reading, dense_figures(blocks, lambda x: x, inputs))
+
+
+def test_what_cannot_be_differentiated_is_refused_and_never_read_as_zero():
+    class Doubled(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: 2 * x)
+        backward = staticmethod(lambda context, gradient: 2 * gradient.detach())
+
+    def probed(between):
+        def wiring(model, x):
+            return model.layers[1](between(model.layers[0](x))).tanh()
+
+        return critlab.probe(Model(wiring, layers=linears(2)), torch.randn(4, 16))
+
+    with pytest.raises(critlab.InputError, match="custom backward pass"):
+        probed(lambda x: x + Doubled.apply(x))
+    with pytest.raises(critlab.InputError, match="No derivative reaches"):
+        probed(torch.detach)
+    assert probed(torch.sign).gain == [0, 0]
+
+
 def test_tokens_in_a_dict_through_attention_with_masks_tuples_and_sequence_first():
     def attend(layer, x, padding):
         mixed, weights = layer.attention(x, x, x, key_padding_mask=padding)
@@ -203,7 +234,7 @@ def test_half_precision_is_measured_in_float32(dtype):
 
 def test_a_large_output_gives_the_top_singular_values_and_says_so():
     model, inputs = nn.Sequential(nn.Linear(150, 180), nn.Tanh()), torch.randn(4, 150)
-    reading, jacobians = critlab.probe(model, inputs), own_jacobians(model, inputs)
+    reading, jacobians = critlab.probe(model, inputs, probes=64), own_jacobians(model, inputs)
     exact = np.linalg.svd(jacobians, compute_uv=False).mean(0)
     assert reading.singular_values == pytest.approx(exact[:10], rel=0.02)
     assert reading.effective_rank == pytest.approx(ratios(jacobians).mean(), rel=0.1)
