@@ -7,6 +7,7 @@ from rich.segment import Segment
 from critlab.tui.drawing.ascii import AsciiOnly
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.canvas import Canvas, shorten
+from critlab.tui.drawing.chart import Chart
 from critlab.tui.drawing.lines import rasterise
 from critlab.tui.drawing.pixels import resample, strongest
 from tests.tui.driving import text_of
@@ -50,6 +51,16 @@ def test_plotext_puts_each_dot_where_it_was_asked():
 def test_curves_that_share_a_cell_both_keep_their_dots():
     low, high = ("a", True, ((0, 0), (3, 0))), ("b", True, ((0, 3), (3, 3)))
     assert rasterise((low, high), 2, 1) == [(["⣉", "⣉"], ["b", "b"])]
+
+
+def test_a_band_shades_between_its_ends_and_keeps_what_is_drawn():
+    canvas = Canvas(9, 6)
+    chart = Chart(canvas, Axis(0, 4), Axis(0, 5))
+    chart.mark(4, 2.5, "accent")
+    chart.band([(0, 2.5, 2.5), (4, 0.5, 4.5)], "surface")
+    heights = [sum("on surface" in row[x] for row in canvas.inks) for x in range(4, 9)]
+    assert (heights[0], heights[2], heights[4]) == (1, 3, 5)
+    assert (canvas.chars[2][8], canvas.inks[2][8].split()) == ("●", ["accent", "on", "surface"])
 
 
 def test_shrinking_keeps_the_strongest_value_and_its_sign():

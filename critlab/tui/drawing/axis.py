@@ -80,7 +80,7 @@ def _even_ticks(low: float, high: float, most: int, whole: bool) -> list[float]:
 
 def tick_label(value: float) -> str:
     """As short as a round number can be: 0.2, 50, 2000, 30k, 1e-9."""
-    if 1e4 <= abs(value) < 1e6:
+    if 1e4 <= abs(value) < 1e5:
         return f"{value / 1000:.4g}k"
     if value and not 1e-3 <= abs(value) < 1e4:
         digits, power = f"{value:.2e}".split("e")

@@ -68,6 +68,12 @@ class Canvas:
             _, on, shade = self.inks[self._top + y][self._left + x].partition("on ")
             self.paste(x, y, [char], [f"{ink} {on}{shade}"])
 
+    def shade(self, x: int, y: int, background: str) -> None:
+        """Change a cell's background and nothing else."""
+        if self._holds(x, y):
+            row = self.inks[self._top + y]
+            row[self._left + x] = f"{row[self._left + x].partition('on ')[0]} on {background}"
+
     def _holds(self, x: int, y: int) -> bool:
         return 0 <= x < self.width and 0 <= y < self.height
 

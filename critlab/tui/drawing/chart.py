@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.canvas import Canvas
@@ -107,6 +107,18 @@ class Chart:
                 for cell in range(low // 2, high // 2 + 1):
                     char = "▀" if 2 * cell < low else "▄" if 2 * cell == high else "█"
                     self.area.paste(column, self.area.height - 1 - cell, char, [entry[1]])
+
+    def band(self, ranges: Sequence[tuple[float, float, float]], background: str) -> None:
+        """Shade between a low and a high value, given as (x, low, high), behind what is drawn."""
+        edges = [(self.column(x), self.y.fraction(a), self.y.fraction(b)) for x, a, b in ranges]
+        top = self.area.height - 1
+        for (left, *before), (right, *after) in pairwise([*edges[:1], *edges]):
+            for column in range(left, right + 1):
+                share = (column - left) / max(right - left, 1)
+                ends = (a + (b - a) * share for a, b in zip(before, after, strict=True))
+                low, high = (min(int(end * self.area.height), top) for end in ends)
+                for cell in range(low, high + 1):
+                    self.area.shade(column, top - cell, background)
 
     def rule(self, y: float, ink: str = "faint") -> None:
         """A horizontal line behind what is drawn."""

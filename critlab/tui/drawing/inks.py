@@ -45,6 +45,11 @@ def series(index: int) -> str:
     return f"series:{index}"
 
 
+def band(index: int) -> str:
+    """A pale background in the colour of `series(index)`."""
+    return f"band:{index}"
+
+
 class Inks:
     """Turns inks into styles for one theme."""
 
@@ -68,8 +73,9 @@ class Inks:
         scale, _, number = word.partition(":")
         if not number:
             return theme.roles.get(word, word)
-        if scale == "series":
-            return theme.series[int(number) % len(theme.series)]
+        if scale in ("series", "band"):
+            colour = theme.series[int(number) % len(theme.series)]
+            return colour if scale == "series" else self._mix([theme.background, colour], 0.16)
         fraction = int(number) / STEPS
         side = theme.chaotic if fraction > 0 else theme.ordered
         if scale == "heat":

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from critlab.report.numbers import number
 from critlab.session.records import Maps, Pictures, Snapshot
+from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading
 from critlab.tui.drawing.canvas import Canvas, shorten
 from critlab.tui.drawing.pixels import Pixels, colour_key, paint, resample, strongest
@@ -162,11 +163,15 @@ def _grid(canvas: Canvas, tiles: Sequence[_Tile]) -> list[tuple[Canvas, Canvas]]
 
 def _strips(canvas: Canvas, tiles: Sequence[_Tile]) -> list[tuple[Canvas, Canvas]]:
     """A table's inputs are one pixel high: a row for each, with the features across."""
-    labels = min(max(len(tile.label) for tile in tiles), canvas.width // 4)
+    labels = min(max(len("feature"), *(len(tile.label) for tile in tiles)), canvas.width // 4)
     features, room = len(tiles[0].pixels[0]), canvas.width - labels - 1
     width = min(room // features, 8) * features or room
-    pitch = 2 if 2 * len(tiles) <= canvas.height + 1 else 1
+    pitch = 2 if 2 * len(tiles) <= canvas.height else 1
+    canvas.put(0, 0, "feature"[:labels], "muted")
+    for feature in Axis(1, max(features, 2), whole=True).ticks(width // 4):
+        x = labels + 1 + int(feature - 1) * width // features
+        canvas.put(x, 0, tick_label(feature) if feature <= features else "", "muted")
     return [
         (canvas.part(0, y, labels, 1), canvas.part(labels + 1, y, width, 1))
-        for y in range(0, pitch * len(tiles), pitch)
+        for y in range(1, 1 + pitch * len(tiles), pitch)
     ]

@@ -22,7 +22,7 @@ from critlab.tui.status import STATE_INKS
 
 _MOST_CURVES = 6
 _ABOUT_ONE = ("chi", "net_gain")  # figures for which 1 is critical
-_SPREAD = " The line is the mean over the seeds, and the dots are the lowest and highest seed."
+_SPREAD = " The line is the mean over the seeds. The band, or dots, span the lowest to the highest."
 
 
 @dataclass
@@ -181,13 +181,14 @@ def _draw_curves(
 ) -> None:
     if not curves:
         return box.canvas.message("Nothing has been measured yet")
-    means, extremes, keys = [], [], []
+    means, extremes, bands, keys = [], [], [], []
     for index, curve in enumerate(curves):
         ink, tag = inks.series(index), run_tag(index) * (len(curves) > 1)
         stride = max(1, len(curve.x) // max(box.canvas.width, 1))
         points = list(zip(curve.x, curve.y, strict=True))[::-stride][::-1]
         means.append(Curve([(x, y.mean) for x, y in points], ink, tag))
-        ends = [(x, end) for x, y in points if y.count > 1 for end in (y.low, y.high)]
+        bands.append([(x, y.low, y.high) for x, y in points if y.count > 1])
+        ends = [(x, end) for x, *both in bands[-1] for end in both]
         extremes.append(Curve(ends, ink, joined=False))
         settings = ", ".join(map(option_value, curve.settings.values()))
         keys.append([(f"{tag} ", f"bold {ink}"), (settings, "")] if tag else [])
@@ -195,9 +196,14 @@ def _draw_curves(
     log = (view.metric in (*summary.GEOMETRIC, "chi")) != box.flipped
     y_label = percent_label if view.metric == "accuracy" else tick_label
     critical = [1.0] * (view.metric in _ABOUT_ONE)
-    chart = Chart.of(box.canvas, extremes + means, x, x_name, log, critical, y_label, x_label)
+    shaded = box.canvas.shaded
+    include = [*critical, *(y for curve in extremes for _, y in curve.points)]
+    drawn = means if shaded else extremes + means
+    chart = Chart.of(box.canvas, drawn, x, x_name, log, include, y_label, x_label)
     for value in critical:
         chart.rule(value, "critical")
+    for index, ranges in enumerate(bands if shaded else []):
+        chart.band(ranges, inks.band(index))
     return box.legend(*keys)
 
 
