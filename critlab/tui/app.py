@@ -69,7 +69,7 @@ def _show(
     if to_stop := bench.to_stop or interrupted:
         live.stop_and_wait(to_stop)
     for path in dict.fromkeys(filter(None, [followed, *bench.watched])):
-        if words := live.way_back(path):
+        if words := live.way_back(path, stopped=path == to_stop):
             print(words)
     return 128 + bench.signal if bench.signal else bench.return_code or 0
 

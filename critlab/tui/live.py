@@ -7,6 +7,7 @@ from pathlib import Path
 from critlab.errors import InputError
 from critlab.report.numbers import printable
 from critlab.session.live import STOP, Request, is_alive, send
+from critlab.session.storage import CHECKPOINT, beside
 
 _STOP_SECONDS = 30.0
 
@@ -25,9 +26,11 @@ def stop_and_wait(path: Path) -> None:
         time.sleep(0.05)
 
 
-def way_back(path: Path) -> str:
-    """The command that shows this run again, after a line on how it was left."""
+def way_back(path: Path, stopped: bool) -> str:
+    """How the run was left, and the command to come back to it."""
     name = printable(shlex.quote(str(path)))
     if is_alive(path):
         return f"It is still running. To come back:\n    critlab attach {name}"
+    if stopped and beside(path, CHECKPOINT).exists():
+        return f"Stopped and saved. To continue:\n    critlab resume {name}"
     return f"To see it again:\n    critlab replay {name}" if path.exists() else ""

@@ -164,7 +164,10 @@ class Dashboard(PagedScreen[View]):
         if self.view.last < 0:
             return
         line = canvas.part(1, 0, canvas.width - 2)
-        words = fitting(status.progress_words(self.feed, self.view), line.width * 2 // 5, " · ")
+        # Where and how long come before the length of the line; the rest comes after it.
+        groups = status.progress_words(self.feed, self.view)
+        needed, extra = fitting(groups[:2], line.width * 2 // 3, " · "), line.width // 3
+        words = max(needed, fitting(groups, extra, " · "), key=length)
         line.right(0, words)
         # The line keeps its length while the figures beside it change theirs.
         room = -(-(length(words) + 2) // 4) * 4

@@ -72,10 +72,10 @@ class SweepScreen(PagedScreen[SweepView]):
     def draw_progress(self, canvas: Canvas) -> None:
         feed, line = self.view.feed, canvas.part(1, 0, canvas.width - 2)
         groups = [[(f"{feed.done:4.0%}", "bold")]]
-        if feed.alive and feed.progress.activity:
-            groups.append([(feed.progress.activity, "warning")])
-        elif feed.alive and feed.progress.seconds_left is not None:
+        if feed.alive and feed.progress.seconds_left is not None:
             groups.append([(duration(feed.progress.seconds_left), ""), (" left", "muted")])
+        elif feed.alive and not feed.done:
+            groups.append([(feed.progress.activity, "warning")])
         width = line.right(0, fitting(groups, line.width * 2 // 3, " · ")) - 2
         line.put(0, 0, "─" * width, "faint")
         line.put(0, 0, "━" * round(width * feed.done), "accent")
