@@ -15,6 +15,7 @@ _LAZY = {
     "run": "critlab.api",
     "keras": "critlab.keras",
     "probe": "critlab.own_models",
+    "tune": "critlab.own_models",
     "watch": "critlab.own_models",
 }
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from critlab.errors import CritlabError as CritlabError
     from critlab.errors import InputError as InputError
     from critlab.own_models import probe as probe
+    from critlab.own_models import tune as tune
     from critlab.own_models import watch as watch
     from critlab.session.records import Session as Session
     from critlab.session.records import Snapshot as Snapshot

@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 from rich.console import RenderableType
 
 from critlab.lab.own_model import OwnModel, make_choices
+from critlab.lab.tune import tune_model
 from critlab.lab.watch import Watcher
 from critlab.report.tables import as_html, as_text, snapshot_report
 from critlab.session.records import Layer, Session, Snapshot, Verdict
@@ -41,6 +42,11 @@ class Reading(Snapshot, kw_only=True, dict=True):
     def notes(self) -> list[str]:
         """What was measured and what was skipped."""
         return self.session.notes
+
+    @property
+    def scales(self) -> list[float]:
+        """What `tune` multiplied each layer's weights by."""
+        return self.session.scales
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.of, (self.session.snapshots[0], self.session)
@@ -94,3 +100,15 @@ def watch(
         total_steps=total_steps,
         steps_per_epoch=steps_per_epoch,
     )
+
+
+def tune(model: Any, inputs: Any, **options: Any) -> Reading:
+    """Give a fresh PyTorch or Keras model a critical start, by rescaling its weights in place.
+
+    Each block in turn gets the scale that keeps the gain from the input at 1; a residual branch is
+    shrunk. The result measures the tuned model, and has its `scales` and `notes` on where scale
+    could not help. `options` are those of `probe`, but `training` is on unless turned off. An error
+    leaves every weight as it was.
+    """
+    choices = make_choices(**{"training": True} | options)
+    return Reading.of(*tune_model(OwnModel(model, inputs, choices)))

@@ -11,7 +11,7 @@ Tensor = Any
 # Names a step in a way that holds from one pass to the next: module, its nth call, place in it.
 Key = tuple[str, int, int | str]
 
-_NORMALISES = re.compile(
+NORMALISES = re.compile(
     r"(batch|layer|group|instance|rms)_norm|^normalize$|(?<!spectral)(?<!_)(?<=.)norm(alization)?(\dd)?$"
 )
 
@@ -26,8 +26,9 @@ class Step:
     sources: tuple[int, ...]
     shape: tuple[int, ...]
     normalises: bool = False
-    # None unless it mixes values by learnt weights; then those weights, where they are stored ones.
+    # None unless it mixes values by a matrix or kernel that does not depend on the input.
     weights: tuple[Tensor, ...] | None = None
+    gains: tuple[Tensor, ...] = ()  # what a norm multiplies its result by
 
 
 @dataclass
@@ -76,6 +77,7 @@ class Dataflow:
         results: Sequence[Tensor],
         weights: tuple[Tensor, ...] | None = None,
     ) -> list[Tensor]:
+        """`weights` are those of a matrix product or a convolution, or a norm's gain."""
         sources = [index for index in map(self.step_of, inputs) if index is not None]
         if not sources:
             return list(results)
@@ -114,7 +116,7 @@ class Dataflow:
         call = self._open[-1]
         call.operations += bool(kind)
         key = (call.name, call.number, call.operations if kind else role)
-        normalises = bool(kind) and any(map(_NORMALISES.search, (kind, call.kind.lower())))
+        normalises = bool(kind) and any(map(NORMALISES.search, (kind, call.kind.lower())))
         tensor = self.tap(key, tensor)
         self._latest[id(tensor)] = weakref.ref(tensor), len(self.steps)
         self.steps.append(
@@ -126,6 +128,7 @@ class Dataflow:
                 tuple(tensor.shape),
                 normalises,
                 None if normalises else weights,
+                weights or () if normalises else (),
             )
         )
         return tensor

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from critlab.adapters.dataflow import Dataflow, Tensor
+from critlab.adapters.dataflow import NORMALISES, Dataflow, Tensor
 
 
 class _Widening(keras.DTypePolicy):  # type: ignore[misc]
@@ -91,6 +91,8 @@ def _record_result(flow: Dataflow, layer: Any, result: Any) -> None:
     own = layer.weights if _is_built_in(layer) else layer._trainable_variables
     kernels = [each for each in own if len(each.shape) > 1 and "bias" not in each.name]
     weights = tuple(kernels) if kernels and "prelu" not in kind else None
+    if NORMALISES.search(kind):
+        weights = tuple(each for each in own if each.name in ("gamma", "scale"))
     activation = getattr(getattr(layer, "activation", None), "__name__", "linear")
     for tensor in _reals_in(result):
         if flow.step_of(tensor) is not None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -70,9 +70,9 @@ class KerasAdapter:
         inputs = [self._sent(array) for array in arrays_in(self._inputs.take(rows))]
         return Residuals(self._graphs, tf.constant(self._seed), *inputs)
 
-    def scale(self, weights: Sequence[Any], factor: float) -> None:
-        for weight in weights:
-            weight.assign(weight * factor)
+    def rescaler(self, weight: Any) -> Callable[[float], object]:
+        original = tf.identity(weight.value)
+        return lambda scale: weight.assign(original * scale)
 
     @functools.cached_property
     def _graphs(self) -> Graphs:

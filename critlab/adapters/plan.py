@@ -29,8 +29,8 @@ class Plan:
     starts: list[Tap]
     ends: list[Tap]
     output: Tap
-    # For each block, the weights whose scale sets its gain: with a skip, those that end a branch.
-    weights: list[list[Tensor]]
+    # For each block, the weights of the operations whose scale sets its gain.
+    weights: list[list[tuple[Tensor, ...]]]
 
     @property
     def keys(self) -> set[Key]:
@@ -173,9 +173,15 @@ def _skipped_notes(
     return notes
 
 
-def _gain_weights(steps: Sequence[Step], block: Block) -> list[Tensor]:
-    """The weights that no later weights of the block follow on their own branch."""
-    last: list[int] = []
+def _gain_weights(steps: Sequence[Step], block: Block) -> list[tuple[Tensor, ...]]:
+    """In each part of the block, what ends its longest branch: weights, or the norm after them."""
+    found = []
     for piece in segments(steps, ancestors(steps, block.end) & descendants(steps, block.start)):
-        last += [index for index in piece if steps[index].weights is not None][-1:]
-    return [weight for index in last for weight in (steps[index].weights or ())[-1:]]
+        if weighted := [index for index in piece if steps[index].weights is not None]:
+            last = max(
+                weighted[::-1], key=lambda i: len(ancestors(steps, i).intersection(weighted))
+            )
+            after = descendants(steps, last).intersection(piece)
+            norms = [steps[index].gains for index in sorted(after) if steps[index].normalises]
+            found.append(norms[-1] if norms else steps[last].weights or ())
+    return found

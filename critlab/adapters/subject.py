@@ -86,6 +86,18 @@ class ModelSubject:
         for inputs, sparse in ((range(min(count, full)), True), (range(full, count), False)):
             yield from map(self._spectrum, self._tiles(inputs, sparse))
 
+    def gains(self, inputs: range, probes: int) -> tuple[Floats, Floats]:
+        """Each layer's gain per unit and q, and nothing else. Reads the weights afresh."""
+        self._latest, q, squares = None, [], []
+        for tile in self._tiles(inputs, sparse=False):
+            self.input_q[tile.inputs] = tile.batch.input_q[tile.rows]
+            q.append(tile.batch.q[:, tile.rows])
+            signs = self._signs(tile, probes, self.n_input)
+            squares.append(self._squares(tile, tile.batch.chained, signs).mean(axis=2))
+            del tile
+        widths = [layer.n_out for layer in self.layers]
+        return np.hstack(squares).mean(axis=1) / widths, np.hstack(q).mean(axis=1)
+
     def _samples_interact(self) -> bool:
         """Whether perturbing one sample moves another, as under batch statistics."""
         rows = range(min(3, self._adapter.count))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from critlab.adapters.dataflow import Dataflow
+from critlab.adapters.dataflow import NORMALISES, Dataflow
 
 _MIXES = re.compile(r"linear|^conv|matmul|mm$|einsum|tensordot|^lstm|^gru|^rnn|^multi_head")
 _READS_ONLY_THE_SHAPE = re.compile(r"_like$|^new_")
@@ -81,6 +81,8 @@ class _Operations(TorchFunctionMode):
         inputs = reals_in((args, kwargs))
         fixed = [each for each in inputs if each.ndim > 1 and self._flow.step_of(each) is None]
         weights = tuple(map(_stored, fixed)) if fixed and _MIXES.search(kind) else None
+        if NORMALISES.search(kind) and kwargs:
+            weights = tuple(reals_in(kwargs.get("weight")))
         return _swap(result, made, self._flow.operation(kind, inputs, made, weights))
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -83,8 +83,11 @@ class TorchAdapter:
         with torch.no_grad():
             result = flow.step_of(signal_in(flow, self._run(rows, flow)))
         plan = make_plan(flow, result, len(rows), self._layers)
-        stored = [[self._originals.get(id(each)) for each in block] for block in plan.weights]
-        return replace(plan, weights=[[w for w in block if w is not None] for block in stored])
+
+        def stored(weights: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return tuple(self._originals[id(w)] for w in weights if id(w) in self._originals)
+
+        return replace(plan, weights=[list(map(stored, block)) for block in plan.weights])
 
     @property
     def outline(self) -> Outline:
@@ -156,11 +159,9 @@ class TorchAdapter:
             return [inputs], {}
         return args, kwargs
 
-    def scale(self, weights: Sequence[Tensor], factor: float) -> None:
-        """Only outside `held`."""
-        with torch.no_grad():
-            for weight in weights:
-                weight.mul_(factor)
+    def rescaler(self, weight: Tensor) -> Callable[[float], object]:
+        original = weight.detach().clone()
+        return lambda scale: weight.detach().copy_(original * scale)
 
 
 def _private_tensor(array: Any) -> Tensor:

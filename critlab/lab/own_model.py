@@ -3,11 +3,12 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from critlab import __version__
 from critlab.adapters import adapt
-from critlab.adapters.interface import Choices
+from critlab.adapters.interface import Choices, Outline
 from critlab.adapters.subject import ModelSubject
 from critlab.config import OPTIONS
 from critlab.errors import CritlabError, InputError
@@ -59,7 +60,7 @@ class OwnModel:
     def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
         with blaming_the_model():
             self.adapter = adapt(model, inputs, choices)
-        self._choices = choices
+        self.choices = choices
         is_list = isinstance(model, list | tuple | dict)
         self.config = {
             "model": "functions" if is_list else type(model).__name__,
@@ -69,11 +70,16 @@ class OwnModel:
             "seed": choices.seed,
         }
 
+    def outline(self) -> Outline:
+        """Only inside `adapter.held()`."""
+        outline, normalised = self.adapter.outline, self.choices.normalised
+        return outline if normalised is None else replace(outline, normalised=normalised)
+
     def snapshot(self) -> tuple[Snapshot, Session]:
         """The model as it is now, and a session with no snapshots that describes it."""
-        choices = self._choices
+        choices = self.choices
         with blaming_the_model(), self.adapter.held():
-            outline = self.adapter.outline
+            outline = self.outline()
             subject = ModelSubject(self.adapter, choices.probes, choices.seed)
             snapshot = measure(subject, subject.probes, subject.fully_probed)
         return snapshot, Session(
@@ -81,6 +87,6 @@ class OwnModel:
             environment={"critlab": __version__, "device": self.adapter.device},
             layers=outline.layers,
             n_input=outline.n_input,
-            normalised=outline.normalised if choices.normalised is None else choices.normalised,
+            normalised=outline.normalised,
             notes=outline.notes + subject.notes,
         )

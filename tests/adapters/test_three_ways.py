@@ -1,6 +1,5 @@
 """One network as the core, Keras and PyTorch have it."""
 
-
 import keras
 import numpy as np
 import pytest
