@@ -24,6 +24,8 @@ def make_config(*sources: Mapping[str, object]) -> Config:
     config = Config(**values)
     if config.arch == "lenet" and config.residual:
         raise InputError("--residual needs blocks of one size: use it with --arch conv or mlp.")
+    if config.sigma_w2 == 0 and (config.fan or config.init == "critical"):
+        raise InputError("Weights of zero cannot be rescaled: give --sigma-w2 a value above 0.")
     return config
 
 

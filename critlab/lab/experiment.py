@@ -13,6 +13,7 @@ from critlab.config import Config
 from critlab.data import load_dataset
 from critlab.devices import open_device
 from critlab.devices.interface import Samples
+from critlab.devices.kernel_cache import announcing_compiles
 from critlab.errors import InputError
 from critlab.nn.footprint import require_room
 from critlab.nn.initial import initial_values
@@ -22,6 +23,8 @@ from critlab.nn.weights import read_weights
 from critlab.probes.core import CoreSubject
 from critlab.probes.maps import maps_of
 from critlab.probes.measure import measure
+from critlab.probes.rescaling import fan_of, start_critically
+from critlab.probes.theory import predict
 from critlab.session.records import Maps, Session, Snapshot, recorded
 
 __all__ = ["MAX_BURST", "Experiment"]
@@ -34,7 +37,7 @@ class Experiment:
     """Making one checks all of a run's input, and raises InputError before any long work."""
 
     def __init__(self, config: Config, announce: Callable[[str], None] = lambda _: None) -> None:
-        self.config = config
+        self.config, self._announce = config, announce
         announce("Loading data")
         self._data = data = load_dataset(config, announce)
         self.network = network = Network(config, data.shape, len(data.classes))
@@ -53,6 +56,13 @@ class Experiment:
         self._subject = CoreSubject(
             device, network, self._test, min(config.probe_inputs, len(data.y_test))
         )
+        self._scales: list[float] = []
+        if config.init == "critical":
+            announce("Tuning the critical start")
+            with announcing_compiles(announce):
+                tuning = start_critically(device, network, self._test)
+            self._scales = [float(f"{scale:.5g}") for scale in tuning.scales]
+            self._notes += tuning.notes
         self._trainer = None
         if config.epochs:
             train = Samples(device.share(data.x_train), device.share(data.y_train))
@@ -67,8 +77,9 @@ class Experiment:
 
     def describe(self) -> Session:
         """The session before its first snapshot."""
+        config, input_q = self.config, self._subject.input_q
         return Session(
-            config=self.config.to_dict(),
+            config=config.to_dict(),
             environment={
                 "critlab": __version__,
                 "device": self.device.kind,
@@ -81,21 +92,25 @@ class Experiment:
             total_steps=self.total_steps,
             steps_per_epoch=self.steps_per_epoch,
             notes=self._notes,
+            scales=self._scales,
+            theory=predict(config, self.network.shape[:2], input_q),
+            fan=fan_of(self.device, self.network, self._test, len(input_q)) if config.fan else None,
         )
 
     def train(self, steps: int) -> NDArray[np.float32]:
         """Each step's loss. How steps are grouped into calls never changes the result."""
         if not self._trainer:
             return np.empty(0, np.float32)
-        return self._trainer.train(min(steps, MAX_BURST, self.total_steps - self.step))
+        with announcing_compiles(self._announce):
+            return self._trainer.train(min(steps, MAX_BURST, self.total_steps - self.step))
 
     def snapshot(self, maps: bool = False) -> Snapshot:
         """Measures the network, and leaves training exactly as it was."""
-        snapshot = measure(self._subject, self.config.probes)
+        with announcing_compiles(self._announce):
+            snapshot = measure(self._subject, self.config.probes)
+            scores = evaluate(self.device, self.network, self._test)
         snapshot.step, snapshot.epoch = self.step, round(self.step / self.steps_per_epoch, 6)
-        snapshot.loss, snapshot.accuracy = map(
-            recorded, evaluate(self.device, self.network, self._test)
-        )
+        snapshot.loss, snapshot.accuracy = map(recorded, scores)
         if maps and not snapshot.range_fault:
             snapshot.maps = self._maps()
         return snapshot

@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from critlab.probes.participation import participation, probe_participation
-from critlab.probes.subject import Floats, Subject
+from critlab.probes.subject import Floats, Responses, Subject
 from critlab.session.records import RangeFault, Snapshot, recorded, recorded_list
 
 FULLY_PROBED_INPUTS = 16
@@ -32,30 +32,39 @@ def _thread_pools() -> ThreadpoolController:
 def _measure(subject: Subject, probes: int, full: int) -> Snapshot:
     layers, n_input, count = subject.layers, subject.n_input, len(subject.input_q)
     full = min(full, count)
-    q, local, chained = np.empty((3, len(layers), count))  # a mean for each layer and input
+    few = min(probes, math.ceil(_PAIRS_FOR_CHI / count))
+    # For each layer and input: means over the probes, and the variance of `local`'s.
+    q, local, chained, local_variance = np.empty((4, len(layers), count))
     own_ratio, probe_ratio, surviving = np.empty((3, len(layers)))
+
+    def tally(index: int, inputs: slice, responses: Responses) -> None:
+        q[index, inputs] = responses.q
+        own, onward = _squared_norms(responses.local), _squared_norms(responses.chained)
+        local[index, inputs], chained[index, inputs] = own.mean(axis=1), onward.mean(axis=1)
+        local_variance[index, inputs] = own.var(axis=1) / np.float64(own.shape[1] - 1)
 
     for index, responses in enumerate(subject.respond(range(full), probes, gram=True)):
         layer = layers[index]
-        q[index, :full] = responses.q
-        local[index, :full] = np.einsum("nii->n", responses.local) / probes
-        chained[index, :full] = np.einsum("nii->n", responses.chained) / probes
+        tally(index, slice(full), responses)
         own_ratio[index] = participation(responses.local, min(layer.n_in, layer.n_out))
         probe_ratio[index] = probe_participation(responses.local)
         surviving[index] = participation(responses.chained, min(n_input, layer.n_out))
     if count > full:
-        few = min(probes, math.ceil(_PAIRS_FOR_CHI / count))
         for index, responses in enumerate(subject.respond(range(full, count), few, gram=False)):
-            q[index, full:] = responses.q
-            local[index, full:] = responses.local.mean(axis=1)
-            chained[index, full:] = responses.chained.mean(axis=1)
+            tally(index, slice(full, None), responses)
 
-    chi = local / np.array([[layer.n_in] for layer in layers])
-    mean_q, mean_chi, gain = q.mean(axis=1), chi.mean(axis=1), chained.mean(axis=1) / n_input
-    chi_error = chi.std(axis=1) / np.sqrt(np.float64(count - 1))
+    n_in = np.array([layer.n_in for layer in layers])
+    mean_q, mean_chi = q.mean(axis=1), local.mean(axis=1) / n_in
+    gain = chained.mean(axis=1) / n_input
+    # The inputs are fixed, so the error is the probes' alone. With one probe of an input, the
+    # spread between inputs has to stand in for it, and overstates it.
+    if few > 1:
+        chi_error = np.sqrt(local_variance.sum(axis=1)) / count / n_in
+    else:
+        chi_error = local.std(axis=1) / np.sqrt(np.float64(count - 1)) / n_in
 
-    signal_fault = _range_fault(mean_q)
-    tangent_fault = _range_fault(gain * n_input / np.array([layer.n_out for layer in layers]))
+    signal_fault = range_fault(mean_q)
+    tangent_fault = range_fault(gain * n_input / np.array([layer.n_out for layer in layers]))
     if signal_fault:
         for values in (mean_q, mean_chi, chi_error, own_ratio, probe_ratio):
             values[signal_fault.layer :] = np.nan
@@ -82,7 +91,11 @@ def _measure(subject: Subject, probes: int, full: int) -> Snapshot:
     )
 
 
-def _range_fault(mean_squares: Floats) -> RangeFault | None:
+def _squared_norms(responses: Floats) -> Floats:
+    return responses if responses.ndim == 2 else responses.diagonal(axis1=1, axis2=2)
+
+
+def range_fault(mean_squares: Floats) -> RangeFault | None:
     """The first layer out of float32's range. An exact zero is a dead layer, not a fault."""
     for index, value in enumerate(mean_squares):
         if not math.isfinite(value):

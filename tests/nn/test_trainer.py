@@ -1,0 +1,90 @@
+"""Whole networks and training steps against float64 autodiff."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from critlab.devices import maths
+from critlab.devices.interface import LANES, Samples
+from critlab.nn.trainer import Trainer, evaluate
+from tests.oracle import assert_close, channels_first, placed_network
+
+NETWORKS = {
+    "stack": ((7, 5, 1), {"depth": 3, "channels": 16}),
+    "odd stack": ((5, 6, 3), {"depth": 2, "channels": 5, "kernel": 4, "sigma_b2": 0.1}),
+    "plain gelu": ((4, 4, 2), {"depth": 3, "channels": 3, "norm": "none", "activation": "gelu"}),
+    "residual": ((4, 3, 1), {"depth": 3, "channels": 7, "residual": 0.8, "activation": "tanh"}),
+    "mlp on images": ((3, 4, 2), {"arch": "mlp", "depth": 2, "width": 21, "activation": "erf"}),
+    "residual mlp": ((1, 1, 9), {"arch": "mlp", "width": 33, "residual": 1, "norm": "none"}),
+    "lenet": ((17, 20, 3), {"arch": "lenet", "norm": "none", "activation": "leaky_relu"}),
+    "normalised lenet": ((14, 14, 1), {"arch": "lenet"}),
+}
+
+
+def labelled(device, shape, count, classes):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((count, *shape), np.float32)
+    y = random.integers(0, classes, count, np.int32)
+    return Samples(device.share(x), device.share(y)), channels_first(x), torch.tensor(y).long()
+
+
+def assert_same_arrays(device, network, flat, expected, tolerance):
+    for name, array in network.parameters.named(device.download(flat)).items():
+        assert_close(array, expected(name), tolerance)
+
+
+@pytest.mark.parametrize(("shape", "options"), NETWORKS.values(), ids=NETWORKS)
+def test_loss_accuracy_and_gradients(device, shape, options):
+    network, oracle = placed_network(device, shape, 4, lr=0, **options)
+    samples, x, y = labelled(device, shape, 37, 4)
+    logits = oracle.logits(x)
+    loss = functional.cross_entropy(logits, y)
+    loss.backward()
+
+    assert evaluate(device, network, samples) == pytest.approx(
+        (loss.item(), (logits.argmax(1) == y).double().mean().item()), rel=1e-5
+    )
+    assert Trainer(device, network, samples, 1.0).train(1) == pytest.approx([loss.item()], rel=1e-5)
+    gradient = network.parameters.gradient
+    assert_same_arrays(device, network, gradient, lambda name: oracle.weights[name].grad, 3e-5)
+
+
+def test_steps_follow_the_oracle_through_short_batches_and_epochs(device):
+    shape, options = NETWORKS["residual"]
+    network, oracle = placed_network(device, shape, 3, batch_size=20, seed=4, **options)
+    samples, x, y = labelled(device, shape, 47, 3)
+    optimizer, expected = torch.optim.Adam(oracle.weights.values(), 1e-3), []
+    for step in range(8):
+        rows = [maths.batch_sample(i, step, 47, 20, 4) for i in range(7 if step % 3 == 2 else 20)]
+        optimizer.zero_grad()
+        loss = functional.cross_entropy(oracle.logits(x[rows]), y[rows])
+        loss.backward()
+        optimizer.step()
+        expected.append(loss.item())
+
+    trainer = Trainer(device, network, samples, 1.0)
+    assert [*trainer.train(3), *trainer.train(5)] == pytest.approx(expected, rel=1e-4)
+    values = network.parameters.values
+    assert_same_arrays(device, network, values, lambda name: oracle.weights[name].detach(), 1e-4)
+
+
+@pytest.mark.parametrize("norm", ["layer", "none"])
+def test_holding_chi_descends_the_exact_penalty(device, norm):
+    shape, options = (4, 4, 1), {"depth": 2, "channels": 4, "activation": "tanh", "norm": norm}
+    network, oracle = placed_network(device, shape, 3, lr=0, hold_chi=5, sigma_w2=4, **options)
+    samples, x, y = labelled(device, shape, 20, 3)
+    first = x[[maths.batch_sample(i, 0, 20, 20, 0) for i in range(LANES)]]
+    signs = np.reshape([maths.nudge_sign(i, 0, 0) for i in range(16 * LANES)], (16, LANES))
+    probes = channels_first(signs.T.reshape(LANES, *shape))
+    features, tangents = torch.autograd.functional.jvp(
+        oracle.features, first, probes, create_graph=True
+    )
+    gain = tangents.square().mean()
+    if norm == "layer":
+        gain = gain * first.square().mean() / features.square().mean()
+    (functional.cross_entropy(oracle.logits(x), y) + 5 * gain.log() ** 2).backward()
+
+    Trainer(device, network, samples, 1.0).train(1)
+    gradient = network.parameters.gradient
+    assert_same_arrays(device, network, gradient, lambda name: oracle.weights[name].grad, 0.03)
