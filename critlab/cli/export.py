@@ -113,7 +113,15 @@ def _write_network(session: Session, path: Path, kind: str, file: BinaryIO) -> N
     if config is None:
         raise InputError(f"{path} only measured your own model: it holds none of its weights.")
     weights = _weights(session, config, path)
-    np.savez(file, **weights)  # type: ignore[arg-type]
+    if kind == ".npz":
+        np.savez(file, **weights)  # type: ignore[arg-type]
+        return
+    from critlab.adapters.keras_export import write_keras
+    from critlab.data import load_dataset
+    from critlab.nn.network import Network
+
+    data = load_dataset(config, lambda activity: None)
+    write_keras(Network(config, data.shape, len(data.classes)), weights, file)
 
 
 def _weights(session: Session, config: Config, path: Path) -> "dict[str, NDArray[Any]]":
@@ -124,7 +132,7 @@ def _weights(session: Session, config: Config, path: Path) -> "dict[str, NDArray
         from critlab.lab.experiment import Experiment
 
         # An untrained run of a sweep keeps no checkpoint: its seed gives the weights again.
-        state = Experiment(replace(config, device="cpu"), lambda activity: None).state()
+        state = Experiment(replace(config, device="cpu")).state()
     else:
         checkpoint = read_checkpoint(path)
         if any(session.config.get(k) != v for k, v in checkpoint.record.options.items()):

@@ -14,6 +14,10 @@ HOLD_WEIGHT = 0.1
 _PIECEWISE_LINEAR = ("relu", "leaky_relu", "linear")
 
 _SHARPENED = "Nothing needs mending. To keep the net gain near 1 all the same:"
+_SCALE_FREE = (
+    "A normalised block with no bias and no skip ignores the scale of its weights: such blocks need"
+    " skips or less depth. "
+)
 _DIVERGED = "The steps were too large for this network. Try a lower learning rate"
 _STALLED = "The start was sound, so the steps are the likely cause. Try a lower learning rate"
 
@@ -58,14 +62,13 @@ def _for_own_model(course: Course) -> list[str]:
         if course.diverged or course.stalled:
             return [(_DIVERGED if course.diverged else _STALLED) + "."]
         return ["Training moved it there. A lower learning rate is the first thing to try."]
-    reason = "To rescale each layer on real inputs until the gain stays near 1:"
-    if course.session.normalised:
-        reason = (
-            "A normalised block with no bias and no skip ignores the scale of its weights: such"
-            f" blocks need skip connections or less depth. For the others, {reason[0].lower()}"
-            + reason[1:]
-        )
-    return [reason, "critlab.tune(model, inputs)"]
+    caveat = _SCALE_FREE if course.session.normalised else ""
+    if course.session.config.get("framework") in ("numpy", "cupy"):
+        return [
+            f"{caveat}To mend the start, divide a layer's weights by the root of its chi per unit."
+        ]
+    reason = "If this model is yet to be trained, rescale its layers until the gain stays near 1:"
+    return [caveat + reason, "critlab.tune(model, inputs)"]
 
 
 def _for_built_in(course: Course, config: Config) -> tuple[str, Config]:

@@ -9,10 +9,11 @@ from critlab.session.derived import (
     chi_per_unit,
     cumulative_product,
     expected_surviving,
+    gain_per_unit,
     input_size,
 )
-from critlab.session.records import Session, Snapshot, Values
-from critlab.session.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
+from critlab.session.records import Phase, Session, Snapshot, Values
+from critlab.session.verdict import CHAOTIC_ABOVE, ORDERED_BELOW, phase_of
 
 _RANGE = {
     "ordered": f"below {ORDERED_BELOW:g}",
@@ -81,11 +82,20 @@ def _phase(course: Course) -> list[str]:
     sentences.insert(0, f"{opening} {number(verdict.net_gain)}, {_RANGE[verdict.phase]}.")
     sentences.insert(1, _size_of_a_change(verdict.net_gain, session.normalised))
     if not course.learned and verdict.net_gain:
-        sentences.insert(2, _CONSEQUENCE[verdict.phase])
+        sentences.insert(2, _consequence(course, verdict.phase))
     if verdict.near_threshold:
         threshold = CHAOTIC_ABOVE if verdict.net_gain > 1 else ORDERED_BELOW
         sentences.append(f"That is near the threshold of {threshold:g}, so the call is close.")
     return sentences + _growth(course)
+
+
+def _consequence(course: Course, phase: Phase) -> str:
+    # Where the net gain is relative to the signal, the gradients themselves may do otherwise.
+    gain = _last(gain_per_unit(course.session, course.now))
+    if phase == "critical" or gain is None or phase_of(gain) == phase:
+        return _CONSEQUENCE[phase]
+    pace = "The signal outgrows it" if phase == "ordered" else "It outgrows the signal"
+    return f"{pace}: the gain per unit, taken by itself, is {number(gain)}."
 
 
 def _why_no_verdict(course: Course) -> str:

@@ -1,5 +1,6 @@
 import csv
 import sys
+import zipfile
 from xml.etree import ElementTree
 
 import numpy as np
@@ -123,6 +124,12 @@ def test_exported_weights_start_a_run_where_this_one_ended(export, tmp_path):
     )
     assert "no checkpoint" in export(trained, "gone.npz", status=2)
     assert "own model" in export(session(snapshot([1.0])), "own.npz", status=2)
+
+
+def test_a_keras_file_holds_a_model(export, tmp_path):
+    run(tmp_path / "trained.json")
+    with zipfile.ZipFile(export(tmp_path / "trained.json", "net.keras")) as archive:
+        assert {"config.json", "model.weights.h5"} <= set(archive.namelist())
 
 
 def test_nothing_is_overwritten_unasked_or_by_a_failure(export, tmp_path):

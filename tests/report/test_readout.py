@@ -84,6 +84,17 @@ def test_no_repair_by_scale_is_claimed_where_scale_cannot_move_chi():
     assert "--init" not in advised(made)
 
 
+def test_gradients_are_not_said_to_vanish_where_only_the_signal_grows():
+    text = said(session(snapshot([10.0, 10.0], q=[50.0, 5000.0]), normalised=True))
+    assert text.startswith("Ordered")
+    assert "The signal outgrows it: the gain per unit, taken by itself, is 100." in text
+    assert "vanish" not in text
+
+
+def test_plain_functions_are_not_sent_to_tune():
+    assert "critlab.tune" not in said(session(snapshot(CHAOTIC), config={"framework": "numpy"}))
+
+
 def test_snapshots_before_the_divergence_do_not_know_of_it():
     sound = [snapshot(CRITICAL, step=step) for step in (0, 5)]
     made = session(*sound, snapshot([None] * 10, step=9), options=PLAIN, status="diverged")
