@@ -12,13 +12,12 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
-from critlab.lab.experiment import Experiment
-
 import critlab
 from critlab.config import make_config
 from critlab.devices.gpu import selfcheck
 from critlab.devices.gpu.discover import GpuUnusable, open_gpu
 from critlab.lab import doctor
+from critlab.lab.experiment import Experiment
 
 ROOT = Path(__file__).parent.parent
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")

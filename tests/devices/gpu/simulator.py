@@ -5,6 +5,7 @@ CTA. This one runs each GPU thread up to its next barrier in turn. That is far f
 order for a missing barrier. It also fills fresh arrays with NaN and checks every index and type.
 """
 
+import functools
 import itertools
 import sys
 import threading
@@ -21,8 +22,23 @@ from critlab.devices.gpu.kernel import total
 from critlab.devices.gpu.runtime import Runtime
 from tests.devices.gpu.standin import Cupy
 
-_FINISHED = None
+_FINISHED = "the end"
+_SCHEDULER = getcurrent()
+_shared = {}
 _reversed = itertools.cycle([False, True])
+
+
+def _serve(work):
+    """A GPU thread. It is kept for the next CTA, since making one costs more than most kernels."""
+    with np.errstate(all="ignore"):
+        while True:
+            work()
+            work = _SCHEDULER.switch(_FINISHED)
+
+
+@functools.cache
+def _thread(index):
+    return kernelapi.Dim3(index, 0, 0), greenlet(_serve, _SCHEDULER)
 
 
 class Cta:
@@ -30,26 +46,21 @@ class Cta:
         self.function, self.size = function, block[0]
 
     def run(self, position, *arguments):
-        here, scheduler = threading.current_thread(), getcurrent()
+        here = threading.current_thread()
         here.blockIdx = kernelapi.Dim3(*position)
-        here.syncthreads = lambda: scheduler.switch(sys._getframe(2).f_lineno)
-        SHARED.clear()
-        threads = [
-            (kernelapi.Dim3(index, 0, 0), greenlet(lambda: self.function(*arguments)))
-            for index in range(self.size)
-        ]
-        if next(_reversed):
-            threads.reverse()
-        while True:
-            stops = set()
-            for here.threadIdx, thread in threads:
-                stops.add(thread.switch())
-            assert len(stops) == 1, f"threads wait at different barriers: lines {stops}"
-            if stops == {_FINISHED}:
-                return
-
-
-SHARED = {}
+        here.syncthreads = lambda: _SCHEDULER.switch(sys._getframe(2).f_lineno)
+        _shared.clear()
+        threads = [_thread(index) for index in range(self.size)][:: -1 if next(_reversed) else 1]
+        work, stops = functools.partial(self.function, *arguments), set()
+        try:
+            while stops != {_FINISHED}:
+                stops = set()
+                for here.threadIdx, thread in threads:
+                    stops.add(thread.switch(work))
+                assert len(stops) == 1, f"threads wait at different barriers: lines {stops}"
+        except BaseException:
+            _thread.cache_clear()
+            raise
 
 
 def _local_array(_, shape, dtype, alignment=None):
@@ -58,9 +69,9 @@ def _local_array(_, shape, dtype, alignment=None):
 
 def _shared_array(_, shape, dtype, alignment=None):
     line = sys._getframe(1).f_lineno
-    if line not in SHARED:
-        SHARED[line] = _local_array(_, shape, dtype)
-    return SHARED[line]
+    if line not in _shared:
+        _shared[line] = _local_array(_, shape, dtype)
+    return _shared[line]
 
 
 class Pointer:
@@ -98,7 +109,7 @@ class SimulatedRuntime(Runtime):
         def launch(grid, block, arguments):
             assert grid[0] > 0
             checked = [_as_declared(*pair) for pair in zip(arguments, hints.values(), strict=True)]
-            self.cupy.enqueue(np.errstate(all="ignore")(lambda: simulated[grid, block](*checked)))
+            self.cupy.enqueue(lambda: simulated[grid, block](*checked))
 
         return launch
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from critlab.lab.experiment import Experiment
 
 import critlab
 from critlab.config.resolve import make_config
 from critlab.devices.gpu import discover, selfcheck
+from critlab.lab.experiment import Experiment
 
 # Two epochs are four steps, so that the full batch and the short one each run as a graph.
 TINY = {
