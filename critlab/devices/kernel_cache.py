@@ -2,16 +2,14 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from numba.core import event
 from platformdirs import user_cache_path
 
 _DEVICES = Path(__file__).parent
-COMPILE_EVENT = "numba:compile"
 
 
 @functools.cache
@@ -35,21 +33,3 @@ def caching_in(folder: Path, numba_config: Any) -> Iterator[None]:
         yield
     finally:
         numba_config.CACHE_DIR = previous
-
-
-class _CompileNotice(event.Listener):  # type: ignore[misc]
-    def __init__(self, announce: Callable[[str], None]) -> None:
-        self._announce = announce
-
-    def on_start(self, _: object) -> None:
-        self._announce("Compiling kernels (first time only)")
-
-    def on_end(self, _: object) -> None:
-        pass
-
-
-@contextmanager
-def announcing_compiles(announce: Callable[[str], None]) -> Iterator[None]:
-    """Says so if a kernel in this block is not in the cache yet."""
-    with event.install_listener(COMPILE_EVENT, _CompileNotice(announce)):
-        yield

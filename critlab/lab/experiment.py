@@ -13,7 +13,6 @@ from critlab.config import Config
 from critlab.data import load_dataset
 from critlab.devices import open_device
 from critlab.devices.interface import Samples
-from critlab.devices.kernel_cache import announcing_compiles
 from critlab.errors import InputError
 from critlab.nn.footprint import require_room
 from critlab.nn.initial import initial_values
@@ -37,7 +36,7 @@ class Experiment:
     """Making one checks all of a run's input, and raises InputError before any long work."""
 
     def __init__(self, config: Config, announce: Callable[[str], None] = lambda _: None) -> None:
-        self.config, self._announce = config, announce
+        self.config = config
         announce("Loading data")
         self._data = data = load_dataset(config, announce)
         self.network = network = Network(config, data.shape, len(data.classes))
@@ -59,8 +58,7 @@ class Experiment:
         self._scales: list[float] = []
         if config.init == "critical":
             announce("Tuning the critical start")
-            with announcing_compiles(announce):
-                tuning = start_critically(device, network, self._test)
+            tuning = start_critically(device, network, self._test)
             self._scales = [float(f"{scale:.5g}") for scale in tuning.scales]
             self._notes += tuning.notes
         self._trainer = None
@@ -101,14 +99,12 @@ class Experiment:
         """Each step's loss. How steps are grouped into calls never changes the result."""
         if not self._trainer:
             return np.empty(0, np.float32)
-        with announcing_compiles(self._announce):
-            return self._trainer.train(min(steps, MAX_BURST, self.total_steps - self.step))
+        return self._trainer.train(min(steps, MAX_BURST, self.total_steps - self.step))
 
     def snapshot(self, maps: bool = False) -> Snapshot:
         """Measures the network, and leaves training exactly as it was."""
-        with announcing_compiles(self._announce):
-            snapshot = measure(self._subject, self.config.probes)
-            scores = evaluate(self.device, self.network, self._test)
+        snapshot = measure(self._subject, self.config.probes)
+        scores = evaluate(self.device, self.network, self._test)
         snapshot.step, snapshot.epoch = self.step, round(self.step / self.steps_per_epoch, 6)
         snapshot.loss, snapshot.accuracy = map(recorded, scores)
         if maps and not snapshot.range_fault:
@@ -126,7 +122,7 @@ class Experiment:
         ]
 
     def state(self) -> dict[str, NDArray[Any]]:
-        """All that a run needs to go on, on any device: a weights file's arrays, and more."""
+        """What a run needs to go on, on any device: a weights file's arrays, and more."""
         parameters = self.network.parameters
         state: dict[str, NDArray[Any]] = {"step": np.array(self.step)}
         state |= parameters.named(self.device.download(parameters.values))
@@ -146,8 +142,8 @@ class Experiment:
             for name, parameter in parameters.by_name.items():
                 if np.shape(state.get(prefix + name, ())) != parameter.file_shape:
                     raise InputError(
-                        f"The checkpoint's {prefix + name} does not fit this run's network and data: "
-                        "restore the files that the run used, or start it again."
+                        f"The checkpoint's {prefix + name} does not fit this run's network and "
+                        "data: restore the files that the run used, or start it again."
                     )
             parameters.fill(flat, {name: state[prefix + name] for name in parameters.by_name})
         self.device.write(parameters.values, flats[0])

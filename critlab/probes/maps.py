@@ -18,7 +18,7 @@ def maps_of(
     logits: NDArray[np.float32],
     jacobian: NDArray[np.float32],
 ) -> Maps:
-    """`image` is (height, width, channels), and `jacobian` (classes, its values). All are finite."""
+    """`image` is (height, width, channels), and `jacobian` (classes, its values); all finite."""
     # With many classes: the true one and the likeliest.
     likeliest = [label, *(int(index) for index in np.argsort(-logits) if index != label)]
     classes = sorted(likeliest[:_MOST_CLASSES])

@@ -161,7 +161,7 @@ def _correlation_depth(config: Config, variance: float, chi: float) -> float:
         for _ in range(30):  # Newton's method climbs to the root of a convex map from below
             terms = correlation**powers
             slope = float((powers * series)[1:] @ terms[:-1])
-            correlation += (series @ terms - correlation) / (1 - slope)
+            correlation += (float(series @ terms) - correlation) / (1 - slope)
     return -1 / math.log(slope) if 0 < slope < 1 else 0.0 if slope == 0 else math.inf
 
 

@@ -75,7 +75,7 @@ def _same(first: Trial, second: Trial) -> bool:
 
 
 def _solve(trial: Callable[[float], Trial], ratio: Callable[[Trial], float]) -> tuple[float, bool]:
-    """The scale at which `ratio`, which rises with it, is 1; else the nearest that is as good as any."""
+    """The scale at which a rising `ratio` is 1, or the mildest that gets closest."""
     misses: dict[float, float] = {}  # ln(ratio) by ln(scale)
     at = 0.0
     while abs(at) <= _FURTHEST and len(misses) < _MOST_TRIALS and at not in misses:

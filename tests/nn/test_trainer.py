@@ -70,21 +70,19 @@ def test_steps_follow_the_oracle_through_short_batches_and_epochs(device):
 
 
 @pytest.mark.parametrize("norm", ["layer", "none"])
-def test_holding_chi_descends_the_exact_penalty(device, norm):
-    shape, options = (4, 4, 1), {"depth": 2, "channels": 4, "activation": "tanh", "norm": norm}
+def test_holding_chi_descends_the_penalty(device, norm):
+    shape, options = (4, 4, 1), {"depth": 3, "channels": 4, "activation": "erf", "norm": norm}
     network, oracle = placed_network(device, shape, 3, lr=0, hold_chi=5, sigma_w2=4, **options)
     samples, x, y = labelled(device, shape, 20, 3)
     first = x[[maths.batch_sample(i, 0, 20, 20, 0) for i in range(LANES)]]
     signs = np.reshape([maths.nudge_sign(i, 0, 0) for i in range(16 * LANES)], (16, LANES))
     probes = channels_first(signs.T.reshape(LANES, *shape))
-    features, tangents = torch.autograd.functional.jvp(
-        oracle.features, first, probes, create_graph=True
-    )
-    gain = tangents.square().mean()
+    features = oracle.features(first)
+    gain = ((oracle.features(first + 0.01 * probes) - features) / 0.01).square().mean()
     if norm == "layer":
         gain = gain * first.square().mean() / features.square().mean()
     (functional.cross_entropy(oracle.logits(x), y) + 5 * gain.log() ** 2).backward()
 
     Trainer(device, network, samples, 1.0).train(1)
     gradient = network.parameters.gradient
-    assert_same_arrays(device, network, gradient, lambda name: oracle.weights[name].grad, 0.03)
+    assert_same_arrays(device, network, gradient, lambda name: oracle.weights[name].grad, 2e-3)

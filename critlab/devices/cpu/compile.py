@@ -15,7 +15,18 @@ Kernel = Callable[..., None]
 
 # OpenMP's default is to spin for milliseconds at each barrier. That ruins a run that shares its
 # cores with a viewer or another run; this still covers the gaps between one step's kernels.
-os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+_SPINS = "2000"
+
+
+def thread_count() -> int:
+    """Starts Numba's threads, and leaves the environment as other libraries should find it."""
+    chosen = "GOMP_SPINCOUNT" in os.environ
+    os.environ.setdefault("GOMP_SPINCOUNT", _SPINS)
+    try:
+        return int(numba.get_num_threads())
+    finally:
+        if not chosen:
+            del os.environ["GOMP_SPINCOUNT"]
 
 
 def helper(function: Function) -> Function:

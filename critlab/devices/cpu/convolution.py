@@ -55,7 +55,7 @@ def _convolve_row(
 
 @kernel
 def flip(weight: Array, flipped: Array) -> None:
-    """Swap the channel axes and turn the kernel by 180°; both arrays are (channel, tap, channel)."""
+    """Swap the channel axes and turn the kernel by 180°. Both are (channel, tap, channel)."""
     for band in prange(parts_of(weight.shape[2], LANES)):
         _flip_band(weight, flipped, band)
 

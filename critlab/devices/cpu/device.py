@@ -7,14 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 import psutil
 from numpy.typing import DTypeLike, NDArray
 
 from critlab.devices.cpu import convolution, filling, pooling, reductions, training, weight_gradient
 from critlab.devices.cpu.activation import activation_kernels
-from critlab.devices.cpu.compile import Kernel, parts_of
+from critlab.devices.cpu.compile import Kernel, parts_of, thread_count
 from critlab.devices.cpu.memory import Pool, aligned, unowned
 from critlab.devices.cpu.tiles import PRODUCT_COLUMNS
 from critlab.devices.interface import LANES, Activated, Array, Norm, Samples, blocks_for
@@ -29,7 +28,7 @@ class CpuDevice:
     chunk_bytes = 2**21
 
     def __init__(self) -> None:
-        self._workers: int = numba.get_num_threads()
+        self._workers = thread_count()
         self._pool = Pool()
         self._tape: list[tuple[Kernel, list[Any]]] | None = None
         self.description = f"{_processor_name()}, {self._workers} thread{'s' * (self._workers > 1)}"
@@ -47,7 +46,7 @@ class CpuDevice:
         return array
 
     def share(self, host: NDArray[Any]) -> Array:
-        return np.require(host, requirements="CW")
+        return np.require(host, requirements=["C", "W"])
 
     def download(self, array: Array) -> NDArray[Any]:
         return np.array(array)
@@ -154,7 +153,7 @@ class CpuDevice:
             self._add_partials(partials, d_weight)
 
     def _gradient_across_lanes(self, x: Array, dz: Array, pad: int, d_weight: Array) -> None:
-        c_out, side, _, c_in = d_weight.shape
+        _, side, _, c_in = d_weight.shape
         pixels = dz.shape[2] + side - 1
         band = min(x.shape[1], max(1, 512 // (pixels * c_in)))  # 32 KB, to stay in the first cache
         strips = min(_TASKS // 2, parts_of(len(x) * x.shape[1], band))

@@ -40,4 +40,4 @@ class Pool:
 def unowned(array: NDArray[Any]) -> NDArray[Any]:
     """The same memory, without keeping it from going back to its pool."""
     memory = (ctypes.c_char * array.nbytes).from_address(array.ctypes.data)
-    return np.frombuffer(memory, array.dtype).reshape(array.shape)
+    return np.frombuffer(memoryview(memory), array.dtype).reshape(array.shape)

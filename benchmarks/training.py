@@ -1,0 +1,118 @@
+"""A training step and a snapshot beside PyTorch, JAX and Keras, once their results agree.
+
+python benchmarks/training.py                 the four named networks, and the snapshot
+python benchmarks/training.py --random 20     convolutional stacks of random shapes, beside PyTorch
+python benchmarks/training.py --device gpu
+"""
+
+import argparse
+import math
+import statistics
+import sys
+from typing import Any
+
+import numpy as np
+from cases import NAMED, Case, drawn
+from contest import Result, contest
+
+_TORCH, _JAX = "peers.with_torch:training", "peers.with_jax:training"
+PEERS: dict[str, tuple[str, tuple[Any, ...], tuple[str, ...]]] = {
+    "torch": (_TORCH, ("eager",), ("cpu", "gpu")),
+    "torch-last": (_TORCH, ("last",), ("cpu", "gpu")),
+    "torch-compile": (_TORCH, ("compiled",), ("cpu", "gpu")),
+    "torch-graph": (_TORCH, ("graph",), ("gpu",)),
+    "jax": (_JAX, (False,), ("cpu", "gpu")),
+    "jax-scan": (_JAX, (True,), ("gpu",)),  # on the CPU, scan makes convolutions far slower
+    "keras": ("peers.with_keras:training", (), ("cpu",)),
+}
+
+
+def _require_agreement(results: dict[str, Result], tolerance: float) -> None:
+    for name, result in results.items():
+        if not np.allclose(result.check, results["critlab"].check, rtol=tolerance):
+            sys.exit(f"{name} got {result.check}, and critlab {results['critlab'].check}")
+
+
+def machine_rates(device: str) -> tuple[float, float]:
+    """Operations a second in a large matrix product, and bytes a second through memory."""
+    entries = {kind: (f"peers.with_torch:{kind}", (device,)) for kind in ("matmul", "copy")}
+    flops, bandwidth = (1 / result.seconds for result in contest(entries, turns=5).values())
+    print(
+        f"PyTorch's matrix product: {flops / 1e9:,.0f} GFLOP/s; memory: {bandwidth / 1e9:,.0f} GB/s"
+    )
+    return flops, bandwidth
+
+
+def time_training(
+    case: Case, device: str, peers: list[str], rates: tuple[float, float], turns: int
+) -> float:
+    """Prints a row, and returns how many times faster than the fastest peer critlab is."""
+    floors = case.step_flops() / rates[0], case.step_bytes() / rates[1]
+    common = (case, device, min(50, math.ceil(0.01 / max(floors))))
+    entries = {"critlab": ("peers.core:training", common)}
+    entries |= {name: (PEERS[name][0], common + PEERS[name][1]) for name in peers}
+    results = contest(entries, turns)
+    # Only the first loss is sharp. Adam's first step magnifies rounding where a gradient is near 0.
+    _require_agreement({n: r._replace(check=r.check[0]) for n, r in results.items()}, 1e-3)
+    if case.network().config.depth <= 5:
+        _require_agreement(results, 0.02)
+    ours = results.pop("critlab")
+    best = min(results.values(), key=lambda result: result.seconds)
+    print(
+        f"{case.name}: {ours.seconds * 1e3:.3g} ms, {best.seconds / ours.seconds:.2f}x the best of "
+        + ", ".join(f"{name} {result.seconds * 1e3:.4g}" for name, result in results.items())
+        + f"; floors {floors[0] * 1e3:.3g} (arithmetic), {floors[1] * 1e3:.3g} (memory)"
+        + f"; {ours.peak_mb:,.0f} MB against {best.peak_mb:,.0f}",
+        flush=True,
+    )
+    return best.seconds / ours.seconds
+
+
+def time_snapshot(case: Case, device: str) -> None:
+    results = contest(
+        {
+            "critlab": ("peers.core:snapshot", (case, device)),
+            "torch.func, all probes": ("peers.with_torch:snapshot", (case, device, False)),
+            "torch.func, critlab's probes": ("peers.with_torch:snapshot", (case, device, True)),
+        },
+        turns=3,
+    )
+    _require_agreement(results, 0.08)
+    ours = results.pop("critlab").seconds
+    others = (
+        f"{name} {r.seconds * 1e3:,.0f} ms ({r.seconds / ours:.1f}x)" for name, r in results.items()
+    )
+    print(f"snapshot of {case.name}: {ours * 1e3:.3g} ms; " + "; ".join(others), flush=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
+    parser.add_argument("--cases", nargs="+", choices=[case.name for case in NAMED])
+    parser.add_argument("--random", type=int, metavar="N")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--peers", nargs="+", choices=list(PEERS))
+    parser.add_argument("--turns", type=int, default=7)
+    args = parser.parse_args(arguments)
+
+    usual = (
+        ["torch", "torch-last"] if args.random else [n for n in PEERS if args.device in PEERS[n][2]]
+    )
+    named = [case for case in NAMED if not args.cases or case.name in args.cases]
+    rates = machine_rates(args.device)
+    ratios = [
+        time_training(case, args.device, args.peers or usual, rates, args.turns)
+        for case in (drawn(args.random, args.seed) if args.random else named)
+    ]
+    if args.random:
+        print(f"median {statistics.median(ratios):.2f}x, worst {min(ratios):.2f}x")
+    else:
+        for case in named:
+            if case.name in ("stack", "lenet"):
+                time_snapshot(case, args.device)
+
+
+if __name__ == "__main__":
+    main()
