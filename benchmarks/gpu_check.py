@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
+from cases import NAMED
+
 import critlab
 from critlab.config import make_config
 from critlab.devices.gpu import selfcheck
@@ -21,12 +23,7 @@ from critlab.lab.experiment import Experiment
 
 ROOT = Path(__file__).parent.parent
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
-NETWORKS = {
-    "stack": {},
-    "lenet": {"preset": "lenet", "grid": 28},
-    "wide stack": {"grid": 28, "channels": 64, "depth": 20},
-    "dense": {"arch": "mlp", "width": 1024, "depth": 50, "norm": "none"},
-}
+NETWORKS = {case.name: case.options | {"grid": case.shape[0]} for case in NAMED}
 ON_NOISE = {"data": "noise", "n_train": 300, "n_test": 32, "probe_inputs": 32, "epochs": 2}
 REPEATS = 50
 

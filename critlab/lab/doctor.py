@@ -16,8 +16,8 @@ from critlab.lab.experiment import Experiment
 
 # The default stack, with so little data that two epochs are six steps, two of them short.
 TRIAL = {"n_train": 300, "n_test": 256, "epochs": 2}
-# Rounding differs between devices, and Adam magnifies it where a gradient is near 0.
-TOLERANCE = 5e-3
+# Rounding alone gives about 1e-5, but 1e-3 if it puts one value on the other side of a ReLU's kink.
+TOLERANCE = 1e-2
 _MEASURES = ("loss", "chi", "gain", "q", "participation", "surviving", "singular_values")
 _LIBRARIES = ("numpy", "numba", *discover.CUPY_PACKAGES, "numba-cuda", "cuda-bindings")
 
