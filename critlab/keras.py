@@ -1,5 +1,6 @@
 """`critlab.keras.Watch`, the callback that puts a Keras `fit` on the bench."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
     """Records each `fit` as a session that `critlab attach` shows live.
 
     It takes the options of `critlab.watch`. After `fit` has begun, `path` is the session's file.
+    A later `fit` with the same callback adds a number to the name given as `out`.
     """
 
     def __init__(self, inputs: Any, **options: Any) -> None:
@@ -42,7 +44,10 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
             "steps_per_epoch": steps,
             "total_steps": (steps and epochs and steps * epochs) or None,
         }
-        self._watcher = watch(self.model, self._inputs, **known | self._options)
+        options = known | self._options
+        if self._watcher and options.get("out"):
+            options["out"] = _free_name(Path(options["out"]).expanduser())
+        self._watcher = watch(self.model, self._inputs, **options)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._counted = self._seen = 0
@@ -70,3 +75,8 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
         assert self._watcher, "on_train_begin comes first"
         self._watcher.step(self._unreported, steps=self._seen - self._counted, **scores)
         self._counted, self._unreported = self._seen, None
+
+
+def _free_name(taken: Path) -> Path:
+    names = (taken.with_stem(f"{taken.stem}-{number}") for number in itertools.count(2))
+    return next(name for name in names if not name.exists())

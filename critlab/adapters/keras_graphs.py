@@ -9,6 +9,19 @@ from critlab.adapters.dataflow import Key, Tensor
 from critlab.adapters.plan import Plan, Tap
 
 
+def _resize(gradient: Any, probe: Tensor) -> list[Tensor | None]:
+    """The gradient of a resizing's gradient, which TensorFlow lacks, is that resizing."""
+    resize = getattr(tf.raw_ops, gradient.type.removesuffix("Grad"))
+    options = {name: gradient.get_attr(name) for name in ("align_corners", "half_pixel_centers")}
+    return [resize(images=probe, size=tf.shape(gradient.inputs[0])[1:3], **options), None]
+
+
+tf.RegisterGradient("CritlabResize")(_resize)
+_RESIZES = {
+    f"Resize{how}Grad": "CritlabResize" for how in ("Bilinear", "Bicubic", "NearestNeighbor")
+}
+
+
 class Graphs:
     """Adds the products to a traced forward pass, then cuts the graph apart.
 
@@ -21,7 +34,7 @@ class Graphs:
         graph = traced.graph
         arguments = graph.inputs[: len(graph.inputs) - len(graph.internal_captures)]
         forward_operations = len(graph.get_operations())
-        with graph.as_default():
+        with graph.as_default(), graph.gradient_override_map(_RESIZES):
             q = tf.stack([self._mean_square(tap) for tap in (plan.origin, *plan.ends)])
             probe = tf.compat.v1.placeholder(dtype, (None, None))
             *chained, pushed = self._push(probe, plan.origin, [*plan.ends, plan.output])
@@ -89,7 +102,9 @@ def _fixed_inputs(results: list[Tensor], moved: set[Any]) -> list[Tensor]:
         tensor = todo.pop()
         if id(tensor) not in seen:
             seen.add(id(tensor))
-            if tensor.op in moved:
+            # A recurrent layer's stored states cannot pass between graphs, so its loop runs again.
+            stays = any(each.dtype in (tf.resource, tf.variant) for each in tensor.op.outputs)
+            if tensor.op in moved or stays:
                 todo += tensor.op.inputs
             elif tensor.op.type != "Const" or tensor.op.control_inputs:
                 fixed.append(tensor)

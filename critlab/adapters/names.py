@@ -41,7 +41,7 @@ def matching_names(
         }
         if not matches:
             if any(name.startswith(f"{pattern}.") for name in names):
-                hint = f" It is a list of modules: ask for '{pattern}.*'."
+                hint = f" For the modules inside it, ask for '{pattern}.*'."
             else:
                 hint = did_you_mean(pattern, names) or f" There are: {listed(suggested) or 'none'}."
             raise InputError(f"No layer that the input passes through matches {pattern!r}.{hint}")

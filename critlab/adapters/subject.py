@@ -18,6 +18,7 @@ from critlab.probes.top_spectrum import PASSES, TOP, top_spectrum
 _HELD_VALUES = 2**27
 _LARGEST_CHUNK = 128
 _FEWEST_PROBES = 16
+_SMALLEST_BATCH = 16
 _PILOT_PROBES = 3
 # Passes of one sample that the spectrum may take: ten classes at 256 inputs.
 _SPECTRUM_PASSES = 2560
@@ -49,22 +50,25 @@ class ModelSubject:
         self._adapter, self._arrays, self._seed = adapter, adapter.arrays, seed
         outline = self._outline = adapter.outline
         self.layers, self.n_input = outline.layers, outline.n_input
-        self.input_q = np.full(adapter.count, np.nan)  # filled in as each chunk is linearized
         self._widest = max(max(layer.n_in, layer.n_out) for layer in self.layers)
         self._response_size = sum(max(layer.n_in, layer.n_out) for layer in self.layers)
         self._latest: tuple[range, Linearization] | None = None
         self.coupled = self._samples_interact()
+        # A batch whose samples interact cannot be chunked, only cut short.
+        whole = max(_SMALLEST_BATCH, 4 * _HELD_VALUES // outline.activations)
+        self.count = min(adapter.count, whole) if self.coupled else adapter.count
+        self.input_q = np.full(self.count, np.nan)  # filled in as each chunk is linearized
 
         # One input's Gram matrices need all its responses at once, and may take twice the room.
         fitting = 2 * _HELD_VALUES // self._response_size
         self.probes = min(probes, max(_FEWEST_PROBES, fitting))
         self._chunk = _clamp(_HELD_VALUES // outline.activations, _LARGEST_CHUNK)
         gram_rows = _HELD_VALUES // (self.probes * self._response_size)
-        self.fully_probed = min(FULLY_PROBED_INPUTS, adapter.count)
+        self.fully_probed = min(FULLY_PROBED_INPUTS, self.count)
         self._sparse_size = _clamp(gram_rows, self._chunk)
         if self.coupled:
             self.fully_probed = _clamp(gram_rows, self.fully_probed)
-            self._sparse_size = _clamp(adapter.count // _SPARSENESS, self.fully_probed)
+            self._sparse_size = _clamp(self.count // _SPARSENESS, self.fully_probed)
         self.notes = self._notes(probes)
 
     def respond(self, inputs: range, probes: int, gram: bool) -> Iterator[Responses]:
@@ -104,11 +108,11 @@ class ModelSubject:
         tile = _Tile(self._adapter.linearize(rows), range(1), slice(0, 1))
         tangent = self._send(tile, self._signs(tile, _PILOT_PROBES, self.n_input))
         responses = [*tile.batch.chained(tangent), tile.batch.push(tangent)]
-        if any((self._arrays.dots(each, each)[:, 1:] > 0).any() for each in responses):
-            return True
-        if self._adapter.can_pull:
+        interact = any((self._arrays.dots(each, each)[:, 1:] > 0).any() for each in responses)
+        # The statistics of only two samples leave derivatives that are mostly rounding.
+        if self._adapter.can_pull and not (interact and len(rows) == 2):
             self._check_transposes(tile, tangent, responses[-1])
-        return False
+        return interact
 
     def _check_transposes(self, tile: _Tile, tangent: Array, pushed: Array) -> None:
         """u·Jv = Jᵀu·v, unless a hand-written backward pass drops out of the pushes unseen."""
@@ -120,12 +124,12 @@ class ModelSubject:
         )
         if abs(forward - backward).max() > 0.03 * np.sqrt(np.max(squares)) > 1e-20:
             raise InputError(
-                "The model has a custom backward pass that cannot itself be differentiated, so its"
-                " gain cannot be measured. Write that pass with the framework's own operations."
+                "The gain cannot be measured: the model has a custom backward pass, or another"
+                " operation, that cannot be differentiated twice. Probe a copy without it."
             )
 
     def _tiles(self, inputs: range, sparse: bool) -> Iterator[_Tile]:
-        everything = range(self._adapter.count)
+        everything = range(self.count)
         size = self._sparse_size if sparse else len(everything) if self.coupled else self._chunk
         for first in range(0, len(inputs), size):
             part = inputs[first : first + size]
@@ -203,11 +207,12 @@ class ModelSubject:
         passes = self._dense_passes()
         if passes is None and not self._adapter.can_pull:
             return 0
-        count, passes = self._adapter.count, passes or PASSES
+        count, passes = self.count, passes or PASSES
         if passes <= 2 * TOP and not self.coupled:
             return _clamp(_SPECTRUM_PASSES // passes, count)
-        # A costly spectrum gets no more work than the probes do.
-        affordable = min(_SPECTRUM_PASSES, 2 * count * self.probes) // passes
+        # A large model's spectrum gets no more work than its probes do.
+        work = max(2 * count * self.probes, _HELD_VALUES // self._outline.activations)
+        affordable = min(_SPECTRUM_PASSES, work) // passes
         if self.coupled:  # each tile takes passes of the whole batch
             affordable = max(1, affordable // count) * self._sparse_size
         return _clamp(affordable, self.fully_probed)
@@ -236,11 +241,13 @@ class ModelSubject:
         return Spectrum(spectrum.values[:, :shown], spectrum.effective_rank)
 
     def _notes(self, probes_asked: int) -> list[str]:
-        count, notes = self._adapter.count, []
+        count, notes = self.count, []
         if self.coupled:
             notes.append(
                 f"Batch statistics are in use: each Jacobian is one sample's in a batch of {count}."
             )
+        if count < self._adapter.count:
+            notes.append(f"To bound memory, only the first {count} inputs are used.")
         if self.probes < probes_asked or self.fully_probed < min(FULLY_PROBED_INPUTS, count):
             notes.append(
                 f"To bound memory, participation is from {self.probes} probes at"

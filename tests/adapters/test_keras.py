@@ -88,6 +88,21 @@ def test_a_subclassed_transformer_on_a_dict_of_tokens():
     assert names(model, inputs, layers=["sec*"]) == ["second"]
 
 
+def test_resizing_and_recurrence_have_their_true_gain():
+    hidden = [layers.Conv2D(2, 1), layers.UpSampling2D(interpolation="bilinear")]
+    hidden += [layers.Reshape((4, 8)), layers.SimpleRNN(8)]
+    model, inputs = (
+        keras.Sequential([keras.Input((2, 2, 3)), *hidden]),
+        tf.constant(gaussian(4, 2, 2, 3)),
+    )
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(inputs)
+        states = model(inputs)
+    jacobians = tape.batch_jacobian(states, inputs, experimental_use_pfor=False).numpy()
+    gain = critlab.probe(model, inputs, probes=200).gain[-1]
+    assert gain == pytest.approx((jacobians**2).sum() / (4 * 12), rel=0.1)
+
+
 @pytest.mark.parametrize("policy", ["mixed_float16", "float16"])
 def test_half_precision_is_measured_in_float32_and_left_as_it_was(policy):
     model = keras.Sequential([keras.Input((8,)), *(layers.Dense(8, dtype=policy) for _ in "ab")])
@@ -131,7 +146,9 @@ def test_fit_ends_the_same_whether_watched_at_every_step_or_never():
 
 
 @pytest.mark.filterwarnings("error:critlab")
-def test_a_model_that_fit_builds_is_watched_from_its_first_step():
-    watch = critlab.keras.Watch(gaussian(8, 6), probes=2)
+def test_a_model_that_fit_builds_is_watched_from_its_first_step_and_may_be_fitted_again(tmp_path):
+    watch = critlab.keras.Watch(gaussian(8, 6), probes=2, out=tmp_path / "run.json")
     fit([watch], declared=False)
     assert [snapshot.step for snapshot in watch.session.snapshots] == [1, 6]
+    watch.model.fit(gaussian(8, 6), np.zeros(8), verbose=0, callbacks=[watch])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run-2.json", "run.json"]

@@ -261,6 +261,14 @@ def test_chunks_change_no_figure_and_bound_what_is_held(monkeypatch):
         assert getattr(chunked, name) == pytest.approx(getattr(whole, name), rel=1e-5)
 
 
+def test_a_batch_that_cannot_be_chunked_is_cut_short_and_says_so(monkeypatch):
+    model, inputs = nn.Sequential(*batch_normalised(2, 8)), torch.randn(64, 8)
+    monkeypatch.setattr(subject, "_HELD_VALUES", 200)
+    reading = critlab.probe(model, inputs, probes=2)
+    assert reading.chi == critlab.probe(model, inputs[:16], probes=2).chi
+    assert "To bound memory, only the first 16 inputs are used." in reading.notes
+
+
 def test_overflow_is_a_result():
     model = nn.Sequential(*(part for _ in range(8) for part in (nn.Linear(8, 8), nn.LeakyReLU())))
     for layer in model[::2]:
