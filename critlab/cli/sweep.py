@@ -1,6 +1,7 @@
 """`critlab sweep KEY=VALUES ...`: a grid of runs, of which only the missing ones are done."""
 
 import argparse
+import errno
 import shlex
 import signal
 import sys
@@ -112,7 +113,11 @@ def _in_foreground(live: "LiveFile", order: "Order", args: argparse.Namespace) -
     else:
         why = interrupts.message if interrupts.pending else "Some runs did not finish."
         tell(f"{why} Saved so far in {folder}. The same command does the rest.")
-    _print(feed, args.json)
+    try:
+        _print(feed, args.json)
+    except OSError as error:
+        if error.errno != errno.EIO:  # the terminal has closed
+            raise
     return interrupts.exit_status if interrupts.pending else _exit_status(feed)
 
 

@@ -86,6 +86,7 @@ class Coordinator:
         self._outcomes = {outcome.path: outcome for outcome in missing}
         self._paused = False
         self._seconds, self._done_before = 0.0, self.feed.done
+        self._warm: tuple[float, float] | None = None  # the time and share done at the first gain
         self._report_gap = 0.2 + 1e-5 * len(self.feed.outcomes)
 
     def run(self) -> None:
@@ -146,14 +147,17 @@ class Coordinator:
         self.feed.poll()
         counts, done = self.feed.counts(), self.feed.done
         ended = counts["finished"] + counts["diverged"] + len(self.problems)
-        gained = done - self._done_before
+        if self._warm is None and done > self._done_before:
+            self._warm = (self._seconds, done)
+        since, done_then = self._warm or (0.0, done)
+        gained = done - done_then
         progress = Progress(
             stage="paused" if self._paused else "running",
             activity=pool.activity or ("" if ended else f"Running: {done:.0%}"),
             step=min(ended, len(self.feed.outcomes)),
             total_steps=len(self.feed.outcomes),
             seconds=self._seconds,
-            seconds_left=self._seconds * (1 - done) / gained if gained > 0 else None,
+            seconds_left=(self._seconds - since) * (1 - done) / gained if gained > 0 else None,
             pid=os.getpid(),
         )
         self._live.publish(progress)

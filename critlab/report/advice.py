@@ -86,7 +86,8 @@ def _for_built_in(course: Course, config: Config) -> tuple[str, Config]:
 
 
 def _mend_start(course: Course, config: Config) -> tuple[str, Config]:
-    if config.residual > 1:
+    ordered = course.start.phase == "ordered"
+    if config.residual > 1 and not ordered:
         reason = "A skip above 1 multiplies the gain at every block, whatever the weights. Try:"
         return reason, replace(config, residual=1.0, init="critical")
     if config.sigma_w2 == 0:
@@ -101,7 +102,8 @@ def _mend_start(course: Course, config: Config) -> tuple[str, Config]:
             unnormalised = replace(config, norm="none", init="critical")
             return f"{flat} Without the normalisation they can:", unnormalised
         return f"{flat} A skip around each block can:", replace(config, residual=1.0)
-    if config.norm != "none" and not config.residual and config.activation in _PIECEWISE_LINEAR:
+    damped = config.norm != "none" and not config.residual and ordered
+    if damped and config.activation in _PIECEWISE_LINEAR:
         reason = "Under normalisation a bias holds chi below 1 at any scale of the weights. Try:"
         return reason, replace(config, sigma_b2=0.0)
     if config.init != "critical":

@@ -188,13 +188,19 @@ def _rank(course: Course) -> list[str]:
             f"The probe participation is {number(min(probed))} to {number(max(probed))}. It cannot"
             " exceed the number of probes, and it cannot see a loss of rank that builds up."
         ]
-    count = f"about {number(surviving[-1])} of the input's {input_size(session):,} directions"
-    earlier = f", from {number(surviving[0])} after the first layer" if len(surviving) > 1 else ""
-    expected = number(expected_surviving(session, len(surviving)))
+    count = f"about {_directions(surviving[-1])} of the input's {input_size(session):,} directions"
+    earlier = (
+        f", from {_directions(surviving[0])} after the first layer" if len(surviving) > 1 else ""
+    )
+    expected = _directions(max(1, expected_surviving(session, len(surviving))))
     return [
         f"The rank {rank}: {count} survive{earlier}.",
         f"Random ReLU layers of these widths would leave about {expected}.",
     ]
+
+
+def _directions(count: float) -> str:
+    return f"{count:,.0f}" if count >= 10 else number(count, 2)
 
 
 def _training(course: Course) -> list[str]:

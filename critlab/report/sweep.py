@@ -8,7 +8,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from critlab.config import make_config
 from critlab.errors import InputError
+from critlab.report.advice import ignores_scale
 from critlab.report.layout import PHASE_STYLES, Cell, phase_text, spaced, spread_out, table
 from critlab.report.numbers import (
     MISSING,
@@ -29,6 +31,10 @@ from critlab.session.sweep_summary import Diagram, Row, Spread
 _MOST_ROWS = 40
 _MOST_CELLS = 32
 _MOST_PROBLEMS = 5
+_FLAT = (
+    "These blocks are normalised and have no bias and no skip, so they ignore the scale of their"
+    " weights: at the start, chi is the same all along this sweep. Add --norm none to see it move."
+)
 _SHARPENING = (
     "A network that learns well often sharpens to a net gain above 10, which is no fault."
     " `critlab replay RUN.json` reads out one run."
@@ -83,10 +89,23 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
             yield Text(f"The best accuracy is {percent(best.mean('accuracy'))}, at {where}.")
     if line := _critical_line(sweep, rows):
         yield _line_table(sweep, line)
+    if _is_flat(sweep):
+        yield Text(_FLAT)
     if len(rows) > _MOST_ROWS:
         yield Text("`critlab export FOLDER --to FILE.csv` lists every run.", style="dim")
     if problems := list(_problems(feed)):
         yield Text("\n".join(problems))
+
+
+def _is_flat(sweep: Sweep) -> bool:
+    """Whether the scale of the weights is swept over blocks that ignore it."""
+    if sweep.scale_axis is None:
+        return False
+    try:
+        configs = (make_config(sweep.options, sweep.settings(point)) for point in sweep.points())
+        return all(map(ignores_scale, configs))
+    except InputError:  # options of another version
+        return False
 
 
 def _spelt(settings: dict[str, Value]) -> str:

@@ -230,8 +230,9 @@ def _notes(session: Session) -> list[Text]:
 
 
 def _readout(session: Session, snapshot: Snapshot) -> Iterator[RenderableType]:
-    verdict = phase_text(headline(session, snapshot), judge(session, snapshot).phase)
-    yield Text.assemble("Verdict: ", verdict, style="bold")
+    phase = judge(session, snapshot).phase
+    verdict = phase_text(headline(session, snapshot), phase)
+    yield Text.assemble("Verdict: " if phase else "", verdict, style="bold")
     for paragraph in readout(session, snapshot):
         yield _Command(paragraph) if is_command(paragraph) else Text(paragraph)
 

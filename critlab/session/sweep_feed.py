@@ -3,6 +3,7 @@
 import os
 import statistics
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -75,6 +76,12 @@ class Outcome:
         return self.history[-1][1][metric] if self.history else None
 
 
+def _modified(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_mtime_ns
+    return None
+
+
 class SweepFeed:
     """`poll` costs one listing of the folder, and reads only the runs that are live or new."""
 
@@ -109,10 +116,17 @@ class SweepFeed:
         changed = before != (self.alive, self.progress)
         for outcome in self.outcomes:
             name = outcome.run.file
-            marks = (files.get(name), files.get(name + JOURNAL), files.get(name + LIVE))
+            marks: tuple[int | None, ...] = (
+                files.get(name),
+                files.get(name + JOURNAL),
+                files.get(name + LIVE),
+            )
+            if marks[0] and not outcome.complete:
+                # A run that is continued between two polls can get its old inode back.
+                marks += (_modified(outcome.path),)
             if name in self._followed or marks != self._seen.get(name, (None, None, None)):
-                self._seen[name] = marks
                 changed |= self.refresh(outcome)
+                self._seen[name] = marks[:3] if outcome.complete else marks
         return changed
 
     def counts(self) -> Counter[RunState]:

@@ -14,7 +14,7 @@ from critlab.session.records import Maps, Pictures, Session
 
 _MOST_ROWS, _MOST_COLUMNS = 4, 10
 _TILE = 0.94  # of a column's width
-_ROW = 1.24  # a tile and its caption
+_CAPTION = 0.3
 
 
 def sensitivity(axes: Axes, session: Session) -> bool:
@@ -22,7 +22,7 @@ def sensitivity(axes: Axes, session: Session) -> bool:
         names = [_class_name(session, index) for index in maps.classes]
         return maps.sensitivity, names
 
-    return _montage(axes, session, "Sensitivity of each class", "∂logit / ∂pixel", captioned)
+    return _montage(axes, session, "Sensitivity of each class", "∂logit / ∂input", captioned)
 
 
 def directions(axes: Axes, session: Session) -> bool:
@@ -57,14 +57,23 @@ def _montage(
     # A few extreme pixels would wash out all the others.
     reach = float(np.quantile(np.abs(np.concatenate([t.ravel() for t in tiles])), 0.998)) or 1.0
     colours = ScalarMappable(Normalize(-reach, reach), style.DIVERGING)
+    row_height = _size(tiles[0])[0] + _CAPTION
     for row, ((maps, _, captions), pictures) in enumerate(zip(rows, tiles, strict=True)):
         caption = _class_name(session, maps.label)
         for image in _values(maps.image)[:1]:
-            _tile(axes, row, -0.2, image, caption, ScalarMappable(cmap="gray_r"), bold=True)
+            _tile(
+                axes,
+                row * row_height,
+                -0.2,
+                image,
+                caption,
+                ScalarMappable(cmap="gray_r"),
+                bold=True,
+            )
         for column, (picture, caption) in enumerate(zip(pictures, captions, strict=False), start=1):
-            _tile(axes, row, column, picture, caption, colours)
+            _tile(axes, row * row_height, column, picture, caption, colours)
     columns = max(map(len, tiles)) + 1
-    axes.set(xlim=(-0.22, columns), ylim=(len(rows) * _ROW - 0.28, -0.28), anchor="W")
+    axes.set(xlim=(-0.22, columns), ylim=(len(rows) * row_height - 0.28, -0.28), anchor="W")
     axes.set_title(f"{title}, step {snapshot.step:,}" if snapshot.step else title)
     axes.set_axis_off()
     bar = axes.figure.colorbar(colours, cax=axes.inset_axes((1.01, 0.05, 0.015, 0.85)), label=label)
@@ -72,19 +81,22 @@ def _montage(
     return True
 
 
+def _size(pictures: Floats) -> list[float]:
+    # A table's features are one row of pixels, which would be too thin to see.
+    sides = pictures.shape[-2:]
+    return [_TILE * max(side / max(sides), 0.3) for side in sides]
+
+
 def _tile(
     axes: Axes,
-    row: int,
+    top: float,
     left: float,
     picture: Floats,
     caption: str,
     colours: ScalarMappable,
     bold: bool = False,
 ) -> None:
-    top = row * _ROW
-    height, width = picture.shape
-    # A table's features are one row of pixels, which would be too thin to see.
-    tall, wide = (_TILE * max(side / max(height, width), 0.3) for side in (height, width))
+    tall, wide = _size(picture)
     extent = (left, left + wide, top + tall, top)
     axes.imshow(colours.to_rgba(picture), extent=extent, interpolation="none")
     axes.fill([left, *[left + wide] * 2, left], [top] * 2 + [top + tall] * 2, fill=False, lw=0.3)

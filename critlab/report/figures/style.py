@@ -84,24 +84,24 @@ def marker(count: int) -> str:
 
 
 def _log_label(value: float, _position: object = None) -> str:
-    if 1e-3 <= value <= 1e4:
+    if 1e-3 <= value < 1e4:
         return f"{value:.4g}"
     mantissa, _, power = f"{value:.2e}".partition("e")
     factor = "" if float(mantissa) == 1 else f"{float(mantissa):g}×"
     return f"{factor}10{str(int(power)).translate(_SUPERSCRIPT)}"
 
 
-def round_ticks(low: float, high: float) -> list[float]:
-    ticks = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
+def round_ticks(low: float, high: float, most: int = 6) -> list[float]:
+    ticks = MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(low, high)
     slack = 1e-9 * (high - low)
     return [float(tick) for tick in ticks if low - slack <= tick <= high + slack]
 
 
 def _log_ticks(low: float, high: float) -> list[float]:
-    """Three to seven round values, however many or few decades there are."""
+    """A few round values, however many or few decades there are."""
     decades = math.log10(high) - math.log10(low)
     if decades < 0.8:
-        return round_ticks(low, high)
+        return round_ticks(low, high, 8)
     factors = (1, 2, 5) if decades < 2.2 else (1, 3) if decades < 3 else (1,)
     stride = next(step for step in (1, 2, 3, 5, 10, 20, 50) if decades <= 6.5 * step)
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
@@ -152,7 +152,7 @@ def unit_line(axes: Axes) -> None:
 
 def legend(axes: Axes, columns: int = 3) -> None:
     """Under the axes, where it can hide no data."""
-    if len(axes.get_legend_handles_labels()[0]) > 1:
+    if set(axes.get_legend_handles_labels()[1]) - {"measured"}:
         axes.legend(
             loc="upper center",
             bbox_to_anchor=(0.5, 0),

@@ -117,13 +117,13 @@ def _draw(axes: Axes, curves: list[summary.Curve], metric: str) -> None:
             colour, dashes = style.CATEGORIES[hue], "--" if dashed else "-"
         else:
             colour, dashes = to_hex(style.SEQUENTIAL(index / (len(curves) - 1))), "-"
-        settings = (f"{_name(name)} {_tick(value)}" for name, value in curve.settings.items())
+        settings = (f"{_name(name)} = {_tick(value)}" for name, value in curve.settings.items())
         dot = style.marker(len(mean)) if few or len(mean) == 1 else ""
         label = ", ".join(settings) if index in named else ""
         axes.plot(curve.x, mean, dot + dashes, color=colour, label=label, lw=1.1, ms=3)
         axes.fill_between(curve.x, low, high, color=colour, alpha=0.2, lw=0)
         drawn += [mean, low, high]
-    style.legend(axes, columns=max(1, 4 - len(curves[0].settings)))
+    style.legend(axes, columns={1: 3, 2: 2}.get(len(curves[0].settings), 1))
     if metric == "net_gain":
         drawn.append(style.critical_band(axes))
     elif metric == "chi":
