@@ -42,7 +42,7 @@ class _Parser(argparse.ArgumentParser):
     def parse_strictly(self, words: Sequence[str]) -> argparse.Namespace:
         # So that -1e-3 is refused as a value, not taken for a flag.
         self._negative_number_matcher = re.compile(r"-\.?\d")
-        args, unknown = self.parse_known_args(words)
+        args, unknown = self.parse_known_intermixed_args(words)
         if not unknown:
             return args
         word = unknown[0].partition("=")[0]

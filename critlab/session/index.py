@@ -26,8 +26,9 @@ def remember(path: Path) -> None:
     """A home folder that is full or read-only costs a run its entry, and nothing else."""
     with suppress(OSError):
         _folder().mkdir(parents=True, exist_ok=True)
-        forget(path)
-        _link(path).symlink_to(path)
+        with suppress(FileExistsError):
+            _link(path).symlink_to(path)
+        os.utime(_link(path), follow_symlinks=False)
         for old in _entries()[_KEPT:]:
             if not is_alive(old):
                 forget(old)

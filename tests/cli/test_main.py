@@ -107,7 +107,7 @@ def test_list_and_compare_show_the_sessions(tmp_path, capsys):
     assert ["d2", "finished", "15", load("d2.json").verdict.phase] in [row[:4] for row in rows]
     assert main(["list", "--json"]) == 0
     assert str(tmp_path / "d1.json") in [run["path"] for run in json.loads(capsys.readouterr().out)]
-    assert main(["compare", "d1", "d2", "--batch"]) == 0
+    assert main(["compare", "d1", "--batch", "d2"]) == 0
     assert ["depth", "1", "2"] in [line.split() for line in capsys.readouterr().out.splitlines()]
 
 

@@ -90,7 +90,8 @@ def test_a_run_outlives_a_hang_up_and_a_detach_and_is_stopped_from_a_later_viewe
     third.child.send("q")
     third.wait_to_show("Detach")
     third.child.send("s")
-    assert wait_for(path, lambda feed: feed.state == "ended").session.status == "stopped"
+    assert third.exit_status() == 0
+    assert load(path).status == "stopped"
 
 
 def test_ctrl_c_on_the_screen_saves_the_run(path, terminal):

@@ -66,7 +66,7 @@ def names(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=240):
     """Patient, since a worker may have kernels to compile."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -41,7 +41,7 @@ def unbroken(tmp_path_factory):
 
 @pytest.fixture
 def restless(monkeypatch):
-    """Bursts of one step, with a report and a checkpoint after each, and no waiting for the disk."""
+    """Bursts of one step, with a report and a checkpoint after each, and no wait for the disk."""
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(training, "_BURST_SECONDS", 0)
     monkeypatch.setattr(recorder, "_REPORT_SECONDS", 0)
