@@ -11,4 +11,5 @@ THEMES = _BUNDLE / "themes"
 
 def example_sessions() -> list[Path]:
     """The shipped sessions (files) and sweeps (folders)."""
-    return sorted((_BUNDLE / "sessions").glob("example-*"))
+    found = (_BUNDLE / "sessions").glob("example-*")
+    return sorted(path for path in found if path.suffix in ("", ".json"))

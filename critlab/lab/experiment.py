@@ -107,7 +107,7 @@ class Experiment:
         scores = evaluate(self.device, self.network, self._test)
         snapshot.step, snapshot.epoch = self.step, round(self.step / self.steps_per_epoch, 6)
         snapshot.loss, snapshot.accuracy = map(recorded, scores)
-        if maps and not snapshot.range_fault:
+        if maps and not snapshot.range_fault and self.config.data != "noise":
             snapshot.maps = self._maps()
         return snapshot
 

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from critlab.session.derived import share_learned
 from critlab.session.records import Session, Snapshot, Verdict
-from critlab.session.verdict import judge, last_usable
+from critlab.session.verdict import LEARNED_SHARE, judge, last_usable
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,8 @@ class Course:
     @property
     def progress(self) -> float | None:
         """The share of the way from guessing to no errors, or from the first loss to none."""
-        accuracy, classes = self.now.accuracy, len(self.session.classes)
-        chance = 1 / classes if classes else self.first.accuracy
-        if accuracy is not None and chance is not None and chance < 1:
-            return (accuracy - chance) / (1 - chance)
+        if (share := share_learned(self.session, self.now)) is not None:
+            return share
         losses = (s.train_loss for s in self.session.snapshots if s.train_loss is not None)
         first_loss = next(losses, None)
         if self.now.train_loss is None or first_loss is None or first_loss <= 0:
@@ -44,7 +43,7 @@ class Course:
 
     @property
     def learned(self) -> bool:
-        return self.trained and not self.diverged and (self.progress or 0) >= 1 / 3
+        return self.trained and not self.diverged and (self.progress or 0) >= LEARNED_SHARE
 
     @property
     def stalled(self) -> bool:

@@ -2,12 +2,19 @@
 
 import math
 
-from critlab.session.derived import chi_per_unit, expected_surviving, input_size, net_gains
+from critlab.session.derived import (
+    chi_per_unit,
+    expected_surviving,
+    input_size,
+    net_gains,
+    share_learned,
+)
 from critlab.session.records import Phase, Rank, Session, Snapshot, Values, Verdict, recorded
 
 ORDERED_BELOW = 0.1
 CHAOTIC_ABOVE = 10.0
 NEAR_FACTOR = 1.5
+LEARNED_SHARE = 1 / 3
 
 
 def judge(session: Session, snapshot: Snapshot) -> Verdict:
@@ -80,6 +87,11 @@ def _rank(session: Session, snapshot: Snapshot) -> Rank | None:
         return None
     last, depth = surviving[-1], len(surviving)
     narrowest = min(input_size(session), *(layer.n_out for layer in session.layers[:depth]))
-    if last < expected_surviving(session, depth) / 3 or (last < 2 and narrowest > 10):
+    # A classifier that has learned keeps only the directions that part its classes, so random
+    # layers are no yardstick for it, and with two or three classes one direction may be enough.
+    learned = (share_learned(session, snapshot) or 0) >= LEARNED_SHARE
+    too_few = not learned and last < expected_surviving(session, depth) / 3
+    single = last < 2 and narrowest > 10 and not (learned and 0 < len(session.classes) <= 3)
+    if too_few or single:
         return "collapses"
     return "thins" if surviving[0] > 3 * last else "holds"

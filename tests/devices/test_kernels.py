@@ -169,6 +169,13 @@ def test_pooling_and_its_derivatives_with_ties(device, size):
     )
 
 
+@pytest.mark.parametrize("position", range(4))
+def test_pooling_passes_nan_on(device, position):
+    x = normal(LANES, 2, 2, 1)
+    x[:, position // 2, position % 2] = np.nan
+    assert np.isnan(device.download(device.pool(to_tensor(device, x)))).all()
+
+
 def test_add_scaled(device):
     x, y = normal(LANES, 2, 1, 3), normal(LANES, 2, 1, 3, seed=1)
     total = to_tensor(device, y)

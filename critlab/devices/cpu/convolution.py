@@ -4,7 +4,8 @@ from numba import prange
 
 from critlab.devices.cpu.compile import helper, kernel, part, parts_of, signed
 from critlab.devices.cpu.simd import splat, store
-from critlab.devices.cpu.tiles import PRODUCT_COLUMNS, PRODUCT_ROWS, product_tile, transpose_tile
+from critlab.devices.cpu.tiles import PRODUCT_COLUMNS, PRODUCT_ROWS, product_tile
+from critlab.devices.cpu.transpose import transpose_tile
 from critlab.devices.interface import LANES, Array
 
 # Pairs divide the usual batches evenly between threads, and are as fast as threes.

@@ -15,7 +15,7 @@ from critlab.devices.cpu import convolution, filling, pooling, reductions, train
 from critlab.devices.cpu.activation import activation_kernels
 from critlab.devices.cpu.compile import Kernel, parts_of, thread_count
 from critlab.devices.cpu.memory import Pool, aligned, unowned
-from critlab.devices.cpu.tiles import PRODUCT_COLUMNS
+from critlab.devices.cpu.tiles import PRODUCT_COLUMNS, link_tiles
 from critlab.devices.interface import LANES, Activated, Array, Norm, Samples, blocks_for
 
 _NOTHING = np.empty(0, np.float32)
@@ -29,6 +29,7 @@ class CpuDevice:
 
     def __init__(self) -> None:
         self._workers = thread_count()
+        link_tiles()
         self._pool = Pool()
         self._tape: list[tuple[Kernel, list[Any]]] | None = None
         self.description = f"{_processor_name()}, {self._workers} thread{'s' * (self._workers > 1)}"

@@ -21,19 +21,22 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[An
 
 
 class Pool:
-    """Hands out the most recently freed buffer of a size: it has no page faults left, and may
-    still be in cache."""
+    """Hands out the most recently freed buffer of a size.
+
+    That one has no page faults left, and may still be in cache.
+    """
 
     def __init__(self) -> None:
         self._free: defaultdict[int, list[memoryview]] = defaultdict(list)
+        self._leases: dict[int, weakref.ref[Any]] = {}  # a reference must live to call back
 
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    def empty(self, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> NDArray[Any]:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         free = self._free[size]
         buffer = free.pop() if free else aligned((size,), np.uint8).data
         # Every view of `lease` keeps it alive, since NumPy stops at an owner that is no array.
         lease = np.frombuffer(buffer, dtype)
-        weakref.finalize(lease, free.append, buffer)
+        self._leases[id(buffer)] = weakref.ref(lease, lambda _: free.append(buffer))
         return lease.reshape(shape)
 
 

@@ -41,7 +41,9 @@ def _pick_block(inputs: Array, values: Array, picked: Array, block: int) -> None
             upper, lower, second = _winners(x, at, right, down)
             above = where(upper, load(values, at + right), load(values, at))
             below = where(lower, load(values, at + down + right), load(values, at + down))
-            store(picked, pixel * right + offset, where(second, below, above))
+            # NaN never wins a comparison, but an overflow must not be hidden.
+            poison = (load(x, at + right) + load(x, at + down) + load(x, at + down + right)) * 0
+            store(picked, pixel * right + offset, where(second, below, above) + poison)
 
 
 @helper

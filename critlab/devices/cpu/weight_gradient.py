@@ -15,8 +15,8 @@ from critlab.devices.cpu.tiles import (
     PRODUCT_ROWS,
     lanewise_tile,
     product_tile,
-    transpose_tile,
 )
+from critlab.devices.cpu.transpose import transpose_tile
 from critlab.devices.interface import LANES, Array
 
 _SQUARE = LANES * LANES

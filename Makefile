@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The CuPy that matches the NVIDIA driver, if there is one. Override with EXTRAS=cuda12, say.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
+EXTRAS ?= $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && echo cuda13 || echo cuda12))
+COMMA := ,
+
+.PHONY: run install test lint bench
+
+run: install  ## start the bench; pass options as ARGS="--depth 8"
+	@$(BIN)/critlab $(ARGS)
+
+install: $(VENV)/installed-$(EXTRAS)
+
+test: $(VENV)/installed-test
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+lint: $(VENV)/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed-test
+	$(BIN)/pip install -q -e ".[bench]"
+	$(BIN)/python benchmarks/all.py $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "critlab needs Python 3.11 or newer: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-$(EXTRAS): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[figures$(if $(EXTRAS),$(COMMA)$(EXTRAS))]"
+	@touch $@
+
+# With no GPU, the GPU kernels are still compiled and simulated, which needs a CUDA compiler.
+$(VENV)/installed-test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[test,$(or $(EXTRAS),simulator)]"
+	@touch $@
