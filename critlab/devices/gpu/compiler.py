@@ -15,7 +15,7 @@ from numba import cuda
 from numba.core import event
 
 from critlab.devices.gpu.kernel import Kernel
-from critlab.devices.kernel_cache import COMPILE_EVENT, cache_folder
+from critlab.devices.kernel_cache import cache_folder
 
 Capability = tuple[int, int]
 
@@ -25,7 +25,7 @@ def cubin_file(kernel: Kernel, capability: Capability) -> Path:
     key = repr((kernel.variant, capability, _compiler_versions())).encode()
     path = cache_folder("gpu") / f"{kernel.name}-{hashlib.sha256(key).hexdigest()[:16]}.cubin"
     if not path.exists():
-        with event.trigger_event(COMPILE_EVENT):  # so that the user is told what the wait is for
+        with event.trigger_event("numba:compile"):  # so that the user is told what the wait is for
             cubin, _ = assemble(ptx_of(kernel, capability), capability)
         path.parent.mkdir(parents=True, exist_ok=True)
         # Other workers may be looking for the same file, so it appears whole or not at all.
