@@ -102,14 +102,24 @@ def devices(wanted: str) -> list[str]:
 def _carry_out(config: Config, path: Path, interrupts: Interrupts) -> None:
     with interrupts.abrupt():
         from critlab.lab.training import train
-    if config.epochs == 0:
-        # Nothing to follow or to continue: a journal and a checkpoint would cost more than the run.
-        session = train(config, Recorder(), interrupts)
-        if session.status != "stopped":
-            save(session, path)
+
+        measured = None if config.epochs else _measured(config)
+    if measured:
+        save(measured, path)
         return
     with LiveRecorder(claim(path, config.to_dict(), overwrite=True), indexed=False) as recorder:
         train(config, recorder, interrupts, _begun(path))
+
+
+def _measured(config: Config) -> Session:
+    """An untrained run. A journal, a checkpoint and maps of noise would cost more than it does."""
+    from critlab.lab.experiment import Experiment
+
+    experiment = Experiment(config)
+    with Recorder() as recorder:
+        recorder.begin(experiment.describe())
+        recorder.add(experiment.snapshot(maps=config.data != "noise"))
+    return recorder.session
 
 
 def _begun(path: Path) -> Session | None:

@@ -32,7 +32,6 @@ def table(
         padding=(0, 0, 0, 1),
         header_style="dim",
         border_style="dim",
-        min_width=len(title),
     )
     for index in kept:
         # Where room is short, names and paths give way, and figures stay whole.

@@ -204,11 +204,10 @@ def _line_table(sweep: Sweep, line: list[Crossing]) -> Group:
     shown = [cells[index] for index in spread_out(len(cells), 10)]
     made = table(f"The {scale} at which the later layers' chi is 1", heads, shown, len(line[0][0]))
     known = [abs(off) for off in offsets if off is not None]
-    if len(known) < 2:
+    if not known:
         return Group(made)
-    return Group(
-        made, Text(f"At all {len(known)} crossings it is within {max(known):.1%} of theory.")
-    )
+    worst = f"The worst of {counted(len(known), 'crossing')} is {max(known):.1%} off theory"
+    return Group(made, Text(f"{worst}, which is for wide, deep, untrained networks."))
 
 
 def _problems(feed: SweepFeed) -> Iterator[str]:

@@ -163,6 +163,7 @@ class SweepFeed:
         outcome.history = known + [(new.epoch, figures_of(session, new)) for new in fresh]
         outcome.state = "running" if live else session.status
         outcome.message, outcome.verdict = session.message, session.verdict
-        outcome.seconds = feed.progress.seconds
-        outcome.done = min(1, feed.progress.step / (feed.progress.total_steps or 1))
+        if feed.state != "starting":  # a run that is being continued has not lost its steps
+            outcome.seconds = feed.progress.seconds
+            outcome.done = min(1, feed.progress.step / (feed.progress.total_steps or 1))
         return changed

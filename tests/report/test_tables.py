@@ -1,4 +1,5 @@
 import io
+import json
 
 import pytest
 from hypothesis import given, settings
@@ -6,9 +7,14 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from critlab.report.compare import comparison, differing_options
+from critlab.report.sweep import sweep_json, sweep_report
 from critlab.report.tables import as_html, as_text, session_report, snapshot_report
+from critlab.session.catalogue import find_session
 from critlab.session.records import Layer, RangeFault, Session
+from critlab.session.sweep import Axis, Sweep, write_sweep
+from critlab.session.sweep_feed import SweepFeed
 from tests.report.made import everything, session, snapshot, stack
+from tests.report.made_sweep import sweep_folder
 
 AWKWARD = {
     "stack": stack(),
@@ -106,5 +112,31 @@ def test_any_mix_of_zero_huge_and_missing_values_has_a_report(
     odd = snapshot(chi, gain=gain, q=q, surviving=surviving, q_input=one, train_loss=one, step=1)
     made = session(snapshot(gain), odd, options=options)
     words = as_text(session_report(made)).replace(",", " ").replace(".", " ").split()
-    assert "Verdict:" in words
+    assert {"Verdict:", "verdict:"} & set(words)
     assert not {"nan", "inf", "None"} & set(words)
+
+
+def test_a_small_sweep_is_a_table_beside_theory(tmp_path):
+    text = as_text(sweep_report(SweepFeed(sweep_folder(tmp_path, skip=[3]))))
+    assert max(map(len, text.splitlines())) <= 80
+    assert row(text, "2") == ["0", "critical", "1.0", "0.94..1.1", "80.2%", "79.2..81.2%"]
+    assert row(text, "1", 1)[:3] == ["0.05", "ordered", "1/2"]
+    assert row(text, "0.0500") == ["2.50", "2.50", "+0.0%"]
+    assert "no skip" not in text
+
+
+def test_a_sweep_of_a_scale_that_the_blocks_ignore_says_so(tmp_path):
+    write_sweep(Sweep(axes=[Axis("alpha", [0.5, 1.0])], seeds=[0]), tmp_path)
+    assert "have no bias and no skip" in as_text(sweep_report(SweepFeed(tmp_path)))
+
+
+def test_the_shipped_phase_diagram_agrees_with_theory():
+    feed = SweepFeed(find_session("phase-diagram"))
+    assert feed.counts() == {"finished": 400}
+    line = json.loads(b"".join(sweep_json(feed)))["summary"]["critical_line"]
+    assert [point["measured"] / point["theory"] for point in line] == pytest.approx(
+        [1] * 20, abs=0.05
+    )
+    marks = [line for line in as_text(sweep_report(feed)).splitlines() if line.endswith("+ + +")]
+    assert len(marks) == 20
+    assert all("|" in line for line in marks)

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize, to_hex
-from matplotlib.ticker import FuncFormatter, PercentFormatter
+from matplotlib.colors import to_hex
+from matplotlib.ticker import FuncFormatter
 
 from critlab.report.figures import style
 from critlab.report.figures.style import INK, Floats, floats, has_any, positive
@@ -16,6 +16,7 @@ from critlab.session.sweep_feed import METRICS, SweepFeed
 
 _SYMBOLS = {"sigma_w2": "σw²", "sigma_b2": "σb²", "alpha": "α"}
 _LOGARITHMIC = ("chi", "loss", "surviving", *summary.GEOMETRIC)
+_PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
 _NAMED_CURVES = 12
 _MOST_CURVES = 60
 
@@ -41,10 +42,13 @@ def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
     if grid is None or not _shows(feed, metric):
         return False
     cells = np.stack([(positive if metric == "chi" else floats)(row) for row in grid.cells])
+    if not has_any(cells):
+        return False
     if metric == "chi":
         colours = ScalarMappable(style.around_one(cells), style.DIVERGING)
     else:
-        colours = ScalarMappable(Normalize(0, 1), style.SEQUENTIAL.with_extremes(bad="#BBBBBB"))
+        colours = ScalarMappable(None, style.SEQUENTIAL.with_extremes(bad="#BBBBBB"))
+        colours.set_clim(np.nanmin(cells) - 0.005, np.nanmax(cells) + 0.005)
     axes.imshow(colours.to_rgba(cells), origin="lower", aspect="auto", interpolation="none")
     if grid.theory:
         axes.plot(*zip(*grid.theory, strict=True), color=INK, label="χ = 1, theory")
@@ -56,9 +60,9 @@ def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
     axes.set_title("Phase diagram" if metric == "chi" else "Accuracy after training")
     bar = style.colour_bar(axes, colours, _label(metric))
     if metric == "accuracy":
-        bar.ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        bar.ax.yaxis.set_major_formatter(_PERCENT)
     style.legend(axes, columns=2)
-    return has_any(cells)
+    return True
 
 
 def _cell_axis(axes: Axes, direction: str, axis: Axis) -> None:
@@ -132,5 +136,5 @@ def _draw(axes: Axes, curves: list[summary.Curve], metric: str) -> None:
     if metric in _LOGARITHMIC:
         style.log_scale(axes, *drawn)
     elif metric == "accuracy":
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{100 * y:.4g}%"))
+        axes.yaxis.set_major_formatter(_PERCENT)
     axes.set_ylabel(_label(metric))
