@@ -9,6 +9,7 @@ import sys
 import time
 
 import numpy as np
+import torch
 
 import critlab
 from critlab.config import make_config
@@ -30,7 +31,7 @@ def images(count, side):
     return np.kron(grey, np.ones((1, side // 14, side // 14, 3), np.float32))
 
 
-def resnet50(trained=True, training=False):
+def resnet50(trained=True, side=112):
     from transformers import AutoConfig, AutoModelForImageClassification
 
     name = "microsoft/resnet-50"
@@ -38,8 +39,8 @@ def resnet50(trained=True, training=False):
         model = AutoModelForImageClassification.from_pretrained(name)
     else:
         model = AutoModelForImageClassification.from_config(AutoConfig.from_pretrained(name))
-    inputs = images(8, 112).transpose(0, 3, 1, 2)
-    return critlab.probe(model, inputs, training=training, probes=16)
+    inputs = images(8, side).transpose(0, 3, 1, 2)
+    return critlab.probe(model, inputs, training=not trained, probes=16)
 
 
 def distilgpt2(trained=True):
@@ -55,27 +56,26 @@ def distilgpt2(trained=True):
     return critlab.probe(model, tokens, training=False, probes=16)
 
 
-def keras_application(name, training):
+def keras_application(name):
     import keras
 
     keras.utils.set_random_seed(0)
     model = getattr(keras.applications, name)(weights=None, input_shape=(56, 56, 3), classes=10)
-    return critlab.probe(model, images(16, 56), training=training, probes=16)
+    return critlab.probe(model, images(16, 56), probes=16)
 
 
 MODELS = {
     "resnet-50": resnet50,
-    "resnet-50-training": lambda: resnet50(training=True),
-    "resnet-50-fresh": lambda: resnet50(trained=False, training=True),
+    "resnet-50-fresh": lambda: resnet50(trained=False, side=56),
     "distilgpt2": distilgpt2,
     "distilgpt2-fresh": lambda: distilgpt2(trained=False),
-    "MobileNetV2": lambda: keras_application("MobileNetV2", training=True),
-    "MobileNetV2-evaluation": lambda: keras_application("MobileNetV2", training=False),
-    "VGG16": lambda: keras_application("VGG16", training=True),
+    "MobileNetV2": lambda: keras_application("MobileNetV2"),
+    "VGG16": lambda: keras_application("VGG16"),
 }
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or MODELS:
+        torch.manual_seed(0)
         start = time.perf_counter()
         reading = MODELS[name]()
         median = np.median(chi_per_unit(reading.session, reading))

@@ -84,6 +84,7 @@ class FunctionsAdapter:
             n_input=sizes[0],
             n_output=sizes[-1],
             normalised=any(map(normalises, stages[: self._chosen[-1] + 1])),
+            starts_at_input=self._chosen[0] == 0,
             activations=sum(sizes),
             notes=notes,
         )

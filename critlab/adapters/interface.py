@@ -44,6 +44,7 @@ class Outline:
     n_input: int
     n_output: int
     normalised: bool
+    starts_at_input: bool  # so that the first layer's chi is its gain
     activations: int  # values that a pass holds for one sample
     notes: list[str]
 

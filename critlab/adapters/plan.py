@@ -83,6 +83,7 @@ def make_plan(flow: Dataflow, result: int | None, rows: int, layers: Sequence[st
         n_input=origin_tap.size,
         n_output=output_tap.size,
         normalised=any(steps[i].normalises for i in reached & ancestors(steps, usable[-1].end)),
+        starts_at_input=starts[0] == origin_tap,
         activations=sum(math.prod(step.shape) for step in steps if step.kind) // rows,
         notes=notes,
     )

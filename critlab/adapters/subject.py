@@ -53,6 +53,7 @@ class ModelSubject:
         self._widest = max(max(layer.n_in, layer.n_out) for layer in self.layers)
         self._response_size = sum(max(layer.n_in, layer.n_out) for layer in self.layers)
         self._latest: tuple[range, Linearization] | None = None
+        self._spectra: dict[range, Spectrum] = {}
         self.coupled = self._samples_interact()
         # A batch whose samples interact cannot be chunked, only cut short.
         whole = max(_SMALLEST_BATCH, 4 * _HELD_VALUES // outline.activations)
@@ -81,14 +82,17 @@ class ModelSubject:
             chained.append(
                 reduce(tile, tile.batch.chained, self._signs(tile, probes, self.n_input))
             )
+            if self._outline.starts_at_input:  # where a layer widens, pushes vary less than pulls
+                local[-1][0] = chained[-1][0]
+            if tile.inputs.stop <= self._spectrum_inputs():  # while its forward pass is at hand
+                self._spectra[tile.inputs] = self._spectrum(tile)
             del tile  # or two chunks' activations would be held at once
         return map(Responses, *(np.concatenate(parts, axis=1) for parts in (q, local, chained)))
 
     def spectra(self) -> Iterator[Spectrum]:
-        count, full = self._spectrum_inputs(), self.fully_probed
-        # The same chunks as for the responses, and so the same dropout masks.
-        for inputs, sparse in ((range(min(count, full)), True), (range(full, count), False)):
-            yield from map(self._spectrum, self._tiles(inputs, sparse))
+        yield from self._spectra.values()
+        rest = range(sum(map(len, self._spectra)), self._spectrum_inputs())
+        yield from map(self._spectrum, self._tiles(rest, sparse=rest.stop <= self.fully_probed))
 
     def gains(self, inputs: range, probes: int) -> tuple[Floats, Floats]:
         """Each layer's gain per unit and q, and nothing else. Reads the weights afresh."""
@@ -122,7 +126,8 @@ class ModelSubject:
             self._arrays.dots(*pair)[:, 0]
             for pair in ((cotangent, pushed), (pulled, tangent), (pushed, pushed), (pulled, pulled))
         )
-        if abs(forward - backward).max() > 0.03 * np.sqrt(np.max(squares)) > 1e-20:
+        # A Jacobian that is all but zero may be only rounding, and is ordered either way.
+        if abs(forward - backward).max() > 0.03 * np.sqrt(np.max(squares)) > 1e-6:
             raise InputError(
                 "The gain cannot be measured: the model has a custom backward pass, or another"
                 " operation, that cannot be differentiated twice. Probe a copy without it."

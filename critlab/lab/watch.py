@@ -143,10 +143,10 @@ class Watcher:
     ) -> None:
         if error is None:
             self.close()
-        elif isinstance(error, Exception):
-            self._end("failed", describe_failure(error))
-        else:
-            self._end("stopped", "Interrupted.")
+        elif recorder := self._recorder:
+            with self._guarded():
+                recorder.__exit__(kind, error, traceback)
+            self._end("failed")  # lets go of the recorder, which keeps its first ending
 
     def _close_at_exit(self) -> None:
         uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)

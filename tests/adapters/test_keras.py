@@ -38,7 +38,7 @@ def test_skips_batch_statistics_rescaling_and_a_softmax_head():
     x = layers.ReLU()(layers.BatchNormalization()(stem(layers.Rescaling(0.01)(pixels))))
     x = x + outer(keras.ops.tanh(inner(x)))
     inputs = gaussian(16, 9)
-    reading = critlab.probe(keras.Model(pixels, head(x)), 100 * inputs, probes=100)
+    reading = critlab.probe(keras.Model(pixels, head(x)), 100 * inputs, probes=300)
     blocks = [
         lambda x: torch.batch_norm(twin(stem)(x), *[None] * 4, True, 0, 1e-3, False).relu(),
         lambda x: x + twin(outer)(twin(inner)(x).tanh()),
