@@ -88,7 +88,8 @@ def _run_there(options: dict[str, Any], files: Files, stop_name: str) -> tuple[s
 
 
 def connect(address: str) -> Any:
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # failures are told once, by us
+    for name in ("distributed", "distributed.client"):  # a failure is told once, in one line
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:

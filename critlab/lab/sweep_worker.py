@@ -23,6 +23,8 @@ from critlab.session.recorder import LiveRecorder, Recorder, describe_failure
 from critlab.session.records import Session
 
 _THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# glibc would give one run's memory back and fault it in again for the next: 13% of a small run.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -51,7 +53,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | dict.fromkeys(_THREAD_VARIABLES, str(self._threads)),
+            env=os.environ | _KEEP_MEMORY | dict.fromkeys(_THREAD_VARIABLES, str(self._threads)),
         )
 
     def fileno(self) -> int:
