@@ -82,6 +82,10 @@ class Device(Protocol):
         from the host. Tensors that it allocates are its own temporaries.
         """
 
+    def for_batches_of(self, count: int) -> "Device":
+        """The device to take training steps of `count` samples and no nudge on: this one, or one
+        with the same memory whose tensors have fewer lanes."""
+
     # Samples
 
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:

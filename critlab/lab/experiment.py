@@ -38,7 +38,7 @@ class Experiment:
     def __init__(self, config: Config, announce: Callable[[str], None] = lambda _: None) -> None:
         self.config = config
         announce("Loading data")
-        self._data = data = load_dataset(config, announce)
+        self.data = data = load_dataset(config, announce)
         self.network = network = Network(config, data.shape, len(data.classes))
         given = read_weights(Path(config.weights), network.parameters) if config.weights else {}
         announce("Opening the device")
@@ -86,7 +86,7 @@ class Experiment:
             },
             layers=self._subject.layers,
             normalised=self.network.normalised,
-            classes=list(self._data.classes),
+            classes=list(self.data.classes),
             total_steps=self.total_steps,
             steps_per_epoch=self.steps_per_epoch,
             notes=self._notes,
@@ -112,7 +112,7 @@ class Experiment:
         return snapshot
 
     def _maps(self) -> list[Maps]:
-        images, labels = self._data.x_test, self._data.y_test
+        images, labels = self.data.x_test, self.data.y_test
         jacobians, logits = self._subject.jacobians(0, min(_MAPPED_INPUTS, len(labels)))
         if not (np.isfinite(jacobians).all() and np.isfinite(logits).all()):
             return []

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from critlab.devices.interface import LANES, Activated, Array, Device, Norm
+from critlab.devices.interface import Activated, Array, Device, Norm
 from critlab.nn.parameters import Parameters
 
 Shape = tuple[int, int, int]  # height, width, channels
@@ -166,4 +166,4 @@ class Block:
 
 
 def _viewed(tensor: Array, shape: Shape) -> Array:
-    return tensor.reshape(len(tensor), *shape, LANES)
+    return tensor.reshape(len(tensor), *shape, tensor.shape[-1])

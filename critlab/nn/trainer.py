@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,12 @@ class Trainer:
         self._counter = device.zeros((1,), np.int64)
         self._losses = device.zeros((MAX_BURST,))
         last = total - (self.steps_per_epoch - 1) * self._batch_size
-        steps = {
-            n: device.replayable(functools.partial(self._step, n)) for n in {self._batch_size, last}
-        }
+        steps = {count: self._replayable(count) for count in {self._batch_size, last}}
         self._full_step, self._last_step = steps[self._batch_size], steps[last]
+
+    def _replayable(self, count: int) -> Callable[[], None]:
+        device = self._device if self._nudge else self._device.for_batches_of(count)
+        return device.replayable(functools.partial(self._step, device, count))
 
     def go_to(self, step: int) -> None:
         self.step = step
@@ -45,8 +48,8 @@ class Trainer:
             (self._full_step if self.step % self.steps_per_epoch else self._last_step)()
         return self._device.download(self._losses)[np.arange(start, self.step) % MAX_BURST]
 
-    def _step(self, count: int) -> None:
-        device, network, config = self._device, self._network, self._network.config
+    def _step(self, device: Device, count: int) -> None:
+        network, config = self._network, self._network.config
         x, labels = device.draw(
             self._samples, self._counter, config.seed, self._batch_size, count, self._nudge
         )

@@ -90,7 +90,9 @@ def _rank(session: Session, snapshot: Snapshot) -> Rank | None:
     # A classifier that has learned keeps only the directions that part its classes, so random
     # layers are no yardstick for it, and with two or three classes one direction may be enough.
     learned = (share_learned(session, snapshot) or 0) >= LEARNED_SHARE
-    too_few = not learned and last < expected_surviving(session, depth) / 3
+    # Nor are they for a user's model, whose blocks may be anything.
+    comparable = not learned and "framework" not in session.config
+    too_few = comparable and last < expected_surviving(session, depth) / 3
     single = last < 2 and narrowest > 10 and not (learned and 0 < len(session.classes) <= 3)
     if too_few or single:
         return "collapses"

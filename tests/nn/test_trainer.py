@@ -34,10 +34,11 @@ def assert_same_arrays(device, network, flat, expected, tolerance):
         assert_close(array, expected(name), tolerance)
 
 
+@pytest.mark.parametrize("count", [1, 3, 37])
 @pytest.mark.parametrize(("shape", "options"), NETWORKS.values(), ids=NETWORKS)
-def test_loss_accuracy_and_gradients(device, shape, options):
+def test_loss_accuracy_and_gradients(device, shape, options, count):
     network, oracle = placed_network(device, shape, 4, lr=0, **options)
-    samples, x, y = labelled(device, shape, 37, 4)
+    samples, x, y = labelled(device, shape, count, 4)
     logits = oracle.logits(x)
     loss = functional.cross_entropy(logits, y)
     loss.backward()

@@ -8,7 +8,7 @@ from critlab.session.records import Layer, Session, Snapshot
 from critlab.session.verdict import judge
 
 
-def judged(gains, surviving=None, q=1.0, accuracy=None, classes=10, n_out=100, normalised=False):
+def judged(gains, surviving=None, q=1.0, accuracy=None, classes=10, n_out=100, **session):
     depth, ones = len(gains), [1.0] * len(gains)
     layers = [Layer(f"l{i}", n_out if i else 100, n_out) for i in range(depth)]
     snapshot = Snapshot(
@@ -17,7 +17,7 @@ def judged(gains, surviving=None, q=1.0, accuracy=None, classes=10, n_out=100, n
         singular_values=[],
     )  # fmt: skip
     names = [str(index) for index in range(classes)]
-    return judge(Session(layers=layers, classes=names, normalised=normalised), snapshot)
+    return judge(Session(layers=layers, classes=names, **session), snapshot)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,10 @@ def test_missing_layers_are_left_out():
 )
 def test_rank(last, accuracy, classes, rank):
     assert judged([1.0, 1.0], [33.0, last], accuracy=accuracy, classes=classes).rank == rank
+
+
+def test_random_relu_layers_are_no_yardstick_for_a_users_model():
+    assert judged([1.0, 1.0], [33.0, 5.0], config={"framework": "torch"}).rank == "thins"
 
 
 MLP = {"arch": "mlp", "width": 128, "norm": "none"}

@@ -34,6 +34,12 @@ def helper(function: Function) -> Function:
     return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))
 
 
+def reordering_helper(function: Function) -> Function:
+    """A helper whose sums LLVM may reorder, so that it can vectorise them."""
+    options = register_jitable(_nrt=False, error_model="numpy", fastmath={"reassoc", "contract"})
+    return cast(Function, options(function))
+
+
 def kernel(function: Kernel, variant: str = "") -> Kernel:
     """Compile on first use and cache on disk. Its `prange` loop, if any, runs on all threads.
 

@@ -18,9 +18,11 @@ from critlab.devices.cpu.memory import Pool, aligned, unowned
 from critlab.devices.cpu.tiles import PRODUCT_COLUMNS, link_tiles
 from critlab.devices.interface import LANES, Activated, Array, Norm, Samples, blocks_for
 
-_NOTHING = np.empty(0, np.float32)
+NOTHING = np.empty(0, np.float32)
 # Sums are cut into about this many tasks. More would feed more threads, and cost more to add up.
 _TASKS = 16
+_STRIP_PIXELS = 64
+_FEW_SAMPLES = 6  # beyond this, empty lanes cost less than cutting images into patches
 
 
 class CpuDevice:
@@ -82,6 +84,11 @@ class CpuDevice:
 
         return replay
 
+    def for_batches_of(self, count: int) -> "CpuDevice":
+        from critlab.devices.cpu.few import FewSamplesDevice  # a subclass
+
+        return FewSamplesDevice() if count <= _FEW_SAMPLES else self
+
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
         return self._gather(samples, np.arange(start, start + count), spare_blocks=0)
 
@@ -112,7 +119,7 @@ class CpuDevice:
         self, x: Array, weight: Array, bias: Array | None, pad: int, size: tuple[int, int]
     ) -> Array:
         z = self._pool.empty((len(x), *size, len(weight), LANES))
-        self._launch(convolution.convolve, x, weight, _NOTHING if bias is None else bias, pad, z)
+        self._launch(convolution.convolve, x, weight, NOTHING if bias is None else bias, pad, z)
         return z
 
     def convolve_back(self, dz: Array, weight: Array, pad: int, size: tuple[int, int]) -> Array:
@@ -131,7 +138,7 @@ class CpuDevice:
             # A dense layer's blocks are summed over just as a row of pixels is.
             x, dz = (tensor.reshape(1, 1, len(tensor), -1, LANES) for tensor in (x, dz))
             self._gradient_across_channels(x, dz, pad, d_weight)
-        elif c_in < 0.8 * LANES * parts_of(c_in, LANES) and c_in < 2 * LANES:
+        elif c_in <= 12 or 16 < c_in <= 20:  # too few to fill vectors of channels
             self._gradient_across_lanes(x, dz, pad, d_weight)
         else:
             self._gradient_across_channels(x, dz, pad, d_weight)
@@ -144,7 +151,7 @@ class CpuDevice:
         c_out, side, _, c_in = d_weight.shape
         vectors = parts_of(c_in, LANES)
         span = min(vectors, PRODUCT_COLUMNS) if side == 1 else 1
-        strips = min(len(x) * x.shape[1], parts_of(_TASKS, parts_of(vectors, span)))
+        strips = _strips(x, dz, parts_of(_TASKS, parts_of(vectors, span)))
         shape = (strips, c_out, side, side, vectors, LANES)
         direct = math.prod(shape) == d_weight.size
         partials = d_weight.reshape(shape) if direct else self._pool.empty(shape)
@@ -157,7 +164,7 @@ class CpuDevice:
         _, side, _, c_in = d_weight.shape
         pixels = dz.shape[2] + side - 1
         band = min(x.shape[1], max(1, 512 // (pixels * c_in)))  # 32 KB, to stay in the first cache
-        strips = min(_TASKS // 2, parts_of(len(x) * x.shape[1], band))
+        strips = _strips(x, dz, _TASKS // 2)
         partials = self._pool.empty((strips, *d_weight.shape))
         workers = min(self._workers, strips)
         scratch = self._pool.empty((workers, band, pixels, c_in, LANES))
@@ -247,12 +254,18 @@ class CpuDevice:
         return gram.transpose(2, 0, 1)
 
 
+def _strips(x: Array, dz: Array, most: int) -> int:
+    """How many partial gradients to make: each must sum enough pixels to be worth adding up."""
+    pairs = parts_of(math.prod(dz.shape[:3]), 2 * _STRIP_PIXELS)
+    return min(most, len(x) * int(x.shape[1]), 2 * pairs)
+
+
 def _flat(tensor: Array) -> Array:
-    return tensor.reshape(len(tensor), -1, LANES)
+    return tensor.reshape(len(tensor), -1, tensor.shape[-1])
 
 
 def _unpacked(at: Activated) -> tuple[Array, ...]:
-    gain, shift = at.norm or (_NOTHING, _NOTHING)
+    gain, shift = at.norm or (NOTHING, NOTHING)
     return _flat(at.z), gain.reshape(-1), shift.reshape(-1), at.moments
 
 

@@ -13,9 +13,12 @@ _CACHE_LINE = 64
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """An uninitialised array whose vectors never straddle two cache lines."""
+    """An uninitialised array whose vectors never straddle two cache lines.
+
+    There is room after it for the rest of a last, partial vector.
+    """
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    raw = np.empty(size + 2 * _CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 

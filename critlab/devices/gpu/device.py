@@ -55,6 +55,9 @@ class GpuDevice:
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         return Replay(self.runtime.cupy, work)
 
+    def for_batches_of(self, count: int) -> "GpuDevice":
+        return self
+
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
         return self._gather(inputs.take, samples, blocks_for(count), count, int(start))
 
