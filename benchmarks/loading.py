@@ -13,9 +13,10 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from contest import peak_mb
 
 import critlab.data.named  # noqa: F401  (so that no import is timed)
 from critlab.config.resolve import make_config
@@ -40,10 +41,10 @@ def with_critlab(path: Path) -> None:
     load_dataset(make_config({"data": data}), print)
 
 
-def _standardized(x: np.ndarray, axis: int | None = None) -> np.ndarray:
+def _standardized(x: np.ndarray) -> np.ndarray:
     """What any script does next, so that each peer ends with the same kind of array."""
     x = x.astype(np.float32)
-    return (x - x.mean(axis)) / x.std(axis)
+    return (x - x.mean()) / x.std()
 
 
 def with_gzip(folder: Path) -> None:
@@ -66,22 +67,18 @@ def with_pandas(path: Path) -> None:
     _standardized(pandas.read_csv(path).drop(columns="label").to_numpy())
 
 
-def _status_mb(field: str) -> float:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) / 1e3 for line in lines if line.startswith(field))
-
-
 def _time_here(load: Callable[[Path], None], path: Path) -> tuple[float, float]:
     if load is with_pandas:
         importlib.import_module("pandas")
-    before, start = _status_mb("VmRSS"), time.process_time()
+    before, start = peak_mb(), time.process_time()
     load(path)
-    return time.process_time() - start, _status_mb("VmHWM") - before
+    return time.process_time() - start, peak_mb() - before
 
 
-def _time_in_new_process(load: Callable[[Path], None], path: Path) -> tuple[float, float]:
+def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
+    """So that its peak memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_time_here, load, path).result()
+        return pool.submit(function, *arguments).result()
 
 
 def _write_files(folder: Path, count: int) -> None:
@@ -107,7 +104,7 @@ def _write_files(folder: Path, count: int) -> None:
 
 def measure(sizes: Sequence[int] = SIZES) -> list[Row]:
     def row(form: str, count: int, path: Path, peer: str, load: Callable[[Path], None]) -> Row:
-        ours, theirs = (_time_in_new_process(each, path) for each in (with_critlab, load))
+        ours, theirs = (in_new_process(_time_here, each, path) for each in (with_critlab, load))
         return Row(form, count, *ours, peer, *theirs)
 
     has_pandas = importlib.util.find_spec("pandas")

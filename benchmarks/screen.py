@@ -11,6 +11,8 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +34,16 @@ KEYS = [
     *"2341xx\r\r",
 ]
 QUIET_SECONDS = 0.15
+PATIENCE_SECONDS = 600
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Stands in for the user's sessions, settings and index of runs."""
+    with tempfile.TemporaryDirectory() as name:
+        for variable in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "CRITLAB_SESSIONS"):
+            os.environ[variable] = name
+        yield Path(name)
 
 
 class Viewer:
@@ -48,6 +60,8 @@ class Viewer:
         )
         self.process = psutil.Process(self.child.pid)
         self.received = 0
+        self.peak_mb = 0.0  # of the viewer and its worker together
+        self._weighed = 0.0
 
     def read(self, seconds: float) -> bytes:
         ready, _, _ = select.select([self.child.child_fd], [], [], seconds)
@@ -55,11 +69,22 @@ class Viewer:
         self.received += len(data)
         return data
 
+    def _weigh(self) -> None:
+        if time.perf_counter() - self._weighed > 0.25:
+            self._weighed = time.perf_counter()
+            with suppress(psutil.NoSuchProcess):
+                family = [self.process, *self.process.children()]
+                resident = sum(process.memory_info().rss for process in family)
+                self.peak_mb = max(self.peak_mb, resident / 2**20)
+
     def seconds_until(self, text: str) -> float:
         """From the command to the first sight of `text`."""
         seen = b""
         while text.encode() not in seen:
-            seen = seen[-len(text) :] + self.read(60)
+            if time.perf_counter() - self.started > PATIENCE_SECONDS:
+                raise TimeoutError(f"The screen never showed {text!r}.")
+            self._weigh()
+            seen = seen[-len(text) :] + self.read(0.25)
         return time.perf_counter() - self.started
 
     def press(self, key: str) -> float | None:
@@ -74,13 +99,19 @@ class Viewer:
         until = time.perf_counter() + seconds
         while (left := until - time.perf_counter()) > 0:
             self.read(left)
+        self._weigh()
 
     @property
     def cpu_seconds(self) -> float:
         return sum(self.process.cpu_times()[:2])
 
     def close(self) -> None:
+        """Ends its run too, which would otherwise go on."""
+        workers = self.process.children()
         self.child.close(force=True)
+        for worker in workers:
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
 
 
 def long_session(count: int) -> Session:
@@ -164,11 +195,9 @@ def watched(path: Path, epochs: int, size: tuple[int, int]) -> dict[str, float]:
     viewer = Viewer(size, "--epochs", epochs, "--device", "cpu", "--out", path)
     first_frame = viewer.seconds_until("critlab")
     first_snapshot = viewer.seconds_until("Singular values")
-    cpu, received, memory = viewer.cpu_seconds, viewer.received, 0
+    cpu, received = viewer.cpu_seconds, viewer.received
     feed = Feed(path)
-    worker = psutil.Process(feed.progress.pid)
     while feed.state in LIVE_STATES:
-        memory = max(memory, viewer.process.memory_info().rss + worker.memory_info().rss)
         viewer.rest(1)
         feed.poll()
     watching = time.perf_counter() - viewer.started - first_snapshot
@@ -177,7 +206,7 @@ def watched(path: Path, epochs: int, size: tuple[int, int]) -> dict[str, float]:
         "first snapshot": first_snapshot,
         "cpu": (viewer.cpu_seconds - cpu) / watching,
         "rate": (viewer.received - received) / watching,
-        "memory": memory,
+        "memory": viewer.peak_mb,
     }
     viewer.close()
     return figures | {"training": training_seconds(path)}
@@ -199,7 +228,7 @@ def watching(folder: Path, epochs: int, repeats: int) -> None:
         print(
             f"| {size[0]}x{size[1]} | {median['first frame']:.2f} | {median['first snapshot']:.2f}"
             f" | {slower:.1%} | {median['cpu']:.1%} | {median['rate'] / 1e3:.1f}"
-            f" | {median['memory'] / 1e6:.0f} |"
+            f" | {median['memory']:.0f} |"
         )
 
 
@@ -209,13 +238,11 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=6, help="of each live run; 0 skips them")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        for variable in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "CRITLAB_SESSIONS"):
-            os.environ[variable] = name
-        replaying(Path(name), args.snapshots)
+    with scratch_folder() as folder:
+        replaying(folder, args.snapshots)
         if args.epochs:
             print()
-            watching(Path(name), args.epochs, args.repeats)
+            watching(folder, args.epochs, args.repeats)
 
 
 if __name__ == "__main__":
