@@ -8,7 +8,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from critlab.devices.interface import Activated, Array, Device, Norm
+import numpy as np
+
+from critlab.devices.interface import LANES, Activated, Array, Device, Norm
 from critlab.nn.parameters import Parameters
 
 Shape = tuple[int, int, int]  # height, width, channels
@@ -80,6 +82,13 @@ class Affine:
                 return None
         weight = self.weight.value.reshape(self._kernel_shape)
         return _viewed(device.convolve_back(dy, weight, self.pad, self._seen_as[:2]), self.shape_in)
+
+    def rows(self, device: Device, outputs: slice, blocks: int) -> Array:
+        """A dense layer's gradients of these outputs, each repeated over `blocks` blocks."""
+        weight = self.weight.value.reshape(self._kernel_shape)[outputs]
+        seeds = np.eye(len(weight), dtype=np.float32).repeat(blocks, axis=0).repeat(LANES, axis=1)
+        d_outputs = device.upload(seeds.reshape(-1, 1, 1, len(weight), LANES))
+        return _viewed(device.convolve_back(d_outputs, weight, 0, (1, 1)), self.shape_in)
 
 
 class Activate:

@@ -16,57 +16,64 @@ MAX_BURST = 4096
 _NUDGE = 0.01
 
 
-class Trainer:
-    """Holds the optimiser's state. The step counter is on the device, so steps can be replayed."""
+class _Step:
+    """One training step, with the optimiser's state. Its counter is on the device."""
 
     def __init__(self, device: Device, network: Network, samples: Samples, input_q: float) -> None:
-        self._device, self._network, self._samples = device, network, samples
-        config, total = network.config, len(samples.y)
-        self._batch_size = min(config.batch_size, total)
-        self._nudge = _NUDGE * math.sqrt(input_q) if config.hold_chi else 0.0
-        self.steps_per_epoch = math.ceil(total / self._batch_size)
-        self.step = 0
+        self._network, self._samples = network, samples
+        self.batch_size = min(network.config.batch_size, len(samples.y))
+        self._nudge = _NUDGE * math.sqrt(input_q) if network.config.hold_chi else 0.0
         self.moments = device.zeros((2, network.parameters.size))
-        self._counter = device.zeros((1,), np.int64)
-        self._losses = device.zeros((MAX_BURST,))
-        last = total - (self.steps_per_epoch - 1) * self._batch_size
-        steps = {count: self._replayable(count) for count in {self._batch_size, last}}
-        self._full_step, self._last_step = steps[self._batch_size], steps[last]
+        self.counter = device.zeros((1,), np.int64)
+        self.losses = device.zeros((MAX_BURST,))
 
-    def _replayable(self, count: int) -> Callable[[], None]:
-        device = self._device if self._nudge else self._device.for_batches_of(count)
-        return device.replayable(functools.partial(self._step, device, count))
+    def replayable(self, device: Device, count: int) -> Callable[[], None]:
+        device = device if self._nudge else device.for_batches_of(count)
+        return device.replayable(functools.partial(self._take, device, count))
 
-    def go_to(self, step: int) -> None:
-        self.step = step
-        self._device.write(self._counter, np.array([step], np.int64))
-
-    def train(self, steps: int) -> NDArray[np.float32]:
-        """Take up to MAX_BURST steps and return their losses. Only this waits for the device."""
-        start = self.step
-        for self.step in range(start + 1, start + steps + 1):
-            (self._full_step if self.step % self.steps_per_epoch else self._last_step)()
-        return self._device.download(self._losses)[np.arange(start, self.step) % MAX_BURST]
-
-    def _step(self, device: Device, count: int) -> None:
-        network, config = self._network, self._network.config
+    def _take(self, device: Device, count: int) -> None:
+        network, config, nudge = self._network, self._network.config, self._nudge
         x, labels = device.draw(
-            self._samples, self._counter, config.seed, self._batch_size, count, self._nudge
+            self._samples, self.counter, config.seed, self.batch_size, count, nudge
         )
         memos: list[Any] = []
         features = network.features(device, x, memos)
         logits, head_memo = network.head.forward(device, features)
         scores, d_logits = device.cross_entropy(logits, labels, count)
         d_features = network.head.backward(device, d_logits, head_memo, learn=True)
-        if self._nudge:
-            device.hold_gain(
-                x, features, d_features, config.hold_chi, self._nudge, network.normalised
-            )
+        if nudge:
+            device.hold_gain(x, features, d_features, config.hold_chi, nudge, network.normalised)
         del features, head_memo
         network.backward(device, d_features, memos, learn=True)
         values, gradient = network.parameters.values, network.parameters.gradient
-        device.update(config.optimizer, values, gradient, self.moments, self._counter, config.lr)
-        device.finish_step(scores, count, self._losses, self._counter)
+        device.update(config.optimizer, values, gradient, self.moments, self.counter, config.lr)
+        device.finish_step(scores, count, self.losses, self.counter)
+
+
+class Trainer:
+    """Takes steps through the epochs. It is in no cycle, so its memory goes when it does."""
+
+    def __init__(self, device: Device, network: Network, samples: Samples, input_q: float) -> None:
+        self._device, self._work = device, _Step(device, network, samples, input_q)
+        total, full = len(samples.y), self._work.batch_size
+        self._steps_per_epoch = math.ceil(total / full)
+        last = total - (self._steps_per_epoch - 1) * full
+        steps = {count: self._work.replayable(device, count) for count in {full, last}}
+        self._full_step, self._last_step = steps[full], steps[last]
+        self.moments = self._work.moments
+        self.step = 0
+
+    def go_to(self, step: int) -> None:
+        self.step = step
+        self._device.write(self._work.counter, np.array([step], np.int64))
+
+    def train(self, steps: int) -> NDArray[np.float32]:
+        """Take up to MAX_BURST steps and return their losses. Only this waits for the device."""
+        start = self.step
+        for _ in range(steps):
+            self.step += 1
+            (self._full_step if self.step % self._steps_per_epoch else self._last_step)()
+        return self._device.download(self._work.losses)[np.arange(start, self.step) % MAX_BURST]
 
 
 def blocks_per_chunk(device: Device, network: Network) -> int:

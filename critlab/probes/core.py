@@ -83,22 +83,18 @@ class CoreSubject:
         blocks, classes = blocks_for(count), network.classes
         memos: list[Any] = []
         x, _ = device.take(self._samples, start, count)
-        logits, head_memo = network.head.forward(device, network.features(device, x, memos))
+        logits, _ = network.head.forward(device, network.features(device, x, memos))
         rows = np.empty((blocks, LANES, classes, self.n_input), np.float32)
         at_once = math.ceil(classes / math.ceil(classes * blocks / self._chunk))
         for first in range(0, classes, at_once):
-            chosen = np.arange(first, min(first + at_once, classes))
-            seeds = np.zeros((len(chosen), blocks, classes, LANES), np.float32)
-            seeds[chosen - first, :, chosen] = 1
-            d_logits = device.upload(seeds.reshape(-1, 1, 1, classes, LANES))
-            d_features = network.head.backward(device, d_logits, head_memo, learn=False)
+            chosen = slice(first, first + at_once)
+            d_features = network.head.rows(device, chosen, blocks)
             pulled = device.download(network.backward(device, d_features, list(memos), learn=False))
-            pulled = pulled.reshape(len(chosen), blocks, self.n_input, LANES)
-            rows[:, :, first : first + at_once] = pulled.transpose(1, 3, 0, 2)
+            pulled = pulled.reshape(-1, blocks, self.n_input, LANES)
+            rows[:, :, chosen] = pulled.transpose(1, 3, 0, 2)
         by_input = device.download(logits).reshape(blocks, classes, LANES).transpose(0, 2, 1)
-        return rows.reshape(-1, classes, self.n_input)[:count], by_input.reshape(-1, classes)[
-            :count
-        ]
+        jacobians = rows.reshape(-1, classes, self.n_input)
+        return jacobians[:count], by_input.reshape(-1, classes)[:count]
 
 
 def sign_probes(

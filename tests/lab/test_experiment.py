@@ -1,6 +1,8 @@
+import gc
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -8,6 +10,9 @@ import pytest
 from critlab.config import make_config
 from critlab.errors import InputError
 from critlab.lab.experiment import Experiment
+from critlab.lab.training import train
+from critlab.nn.parameters import Parameters
+from critlab.session.recorder import Recorder
 
 SMALL = {"depth": 2, "grid": 7, "n_train": 300, "n_test": 40, "epochs": 3, "batch_size": 70}
 
@@ -42,6 +47,21 @@ def test_a_restored_run_ends_where_an_unbroken_one_does(small):
     assert_same_state(unbroken.state(), restored.state())
     with pytest.raises(InputError, match="does not fit"):
         small(channels=3).restore(unbroken.state())
+
+
+def test_a_finished_run_frees_its_memory_without_the_garbage_collector(monkeypatch):
+    config = make_config(SMALL, {"init": "critical", "fan": True, "n_train": 72})
+    train(config, Recorder())  # compiling keeps frames alive
+    placed, place = [], Parameters.place
+    monkeypatch.setattr(
+        Parameters, "place", lambda *a, **k: placed.append(weakref.ref(a[0])) or place(*a, **k)
+    )
+    gc.disable()
+    try:
+        train(config, Recorder())
+        assert [reference() for reference in placed] == [None]
+    finally:
+        gc.enable()
 
 
 def test_the_number_of_threads_changes_no_bit():

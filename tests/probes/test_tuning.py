@@ -60,3 +60,12 @@ def test_no_repair_is_claimed_where_scale_cannot_help(options, reason):
     assert judge(session, snapshot).phase == "chaotic"
     assert reason in session.notes[0]
     assert "no repair" in session.notes[-1]
+
+
+@pytest.mark.parametrize(("activation", "sigma_w2", "epochs"), [("tanh", 6, 2), ("relu", 0.5, 5)])
+def test_fifty_layers_learn_from_a_critical_start(activation, sigma_w2, epochs):
+    options = MLP | {"depth": 50, "width": 128, "lr": 2e-4, "probe_inputs": 16, "init": "critical"}
+    options |= {"activation": activation, "sigma_w2": sigma_w2, "epochs": epochs}
+    experiment = Experiment(make_config(options))
+    experiment.train(experiment.total_steps)
+    assert experiment.snapshot().accuracy > 0.75

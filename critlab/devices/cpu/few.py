@@ -11,7 +11,7 @@ Size = tuple[int, int]
 
 
 class FewSamplesDevice(CpuDevice):
-    """Serves training steps alone. Its tensors have one lane: (samples, height, width, channels, 1).
+    """Serves training steps alone, on one-lane tensors: (samples, height, width, channels, 1).
 
     A convolution cuts each image into 16 patches, which fill the lanes of the usual kernels.
     """
