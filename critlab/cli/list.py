@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from critlab.report.numbers import MISSING, duration, percent, printable
+from critlab.report.phase import phase_word, whole_course
 from critlab.session.catalogue import Entry, list_sessions
 
 _HEADS = ("NAME", "STATUS", "STEP", "PHASE", "RANK", "ACCURACY", "UPDATED", "FOLDER")
@@ -52,7 +53,7 @@ def _row(entry: Entry) -> tuple[str, ...]:
         printable(entry.name),
         entry.status,
         f"{step}/{total}" if total and step != total else str(step or MISSING),
-        entry.session.verdict.phase or MISSING,
+        phase_word(whole_course(entry.session)),
         entry.session.verdict.rank or MISSING,
         percent(entry.accuracy),
         MISSING if entry.example else f"{duration(time.time() - entry.modified).split()[0]} ago",

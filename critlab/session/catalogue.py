@@ -30,7 +30,7 @@ class Entry:
 
     path: Path
     status: str  # the session's own, or "starting", "paused", "dead", "unreadable" or "sweep"
-    session: Session  # with no more than its last snapshots; of a sweep, a note on its runs
+    session: Session  # with only its first and last snapshots; of a sweep, a note on its runs
     progress: Progress
     modified: float
     example: bool
@@ -52,10 +52,14 @@ def _name(path: Path) -> str:
     return path.name.removesuffix(".json")
 
 
+def examples() -> list[Path]:
+    return [session_path(path) for path in example_sessions()]
+
+
 def list_sessions() -> list[Entry]:
     """Live runs first, then the newest, then the examples."""
-    examples = set(map(session_path, example_sessions()))
-    entries = [_entry(path, path in examples) for path in _known()]
+    shipped = examples()
+    entries = [_entry(path, path in shipped) for path in _known()]
     return sorted(entries, key=lambda e: (not e.live, e.example, 0 if e.example else -e.modified))
 
 
@@ -93,7 +97,7 @@ def _known() -> list[Path]:
     folder = sessions_folder()
     sweeps = (manifest.parent for manifest in folder.glob(f"*/{MANIFEST}"))
     nearby = map(session_path, sorted([*folder.glob("*.json"), *sweeps]))
-    return list(dict.fromkeys([*indexed_runs(), *nearby, *map(session_path, example_sessions())]))
+    return list(dict.fromkeys([*indexed_runs(), *nearby, *examples()]))
 
 
 def find_session(name: str) -> Path:

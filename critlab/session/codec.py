@@ -12,7 +12,7 @@ from critlab.errors import InputError
 from critlab.session.checks import Inconsistent, check_session
 from critlab.session.original import read_original
 from critlab.session.records import FORMAT, Session
-from critlab.session.storage import last_lines
+from critlab.session.storage import outer_lines
 
 DAMAGE = (msgspec.DecodeError, Inconsistent, UnicodeDecodeError, RecursionError)
 _SNAPSHOTS = b',"snapshots":['
@@ -57,12 +57,12 @@ def read_session(path: Path) -> Session:
 
 
 def skim_session(path: Path) -> Session:
-    """The session with only its last snapshot, at a cost that does not grow with the run."""
+    """The session with only its first two snapshots and its last, as quick for a long run."""
     with path.open("rb") as file:
         head = file.readline()
         if head.endswith(_SNAPSHOTS + b"\n"):
             with suppress(InputError):
-                return decode_session(head + b"".join(last_lines(file, 2)), path)
+                return decode_session(head + b"".join(outer_lines(file, 2)), path)
     return read_session(path)
 
 

@@ -26,7 +26,7 @@ class Feed:
     """
 
     def __init__(self, path: StrPath, *, skim: bool = False) -> None:
-        """`skim` is for one quick look: it takes in only the last of the snapshots."""
+        """`skim` is for one quick look: it takes in only the first and last few snapshots."""
         self._skim = skim
         self.path = session_path(path)
         self.session = Session()

@@ -12,7 +12,7 @@ import msgspec
 from critlab.session.checks import check_snapshot
 from critlab.session.codec import DAMAGE, decode_session
 from critlab.session.records import Session, Snapshot
-from critlab.session.storage import JOURNAL, beside, last_lines, replacing
+from critlab.session.storage import JOURNAL, beside, outer_lines, replacing
 
 _SYNC_SECONDS = 1.0
 _DAMAGE_NOTE = "Part of the journal was damaged: the snapshots there are missing."
@@ -76,7 +76,7 @@ class JournalReader:
                 self.session = decode_session(head, self._path)
                 self._identity, self._offset = identity, len(head)
             file.seek(self._offset)
-            lines = last_lines(file, 2) if self._skim else file.readlines(limit)
+            lines = outer_lines(file, 2) if self._skim else file.readlines(limit)
             self.behind = bool(lines) and lines[-1].endswith(b"\n") and bool(file.read(1))
         for line in lines:
             if line.endswith(b"\n"):

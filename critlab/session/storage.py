@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,8 +47,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def last_lines(file: BinaryIO, count: int) -> list[bytes]:
-    """Up to `count` whole lines from the end of `file`, none from before its position."""
+def outer_lines(file: BinaryIO, count: int) -> list[bytes]:
+    """The next `count` whole lines of `file` and its last `count`, with no line twice."""
+    first = [line for line in islice(file, count) if line.endswith(b"\n")]
+    return first + _last_lines(file, count)
+
+
+def _last_lines(file: BinaryIO, count: int) -> list[bytes]:
     start, end = file.tell(), file.seek(0, os.SEEK_END)
     size = 1 << 16
     while True:

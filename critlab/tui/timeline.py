@@ -2,10 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 
+from critlab.report.course import Course
 from critlab.session.records import Phase, Session
 from critlab.session.verdict import judge
 from critlab.tui.drawing.axis import Axis
 from critlab.tui.drawing.canvas import Canvas
+from critlab.tui.status import phase_ink
 from critlab.tui.view import View
 
 _RISING = (None, "ordered", "critical", "chaotic")
@@ -18,18 +20,25 @@ class Timeline:
     def __init__(self) -> None:
         self._session: Session | None = None
         self._phases: list[Phase | None] = []
+        self._inks: list[str] = []
         self._changes: list[int] = []  # snapshots whose phase is not that of the one before
 
     def update(self, session: Session) -> bool:
         """Judge some more of the session. True once all of it has been judged."""
         if session is not self._session:
-            self._session, self._phases, self._changes = session, [], []
+            self._session, self._phases, self._inks, self._changes = session, [], [], []
         done = len(self._phases)
+        if done == len(session.snapshots):
+            return True
+        first = session.snapshots[0]
+        start = judge(session, first)
         for snapshot in session.snapshots[done : done + _SNAPSHOTS_PER_UPDATE]:
-            phase = judge(session, snapshot).phase
+            course = Course(session, first, snapshot, start, judge(session, snapshot))
+            phase = course.verdict.phase
             if self._phases and phase != self._phases[-1]:
                 self._changes.append(len(self._phases))
             self._phases.append(phase)
+            self._inks.append(phase_ink(course))
         return len(self._phases) == len(session.snapshots)
 
     def change_beside(self, session: Session, index: int, direction: int) -> int | None:
@@ -61,7 +70,7 @@ class Timeline:
             if (changes := bisect_right(self._changes, index)) > changes_so_far:
                 changes_so_far, char = changes, _mark(before, phase)
             before = phase
-            canvas.paste(column, 0, char, [phase or "muted"])
+            canvas.paste(column, 0, char, [self._inks[index] if phase else "muted"])
         at = reached if view.cursor is None else view.snapshot.step
         canvas.put(axis.cell(at, width), 0, "●", "bold")
         canvas.link(lambda column, _: f"seek({latest(column) if column else 0})")

@@ -48,11 +48,17 @@ def test_the_original_scripts_file_can_be_saved_as_a_session(tmp_path):
     assert load(tmp_path / "run.json") == session
 
 
-def test_skimming_reads_only_the_last_snapshot(tmp_path):
+@pytest.mark.parametrize(
+    ("count", "kept"), [(0, []), (1, [0]), (2, [0, 1]), (3, [0, 1, 2]), (9, [0, 1, 8])]
+)
+def test_skimming_reads_only_the_first_and_last_snapshots(tmp_path, count, kept):
     session = made.everything()
+    one = session.snapshots[0]
+    session.snapshots = [msgspec.structs.replace(one, step=step) for step in range(count)]
     save(session, tmp_path / "run.json")
     skimmed = skim_session(tmp_path / "run.json")
-    assert skimmed == msgspec.structs.replace(session, snapshots=session.snapshots[-1:])
+    ends = [session.snapshots[index] for index in kept]
+    assert skimmed == msgspec.structs.replace(session, snapshots=ends)
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path):

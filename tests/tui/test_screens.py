@@ -2,7 +2,10 @@
 
 from critlab.session.files import load
 from critlab.session.storage import sessions_folder
+from critlab.tui.drawing.canvas import Canvas
 from critlab.tui.screens.browser import Browser
+from critlab.tui.timeline import Timeline
+from critlab.tui.view import View
 from tests.lab.small import wait_for
 from tests.report.made import session, snapshot
 from tests.report.made_sweep import sweep_folder
@@ -67,3 +70,19 @@ async def test_a_sweep_shows_its_diagram_curves_and_runs_and_opens_one(tmp_path)
         assert "7 of 24" in await user.press("escape")
         sweep_folder(tmp_path / "grid")
         await user.sees("24 finished")
+
+
+async def test_the_browser_and_the_timeline_show_sharpening_as_the_header_does():
+    learning = rising()
+    learning.snapshots[-1].accuracy = 0.99
+    for name, made, word, ink in (
+        ("zq-learning", learning, "sharpened", "warning"),
+        ("zq-guessing", rising(), "chaotic", "chaotic"),
+    ):
+        saved(sessions_folder(), made, name)
+        async with watching(screen=Browser()) as user:
+            assert word in user.line_with(f"{name} ")
+        timeline, canvas = Timeline(), Canvas(40, 1)
+        timeline.update(made)
+        timeline.draw(canvas, View([made], [name], cursor=0), step=0)
+        assert canvas.inks[0][-1] == ink

@@ -5,6 +5,7 @@ from critlab.report.advice import built_in_config
 from critlab.report.compare import differing_options
 from critlab.report.course import Course
 from critlab.report.numbers import MISSING, number, option_value, percent
+from critlab.report.phase import phase_word
 from critlab.report.readout import is_command
 from critlab.report.readout import readout as readout_paragraphs
 from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
@@ -106,10 +107,9 @@ def runs(box: Box, view: View) -> None:
         figures = [(MISSING, "muted")] * 3
         if session.snapshots:
             course = Course.up_to(session, view.now(session))
-            verdict = course.verdict
             figures = [
-                ("sharpened" if course.sharpened else verdict.phase or MISSING, phase_ink(course)),
-                (number(verdict.net_gain), ""),
+                (phase_word(course), phase_ink(course)),
+                (number(course.verdict.net_gain), ""),
                 (percent(view.now(session).accuracy), ""),
             ]
         name = (f"{run_tag(index)} {view.names[index]}", f"bold {inks.series(index)}")

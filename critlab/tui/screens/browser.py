@@ -12,6 +12,7 @@ from textual.widgets import Input
 from critlab.config import command_line
 from critlab.report.advice import built_in_config
 from critlab.report.numbers import MISSING, counted, duration, number, percent
+from critlab.report.phase import phase_word, whole_course
 from critlab.session.catalogue import Entry, list_sessions
 from critlab.session.records import Session
 from critlab.tui import status
@@ -23,7 +24,8 @@ from critlab.tui.drawing.widget import Drawing
 from critlab.tui.screens.base import BenchScreen
 
 _ABOUT = """Live runs come first, then saved sessions and sweeps from the newest, then the examples.
-The phase is that of the last snapshot.
+The phase is that of the last snapshot. "Sharpened" is a net gain that has risen past the chaotic
+threshold because the network learned, which is no fault.
 
 The filter keeps the sessions that have all its words somewhere in their row, their path or their
 command, such as "tanh ordered". Mark two or more sessions to compare them."""
@@ -44,8 +46,10 @@ class _Field:
 
 
 def _phase(entry: Entry) -> Span:
-    phase = entry.session.verdict.phase
-    return (f"● {phase}", phase) if phase else (MISSING, "muted")
+    course = whole_course(entry.session)
+    if course is None or course.verdict.phase is None:
+        return MISSING, "muted"
+    return f"● {phase_word(course)}", status.phase_ink(course)
 
 
 def _age(entry: Entry) -> Span:
