@@ -1,6 +1,7 @@
 """Data sets: named ones, users' files and noise."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from critlab.config.schema import NAMED_DATA, Config
@@ -24,4 +25,6 @@ def load_dataset(config: Config, announce: Callable[[str], None]) -> Dataset:
 
     if config.data in NAMED_DATA:
         return prepare(read_named(config.data, announce), config)
-    return prepare(read_path(Path(config.data)), config)
+    source = read_path(Path(config.data))
+    checksum = source.checksum()
+    return replace(prepare(source, config), checksum=checksum)

@@ -16,6 +16,7 @@ class Dataset:
     y_test: NDArray[np.int32]
     classes: tuple[str, ...]
     notes: tuple[str, ...] = ()  # choices made in reading it that its user should know of
+    checksum: int | None = None  # of a user's file, which unlike a named set may change
 
     @property
     def shape(self) -> tuple[int, int, int]:

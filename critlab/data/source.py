@@ -1,6 +1,7 @@
 """What every reader returns: samples as their file holds them."""
 
 import sys
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from critlab.errors import InputError
+
+_CHECKSUM_BYTES = 1 << 20  # copied at a time
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,15 @@ class Source:
     @property
     def is_table(self) -> bool:
         return self.shape[:2] == (1, 1)
+
+    def checksum(self) -> int:
+        """Of the values as read. Those computed from them may round otherwise on another CPU."""
+        checksum = 0
+        for array in (array for part in self.parts for array in (part.x, part.labels)):
+            rows = max(1, _CHECKSUM_BYTES // max(1, array[:1].nbytes))
+            for start in range(0, len(array), rows):
+                checksum = zlib.crc32(array[start : start + rows].tobytes(), checksum)
+        return checksum
 
 
 def describe_shape(shape: tuple[int, ...]) -> str:

@@ -19,6 +19,7 @@ _RECORD = "checkpoint"
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     options: dict[str, Any] = {}  # all that decide the weights at a given step
+    data_checksum: int | None = None  # where the data is a user's own
     loss_sum: float = 0.0  # over the steps since the last snapshot
     loss_count: int = 0
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from critlab.config import Config
 from critlab.errors import InputError
-from critlab.lab.job import Job, fresh_job, resumed_job
+from critlab.lab.job import Job, fresh_job
 from critlab.session import index
 from critlab.session.live import PAUSE, RUN, STOP, LiveFile, send, sight
 from critlab.session.storage import StrPath, is_session, session_path
@@ -23,10 +23,6 @@ def launch(config: Config, *, overwrite: bool = False) -> Path:
     Bad input that only the worker can find shows as the state "refused" of a `Feed`.
     """
     return launch_job(fresh_job(config, overwrite=overwrite))
-
-
-def launch_resume(path: StrPath, *, epochs: int | None = None, device: str | None = None) -> Path:
-    return launch_job(resumed_job(session_path(path), epochs=epochs, device=device))
 
 
 def launch_job(job: Job) -> Path:

@@ -9,7 +9,7 @@ from typing import Any
 from critlab.config import Config, make_config
 from critlab.config.file import session_options, toml_options
 from critlab.errors import InputError
-from critlab.session.catalogue import find_session
+from critlab.session.catalogue import examples, find_session
 from critlab.session.claim import claim
 from critlab.session.feed import Feed
 from critlab.session.live import LiveFile
@@ -41,6 +41,11 @@ def fresh_job(config: Config, *, overwrite: bool = False) -> Job:
 
 def resumed_job(path: Path, *, epochs: int | None = None, device: str | None = None) -> Job:
     """Continue the session at `path`, by default on the device that it asked for."""
+    if path in examples():
+        raise InputError(
+            f"{path.stem} is an example, which stays as it is. "
+            f"To run it yourself: critlab --config {path.stem}"
+        )
     feed = Feed(path, skim=True)
     session = feed.session
     place = {"device": device or session.config.get("device", Config.device)}

@@ -57,7 +57,6 @@ class _Loop:
         self._options = _deciding_options(config)
         self._loss_sum, self._loss_count = 0.0, 0
         self._burst: int | None = None
-        self._checkpointing = Chore(self._checkpoint)
         self._checkpoint_step: int | None = None
         if earlier and self._path and beside(self._path, CHECKPOINT).exists():
             self._restore(config, self._path)
@@ -81,6 +80,8 @@ class _Loop:
         # The file that the run started from is not needed any more, and may be gone.
         config = dataclasses.replace(config, weights=None)
         self._experiment = Experiment(config, self._recorder.announce)
+        if record.data_checksum not in (None, self._experiment.data.checksum):
+            raise _other_data(config)
         if checkpoint.step > self._experiment.total_steps:
             raise InputError(f"{path} is past epoch {config.epochs}: give a larger --epochs.")
         self._experiment.restore(checkpoint.state)
@@ -88,6 +89,8 @@ class _Loop:
         self._checkpoint_step = checkpoint.step
 
     def run(self) -> tuple[Status, str]:
+        # Kept on self, this would make a cycle, and a warm worker would hoard finished runs.
+        checkpointing = Chore(self._checkpoint)
         self._recorder.begin(self._session)
         while True:
             try:
@@ -102,7 +105,7 @@ class _Loop:
                 return "finished", ""
             if self._recorder.should_stop(unless=self._is_interrupted) or self._is_interrupted():
                 break
-            self._checkpointing.do_if_due()
+            checkpointing.do_if_due()
             try:
                 if broken_step := self._train():
                     self._record(_unmeasured(self._experiment, broken_step, self._session))
@@ -156,7 +159,10 @@ class _Loop:
         if isinstance(self._recorder, LiveRecorder) and self.step != self._checkpoint_step:
             self._recorder.sync()  # a checkpoint ahead of the journal would skip snapshots
             record = Record(
-                options=self._options, loss_sum=self._loss_sum, loss_count=self._loss_count
+                options=self._options,
+                data_checksum=self._experiment.data.checksum,
+                loss_sum=self._loss_sum,
+                loss_count=self._loss_count,
             )
             write_checkpoint(self._recorder.path, Checkpoint(self._experiment.state(), record))
             self._checkpoint_step = self.step
@@ -175,15 +181,17 @@ def _continued(session: Session, experiment: Experiment) -> Session:
     # A run that only measured may have loaded no training set.
     same_epoch = not session.total_steps or now.steps_per_epoch == session.steps_per_epoch
     if now.layers != session.layers or not same_epoch:
-        raise InputError(
-            f"The data at {experiment.config.data} is not what this run began with: restore it."
-        )
+        raise _other_data(experiment.config)
     session.total_steps, session.steps_per_epoch = now.total_steps, now.steps_per_epoch
     session.config |= {"epochs": experiment.config.epochs, "device": experiment.config.device}
     if (device := now.environment.get("device")) != session.environment.get("device"):
         session.notes.append(f"From step {experiment.step:,} on, the device was {device}.")
         session.environment = now.environment
     return session
+
+
+def _other_data(config: Config) -> InputError:
+    return InputError(f"The data at {config.data} is not what this run began with: restore it.")
 
 
 def _diverged(step: int) -> tuple[Status, str]:

@@ -254,3 +254,30 @@ def test_ctrl_c_in_python_saves_and_then_interrupts(path, monkeypatch):
         critlab.run(**SMALL, out=path)
     assert (load(path).status, names(path.parent)) == ("stopped", FILES)
     assert [signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)] == handlers
+
+
+@pytest.mark.parametrize("changed", ["x_train", "y_train"])
+def test_resume_notices_one_changed_value_in_the_data(path, changed):
+    x = np.random.default_rng(0).standard_normal((100, 12))
+    arrays = {"x_train": x, "y_train": np.arange(100) % 2}
+    data = path.with_name("data.npz")
+    np.savez(data, **arrays)
+    run(path, data=data, epochs=1)
+    before = outcome(path)
+    other = arrays[changed].copy()
+    other.flat[50] += 1
+    np.savez(data, **(arrays | {changed: other}))
+    with pytest.raises(InputError, match="not what this run began with"):
+        resume(path, epochs=2)
+    assert outcome(path) == before
+    np.savez_compressed(data, **arrays)
+    assert resume(path, epochs=2).status == "finished"
+
+
+def test_resume_never_writes_to_a_shipped_example(path, monkeypatch):
+    run(path, epochs=0)
+    before = path.read_bytes()
+    monkeypatch.setattr("critlab.session.catalogue.example_sessions", lambda: [path])
+    with pytest.raises(InputError, match=r"is an example.*critlab --config run"):
+        resume(path, epochs=1)
+    assert path.read_bytes() == before
