@@ -32,6 +32,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed-$(EXTRAS): pyproject.toml | $(BIN)/pip
+	@echo "Installing critlab, once. To put it on your PATH: . $(BIN)/activate"
 	$(BIN)/pip install -q -e ".[figures$(if $(EXTRAS),$(COMMA)$(EXTRAS))]"
 	@touch $@
 

@@ -25,6 +25,7 @@ class ProgressDisplay:
         self._opened = time.monotonic()
         self._quiet_until = 0.0
         self._doing = ""
+        self._logged = ""
 
     def __enter__(self) -> Self:
         return self
@@ -53,10 +54,11 @@ class ProgressDisplay:
             with suppress(OSError):
                 width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
                 self._write(f"\r{doing[:width] or self._bar(progress, width)}\x1b[K")
-        else:
+        elif (line := doing or self._figures(progress)) != self._logged:
             gap = max(_FIRST_LOG_GAP, (now - self._opened) / 5)
             self._quiet_until = now + min(gap, _LONGEST_LOG_GAP)
-            self._write(f"{doing or self._figures(progress)}\n")
+            self._logged = line
+            self._write(f"{line}\n")
 
     def _bar(self, progress: Progress, width: int) -> str:
         cells = min(_BAR_CELLS, width // 4)

@@ -3,13 +3,18 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import count
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from critlab import __version__
 from critlab.cli.main import COMMANDS, main
+from critlab.cli.progress import ProgressDisplay
 from critlab.session.catalogue import list_sessions
 from critlab.session.files import load, save
+from critlab.session.live import Progress
 from tests.lab.small import FILES, flags, names, spawn
 from tests.report import made
 
@@ -166,3 +171,29 @@ def test_names_survive_a_locale_that_cannot_spell_them():
     ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     out, err = spawn("replay", "run.json", env=ascii_locale).communicate()
     assert (r"gr\xf6\xdfe[/b]" in out, err) == (True, "")
+
+
+def test_list_tells_a_sharpened_run_from_a_chaotic_one(capsys):
+    for name, start in (("sound", 1.0), ("wild", 9.0)):
+        snapshots = [made.snapshot([start] * 2, accuracy=0.1)]
+        snapshots += [made.snapshot([9.0] * 2, step=step, accuracy=0.9) for step in range(1, 6)]
+        Path("sessions").mkdir(exist_ok=True)
+        save(made.session(*snapshots, options={"norm": "none"}), f"sessions/{name}.json")
+    assert main(["list"]) == 0
+    phases = {row[0]: row[3] for row in map(str.split, capsys.readouterr().out.splitlines())}
+    assert (phases["sound"], phases["wild"]) == ("sharpened", "chaotic")
+
+
+@pytest.mark.parametrize(("words", "usage"), [([], "[OPTIONS]"), (["list"], "list")])
+def test_help_is_also_a_word(words, usage, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["help", *words])
+    assert capsys.readouterr().out.startswith(f"usage: critlab {usage}")
+
+
+def test_a_log_says_a_long_wait_once(capsys, monkeypatch):
+    monkeypatch.setattr("critlab.cli.progress.time", Mock(monotonic=count(step=60).__next__))
+    display = ProgressDisplay()
+    for activity in ("Compiling", "Compiling", "Compiling", "Measuring"):
+        display(Progress(activity=activity))
+    assert capsys.readouterr().err == "Compiling\nMeasuring\n"
