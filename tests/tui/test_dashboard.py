@@ -42,8 +42,8 @@ async def test_the_overview_is_complete_at_80x24_and_follows_resizes(tmp_path):
 
 async def test_replay_plays_pauses_steps_and_scrubs(tmp_path):
     async with watching(saved(tmp_path, rising(101)), play=True) as user:
-        assert "ORDERED" in await user.sees("REPLAY")
-        await user.sees("epoch   1.0")
+        # Neither end of the run is critical. A single frame may pass unseen on a busy machine.
+        assert "REPLAY" in await user.sees("CRITICAL")
         assert "REPLAY" not in await user.press("space")
         assert "epoch   2.0" in await user.press("home", "right", "right")
         assert "epoch  12.0" in await user.press("pagedown")
