@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from critlab.devices import open_device
-from critlab.lab.sweep_pool import cores
+from critlab.lab.sweep.pool import cores
 
 BENCHMARKS = {
     "training": ["training.py"],

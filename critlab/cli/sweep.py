@@ -14,7 +14,7 @@ from critlab.config import OPTIONS, make_config
 from critlab.errors import InputError
 
 if TYPE_CHECKING:
-    from critlab.lab.sweep import Coordinator, Order
+    from critlab.lab.sweep.coordinator import Coordinator, Order
     from critlab.session.live import LiveFile
     from critlab.session.sweep_feed import SweepFeed
 
@@ -51,8 +51,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from critlab.cli.progress import ProgressDisplay
-    from critlab.lab.sweep import Order, check_ready, launch_sweep
-    from critlab.lab.sweep_plan import claim_folder, folder_for, plan_sweep
+    from critlab.lab.sweep.coordinator import Order, check_ready, launch_sweep
+    from critlab.lab.sweep.plan import claim_folder, folder_for, plan_sweep
     from critlab.session.live import Progress
 
     _check_place(args)
@@ -95,7 +95,7 @@ def _in_foreground(live: "LiveFile", order: "Order", args: argparse.Namespace) -
     from critlab.cli.output import tell
     from critlab.cli.progress import ProgressDisplay
     from critlab.lab.interrupts import Interrupts
-    from critlab.lab.sweep import Coordinator
+    from critlab.lab.sweep.coordinator import Coordinator
 
     interrupts = Interrupts()
     try:

@@ -9,8 +9,8 @@ import pytest
 
 from critlab.cli.main import main
 from critlab.lab import control
-from critlab.lab.sweep import Order, launch_sweep
-from critlab.lab.sweep_plan import claim_folder, plan_sweep
+from critlab.lab.sweep.coordinator import Order, launch_sweep
+from critlab.lab.sweep.plan import claim_folder, plan_sweep
 from critlab.session.files import load
 from critlab.session.live import sight
 from critlab.session.storage import sessions_folder

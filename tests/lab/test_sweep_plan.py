@@ -1,7 +1,7 @@
 import pytest
 
 from critlab.errors import InputError
-from critlab.lab.sweep_plan import claim_folder, folder_for, parse_axis, plan_sweep, run_config
+from critlab.lab.sweep.plan import claim_folder, folder_for, parse_axis, plan_sweep, run_config
 from critlab.session.sweep import read_sweep
 
 TANH = {"arch": "mlp", "norm": "none", "activation": "tanh", "data": "noise"}

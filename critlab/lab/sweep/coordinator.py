@@ -17,9 +17,9 @@ from critlab.config import OPTIONS
 from critlab.errors import InputError
 from critlab.lab.control import detach
 from critlab.lab.interrupts import Interrupts
-from critlab.lab.sweep_plan import run_config
-from critlab.lab.sweep_pool import LocalPool, Pool
-from critlab.lab.sweep_worker import Result, Task
+from critlab.lab.sweep.plan import run_config
+from critlab.lab.sweep.pool import LocalPool, Pool
+from critlab.lab.sweep.worker import Result, Task
 from critlab.session import index
 from critlab.session.files import save
 from critlab.session.live import PAUSE, RUN, STOP, LiveFile, Progress, sight
@@ -42,7 +42,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
 def _cluster() -> ModuleType:
     if importlib.util.find_spec("distributed") is None:
         raise InputError("--scheduler needs Dask, the `cluster` extra: pip install distributed")
-    return importlib.import_module("critlab.lab.sweep_cluster")
+    return importlib.import_module("critlab.lab.sweep.cluster")
 
 
 def check_ready(sweep: Sweep, order: Order, announce: Callable[[str], None]) -> None:
@@ -61,7 +61,7 @@ def check_ready(sweep: Sweep, order: Order, announce: Callable[[str], None]) -> 
 def launch_sweep(live: LiveFile, order: Order) -> None:
     """Go on in a process that outlives this one."""
     live.reset(msgspec.structs.asdict(order))
-    detach("critlab.lab.sweep", live)
+    detach("critlab.lab.sweep.coordinator", live)
 
 
 class Coordinator:

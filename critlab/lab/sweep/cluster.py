@@ -21,7 +21,7 @@ from typing import Any
 import distributed
 
 from critlab.errors import CritlabError, InputError
-from critlab.lab.sweep_worker import Result, Task, Worker, devices
+from critlab.lab.sweep.worker import Result, Task, Worker, devices
 from critlab.session.live import Request
 from critlab.session.recorder import describe_failure
 from critlab.session.storage import CHECKPOINT, JOURNAL, LIVE, beside, replacing

@@ -49,7 +49,7 @@ class Worker:
     def _spawn(self) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
             # -P: a numpy.py in the user's folder must not stand in for the real one.
-            [sys.executable, "-P", "-m", "critlab.lab.sweep_worker"],
+            [sys.executable, "-P", "-m", "critlab.lab.sweep.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import psutil
 
-from critlab.lab.sweep_worker import Result, Task, Worker, devices
+from critlab.lab.sweep.worker import Result, Task, Worker, devices
 from critlab.session.live import Request, send
 
 
