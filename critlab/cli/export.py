@@ -19,7 +19,8 @@ from critlab.session.sweep_feed import SweepFeed
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_KINDS = (".csv", ".svg", ".png", ".npz", ".keras")
+_FIGURES = (".svg", ".png", ".pdf")
+_KINDS = (".csv", *_FIGURES, ".npz", ".keras")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--to",
         metavar="FILE",
         required=True,
-        help="by its extension: .csv, .svg, .png, .npz (weights) or .keras",
+        help="by its extension: .csv, .svg, .png, .pdf, .npz (weights) or .keras",
     )
     parser.add_argument("--plot", metavar="NAME", help="one plot, such as chi [all on one sheet]")
     parser.add_argument(
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
         with replacing(target) as file:
             if kind == ".csv":
                 _write_table(source, args.table, file)
-            elif kind in (".svg", ".png"):
+            elif kind in _FIGURES:
                 _write_figure(source, args.plot, kind[1:], path.stem, file)
             elif isinstance(source, Session):
                 _write_network(source, path, kind, file)
@@ -66,8 +67,8 @@ def run(args: argparse.Namespace) -> int:
 def _check_request(args: argparse.Namespace, kind: str, target: Path) -> None:
     if kind not in _KINDS:
         raise InputError(f"--to must end in one of {', '.join(_KINDS)}, not {args.to!r}.")
-    if args.plot is not None and kind not in (".svg", ".png"):
-        raise InputError("--plot chooses a figure: give --to a name that ends in .svg or .png.")
+    if args.plot is not None and kind not in _FIGURES:
+        raise InputError("--plot chooses a figure: end the name of --to in .svg, .png or .pdf.")
     if args.table is not None and kind != ".csv":
         raise InputError("--table chooses a table: give --to a name that ends in .csv.")
     if target.name.endswith(CHECKPOINT):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from critlab.activations import ACTIVATIONS
 from critlab.config import Config, command_line, make_config
 from critlab.errors import InputError
 from critlab.report.course import Course
@@ -11,7 +12,6 @@ from critlab.session.records import Session
 from critlab.session.verdict import phase_of
 
 HOLD_WEIGHT = 0.1
-_PIECEWISE_LINEAR = ("relu", "leaky_relu", "linear")
 
 _SHARPENED = "Nothing needs mending. To keep the net gain near 1 all the same:"
 _SCALE_FREE = (
@@ -103,7 +103,7 @@ def _mend_start(course: Course, config: Config) -> tuple[str, Config]:
             return f"{flat} Without the normalisation they can:", unnormalised
         return f"{flat} A skip around each block can:", replace(config, residual=1.0)
     damped = config.norm != "none" and not config.residual and ordered
-    if damped and config.activation in _PIECEWISE_LINEAR:
+    if damped and _scales_with_its_input(config.activation):
         reason = "Under normalisation a bias holds chi below 1 at any scale of the weights. Try:"
         return reason, replace(config, sigma_b2=0.0)
     if config.init != "critical":
@@ -115,6 +115,11 @@ def _mend_start(course: Course, config: Config) -> tuple[str, Config]:
     depth = _critical_depth(course)
     reason = f"Tuning the scales was not enough. It stays critical for {counted(depth, 'layer')}:"
     return reason, replace(config, depth=depth, weights=None)
+
+
+def _scales_with_its_input(activation: str) -> bool:
+    function = ACTIVATIONS[activation]
+    return all(function(2 * x, float)[0] == 2 * function(x, float)[0] for x in (-1.0, 1.0))
 
 
 def _critical_depth(course: Course) -> int:

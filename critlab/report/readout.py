@@ -192,11 +192,11 @@ def _rank(course: Course) -> list[str]:
     earlier = (
         f", from {_directions(surviving[0])} after the first layer" if len(surviving) > 1 else ""
     )
-    expected = _directions(max(1, expected_surviving(session, len(surviving))))
-    return [
-        f"The rank {rank}: {count} survive{earlier}.",
-        f"Random ReLU layers of these widths would leave about {expected}.",
-    ]
+    sentences = [f"The rank {rank}: {count} survive{earlier}."]
+    if "framework" not in session.config:  # a user's blocks may be anything
+        expected = _directions(max(1, expected_surviving(session, len(surviving))))
+        sentences.append(f"Random ReLU layers of these widths would leave about {expected}.")
+    return sentences
 
 
 def _directions(count: float) -> str:

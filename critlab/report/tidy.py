@@ -21,14 +21,14 @@ def write_csv(records: Iterable[Record], file: BinaryIO) -> int:
     for count, record in enumerate(records, start=1):
         if count == 1:
             writer.writerow(map(_inert, record))
-        writer.writerow(map(_inert, record.values()))
+        writer.writerow([_inert(c) if type(c) is str else c for c in record.values()])
     text.detach()
     return count
 
 
-def _inert(cell: object) -> object:
+def _inert(cell: str) -> str:
     """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(cell, str) and (cell[:1] in ("\t", "\r") or cell.lstrip()[:1] in set("=+-@")):
+    if cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@")):
         return "'" + cell
     return cell
 
@@ -52,9 +52,10 @@ def _layers(session: Session) -> Iterator[Record]:
             "effective_rank": snapshot.effective_rank,
             **{f"s{index + 1}": spectrum[index] for index in range(top)},
         }
+        when = _when(snapshot)
         for index, layer in enumerate(session.layers):
             yield {
-                **_when(snapshot),
+                **when,
                 "layer": index + 1,
                 "name": layer.name,
                 "n_in": layer.n_in or None,

@@ -148,3 +148,9 @@ def test_bad_requests_name_the_remedy(export, monkeypatch):
     assert "belong to runs" in export(stack(), "run.json.checkpoint.npz", "--overwrite", status=2)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "pip install matplotlib" in export(stack(), "run.png", status=2)
+
+
+def test_a_pdf_embeds_real_fonts(export):
+    document = export(stack(), "chi.pdf", "--plot=chi").read_bytes()
+    assert document.startswith(b"%PDF")
+    assert b"/FontFile2" in document and b"/Type3" not in document

@@ -108,3 +108,14 @@ def test_names_and_paths_stay_text():
     paragraphs = readout(made, made.snapshots[0])
     assert "\x1b" not in "".join(paragraphs)
     assert "/my data/$(x).csv" in shlex.split(paragraphs[-1])
+
+
+def test_a_users_model_is_not_compared_with_random_layers():
+    assert "Random ReLU" in said(session(snapshot(CRITICAL), options=PLAIN))
+    assert "Random ReLU" not in said(session(snapshot(CRITICAL), config={"framework": "torch"}))
+
+
+@pytest.mark.parametrize(("activation", "blamed"), [("leaky_relu", True), ("gelu", False)])
+def test_the_bias_is_blamed_only_where_no_scale_can_outweigh_it(activation, blamed):
+    made = session(snapshot(ORDERED), options={"activation": activation, "sigma_b2": 1})
+    assert ("a bias holds chi below 1" in said(made)) == blamed

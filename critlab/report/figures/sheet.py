@@ -50,12 +50,14 @@ _WIDE = ("maps", "singular-vectors")
 _WIDTH, _HEIGHT = 3.4, 2.8  # inches: one column of a two-column paper
 _TILE = 0.83  # inches for one picture of a wide plot
 _COLUMNS = 3
+# So that the same session gives the same bytes.
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def write_session_figure(
     session: Session, name: str, file: BinaryIO, kind: str, only: str | None = None
 ) -> None:
-    """Draw the plot named `only`, or all on one sheet, as `kind`: "svg" or "png"."""
+    """Draw the plot named `only`, or all on one sheet, as `kind`: "svg", "png" or "pdf"."""
     title = f"{printable(name)} – {headline(session, depth.ends(session)[1])}"
     _write(session, SESSION_PLOTS, title, file, kind, only)
 
@@ -88,7 +90,7 @@ def _write(
             plots[name](axes, source)
         if not only:
             figure.suptitle(title + "\n", x=0.01, ha="left", size=10, linespacing=0.6)
-        metadata = {"Date": None} if kind == "svg" else {}
+        metadata = _UNDATED.get(kind)
         figure.savefig(file, format=kind, metadata=metadata, bbox_inches="tight", pad_inches=0.05)
 
 

@@ -53,6 +53,7 @@ STYLE: dict[str, Any] = {
     "legend.columnspacing": 1.0,
     "legend.handletextpad": 0.5,
     "savefig.dpi": 300,
+    "pdf.fonttype": 42,  # TrueType: many journals refuse the default, Type 3
     "svg.fonttype": "none",  # text stays text, to be searched and edited
     "svg.hashsalt": "critlab",  # the same session gives the same bytes
     "text.parse_math": False,  # a dollar in a layer's name is a dollar
