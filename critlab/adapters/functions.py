@@ -147,8 +147,8 @@ class _Chain:
         self.input_q = q(stages[0].at)
         self.q = np.array([q(stages[index].value) for index in chosen])
 
-    def local(self, signs: Array) -> Iterator[Array]:
-        for index in self._chosen:
+    def local(self, signs: Array, first: int) -> Iterator[Array]:
+        for index in self._chosen[first:]:
             stage = self._stages[index]
             yield stage.push(signs[:, :, : stage.at[0].size])
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from critlab.config import Config
@@ -51,7 +52,10 @@ class Outline:
 
 @dataclass(frozen=True)
 class Arrays:
-    """Float64 reductions on a device, through any module with NumPy's function names."""
+    """Reductions on a device, through any module with NumPy's function names.
+
+    They are in the working precision, and are done again in float64 if that may be out of range.
+    """
 
     module: Any
     send: Callable[[NDArray[Any]], Array]  # to the device, in the working precision
@@ -60,9 +64,14 @@ class Arrays:
 
     def dots(self, left: Array, right: Array) -> Floats:
         """Along the last axis."""
-        wide = self.widen(left)
-        other = wide if right is left else self.widen(right)
-        return self.fetch(self.module.einsum("...n,...n->...", wide, other))
+
+        def dots(left: Array, right: Array) -> Floats:
+            return self.fetch(self.module.sum(left * right, -1))
+
+        found = dots(left, right)
+        if _in_range(found):
+            return found.astype(np.float64)
+        return dots(self.widen(left), self.widen(right))
 
     def mean_square(self, rows: Array) -> Floats:
         return self.dots(rows, rows) / int(rows.shape[-1])
@@ -74,9 +83,21 @@ class Arrays:
 
     def gram(self, parts: Sequence[Array]) -> Floats:
         """(rows, probes, probes), from batches of probes shaped (probes, rows, values)."""
+
+        def gram(by_row: Array) -> Floats:
+            return self.fetch(self.module.matmul(by_row, self.module.swapaxes(by_row, 1, 2)))
+
         joined = self.module.concatenate(parts, 0) if len(parts) > 1 else parts[0]
-        wide = self.module.swapaxes(self.widen(joined), 0, 1)
-        return self.fetch(self.module.matmul(wide, self.module.swapaxes(wide, 1, 2)))
+        by_row = self.module.swapaxes(joined, 0, 1)
+        found = gram(by_row)
+        if _in_range(found.diagonal(axis1=1, axis2=2)):
+            return found.astype(np.float64)
+        return gram(self.widen(by_row))
+
+
+def _in_range(sums: NDArray[Any]) -> bool:
+    """Whether no product that counts in these sums can have overflowed or underflowed."""
+    return sums.dtype == np.float64 or bool(((abs(sums) > 1e-24) & np.isfinite(sums)).all())
 
 
 class Linearization(Protocol):
@@ -88,8 +109,8 @@ class Linearization(Protocol):
     input_q: Floats  # (rows,)
     q: Floats  # (layers, rows)
 
-    def local(self, signs: Array) -> Iterable[Array]:
-        """For each layer, its own Jacobian or the transpose, times the leading values of `signs`.
+    def local(self, signs: Array, first: int) -> Iterable[Array]:
+        """From `first` on, each layer's Jacobian or its transpose times leading `signs`.
 
         Both have the same singular values, and so give the same figures.
         """

@@ -119,8 +119,8 @@ class Residuals:
         q = self._values[0].numpy()
         self.input_q, self.q = q[0], q[1:]
 
-    def local(self, signs: Tensor) -> list[Tensor]:
-        return self._product("local", signs)
+    def local(self, signs: Tensor, first: int) -> list[Tensor]:
+        return self._product("local", signs)[first:]
 
     def chained(self, tangents: Tensor) -> list[Tensor]:
         return self._product("chained", tangents)

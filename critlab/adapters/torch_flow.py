@@ -19,10 +19,11 @@ _READS_ONLY_THE_SHAPE = re.compile(r"_like$|^new_")
 
 def reals_in(values: Any) -> list[Tensor]:
     """The tensors of real numbers in a call's arguments or result. Logits come first."""
-    if not isinstance(values, Tensor):
-        logits = values.get("logits") if isinstance(values, Mapping) else None
-        fields = vars(values) if hasattr(values, "__dataclass_fields__") else None
-        values = [logits, fields and fields.get("logits"), values, fields]
+    if isinstance(values, Tensor):
+        return [values] if values.is_floating_point() else []
+    logits = values.get("logits") if isinstance(values, Mapping) else None
+    fields = vars(values) if hasattr(values, "__dataclass_fields__") else None
+    values = [logits, fields and fields.get("logits"), values, fields]
     leaves = (leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor))
     return list({id(leaf): leaf for leaf in leaves if leaf.is_floating_point()}.values())
 

@@ -18,6 +18,7 @@ from critlab.adapters.interface import HALF_PRECISION, RUNNING_STATISTICS, Array
 from critlab.adapters.plan import Plan, Tap, make_plan
 from critlab.adapters.streams import borrowed, streams_in
 from critlab.adapters.torch_flow import recording, signal_in
+from critlab.adapters.torch_pushes import quick_pushes
 from critlab.adapters.torch_state import (
     borrowed_device_stream,
     check_measurable,
@@ -201,8 +202,8 @@ class _Graph:
         self.q = np.array([q[end.key] for end in plan.ends])
         self._transposes: dict[tuple[Tap, ...], tuple[Tensor, list[Tensor]]] = {}
 
-    def local(self, signs: Tensor) -> Iterator[Tensor]:
-        for start, end in zip(self._plan.starts, self._plan.ends, strict=True):
+    def local(self, signs: Tensor, first: int) -> Iterator[Tensor]:
+        for start, end in zip(self._plan.starts[first:], self._plan.ends[first:], strict=True):
             yield self._pull(signs[:, :, : end.size], end, start)
 
     def chained(self, tangents: Tensor) -> list[Tensor]:
@@ -224,7 +225,8 @@ class _Graph:
             points = [self._points[end.key] for end in ends]
             cotangents = [point.placeholder() for point in points]
             edges = [point.edge for point in points]
-            (pulled,) = torch.autograd.grad(edges, [origin.edge], cotangents, create_graph=True)
+            with quick_pushes(edge.node for edge in edges):
+                (pulled,) = torch.autograd.grad(edges, [origin.edge], cotangents, create_graph=True)
             self._transposes[ends] = pulled, cotangents
         pulled, cotangents = self._transposes[ends]
         pulled.requires_grad_()  # it does not, if a step function makes every derivative zero

@@ -81,12 +81,12 @@ class OwnModel:
         with blaming_the_model(), self.adapter.held():
             outline = self.outline()
             subject = ModelSubject(self.adapter, choices.probes, choices.seed)
-            snapshot = measure(subject, subject.probes, subject.fully_probed)
+            snapshot = measure(subject, subject.budget.probes, subject.budget.fully_probed)
         return snapshot, Session(
             config=dict(self.config),
             environment={"critlab": __version__, "device": self.adapter.device},
             layers=outline.layers,
             n_input=outline.n_input,
             normalised=outline.normalised,
-            notes=outline.notes + subject.notes,
+            notes=outline.notes + subject.budget.notes(),
         )

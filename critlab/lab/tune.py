@@ -84,7 +84,7 @@ class _Trials:
         self, adapter: Adapter, subject: ModelSubject, rescalers: dict[int, list[Rescaler]]
     ) -> None:
         self._adapter, self._subject, self._layers = adapter, subject, list(rescalers.items())
-        self._inputs = range(min(_INPUTS, subject.count))
+        self._inputs = range(min(_INPUTS, subject.budget.count))
 
     def input_q(self) -> float:
         self.trial(0, 1.0)

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import critlab
-from critlab.adapters import subject
+from critlab.adapters import budget
 from tests.adapters.dense import assert_matches, dense_figures, own_jacobians, ratios
 
 
@@ -182,7 +182,7 @@ def batch_normalised(depth, width):
 
 def test_under_batch_statistics_a_jacobian_is_one_samples_own(monkeypatch):
     """In a batch of 12, counting what samples leak into each other would add a quarter to chi."""
-    monkeypatch.setattr(subject, "FULLY_PROBED_INPUTS", 1)
+    monkeypatch.setattr(budget, "FULLY_PROBED_INPUTS", 1)
     blocks, head, inputs = batch_normalised(3, 24), nn.Linear(24, 3), torch.randn(12, 24)
     figures = dense_figures(blocks, head, inputs)
     reading = critlab.probe(nn.Sequential(*blocks, head), inputs, probes=64)
@@ -253,7 +253,7 @@ def test_chunks_change_no_figure_and_bound_what_is_held(monkeypatch):
     )
     inputs, batches = torch.randn(40, 32), []
     whole = critlab.probe(model, inputs)
-    monkeypatch.setattr(subject, "_HELD_VALUES", 1600)
+    monkeypatch.setattr(budget, "_HELD_VALUES", 1600)
     model.register_forward_pre_hook(lambda _, args: batches.append(len(args[0])))
     chunked = critlab.probe(model, inputs)
     assert max(batches) <= 10
@@ -263,7 +263,7 @@ def test_chunks_change_no_figure_and_bound_what_is_held(monkeypatch):
 
 def test_a_batch_that_cannot_be_chunked_is_cut_short_and_says_so(monkeypatch):
     model, inputs = nn.Sequential(*batch_normalised(2, 8)), torch.randn(64, 8)
-    monkeypatch.setattr(subject, "_HELD_VALUES", 200)
+    monkeypatch.setattr(budget, "_HELD_VALUES", 200)
     reading = critlab.probe(model, inputs, probes=2)
     assert reading.chi == critlab.probe(model, inputs[:16], probes=2).chi
     assert "To bound memory, only the first 16 inputs are used." in reading.notes
