@@ -33,13 +33,18 @@ def _require_agreement(results: dict[str, Result], tolerance: float) -> None:
             sys.exit(f"{name} got {result.check}, and critlab {results['critlab'].check}")
 
 
+def numpy_matmul() -> tuple[None, Any]:
+    a = np.ones((2048, 2048), np.float32)
+    return None, lambda: 2 * len(a) ** 3 * bool((a @ a)[0, 0])
+
+
 def machine_rates(device: str) -> tuple[float, float]:
     """Operations a second in a large matrix product, and bytes a second through memory."""
-    entries = {kind: (f"peers.with_torch:{kind}", (device,)) for kind in ("matmul", "copy")}
-    flops, bandwidth = (1 / result.seconds for result in contest(entries, turns=5).values())
-    print(
-        f"PyTorch's matrix product: {flops / 1e9:,.0f} GFLOP/s; memory: {bandwidth / 1e9:,.0f} GB/s"
-    )
+    entries = {kind: (f"peers.with_torch:{kind}", (device,)) for kind in ("copy", "matmul")}
+    entries["blas"] = ("training:numpy_matmul", ())  # on some CPUs far faster than PyTorch's
+    bandwidth, *products = (1 / result.seconds for result in contest(entries, turns=5).values())
+    flops = max(products)
+    print(f"Matrix product: {flops / 1e9:,.0f} GFLOP/s; memory: {bandwidth / 1e9:,.0f} GB/s")
     return flops, bandwidth
 
 
@@ -94,7 +99,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--random", type=int, metavar="N")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers", nargs="+", choices=list(PEERS))
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--turns", type=int, default=5)
     args = parser.parse_args(arguments)
 
     usual = (
