@@ -90,7 +90,7 @@ def test_a_copy_of_a_live_session_is_not_called_running(tmp_path):
         (lambda d: d["layers"][0].update(n_in=-4), "negative"),
         (lambda d: d["snapshots"][3]["maps"][0]["image"].update(shape=[1, 9, 9]), "maps"),
         (lambda d: d["snapshots"][0].update(q_input=-1), "negative chi, gain or q"),
-        (lambda d: d["snapshots"][0].update(gain=[-1.0] * 5), "negative chi, gain or q"),
+        (lambda d: d["snapshots"][0].update(gain=[-1] * len(d["layers"])), "negative chi, gain"),
         (lambda d: d["fan"]["q"].pop(), "fan"),
         (lambda d: d["verdict"].update(worst_layer=3), "not there"),
     ],
