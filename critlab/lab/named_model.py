@@ -1,12 +1,13 @@
 """What `critlab probe` measures: a model named on the command line, and inputs that fit it."""
 
-import importlib
+import importlib.util
 import math
-import pkgutil
+import operator
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -38,12 +39,14 @@ def load_model(name: str) -> tuple[Any, Any]:
             raise InputError(f"There is no file {path}.")
         return load_keras(path), None
     module, attribute = named.groups()
-    is_file = module.endswith(".py")
-    sys.path.insert(0, str(Path(module).expanduser().absolute().parent if is_file else Path.cwd()))
-    importlib.invalidate_caches()
     try:
-        made = pkgutil.resolve_name(f"{Path(module).stem if is_file else module}:{attribute}")
+        made = operator.attrgetter(attribute)(_imported(module))
         made = made() if callable(made) and not framework_of(made) else made
+    except SystemExit:
+        raise InputError(
+            f"{module} tried to end the program, as a script that reads its arguments does. Put"
+            ' that part under `if __name__ == "__main__":`.'
+        ) from None
     except Exception as error:
         raise InputError(
             f"Cannot get a model from {name} ({describe_failure(error)}). Name a function that"
@@ -51,6 +54,21 @@ def load_model(name: str) -> tuple[Any, Any]:
         ) from None
     has_inputs = isinstance(made, tuple) and len(made) == 2 and not callable(made[1])
     return made if has_inputs else (made, None)
+
+
+def _imported(module: str) -> ModuleType:
+    """A file is loaded by its path, since another module may have its name."""
+    file = Path(module).expanduser().absolute()
+    sys.path.insert(0, str(file.parent if file.suffix == ".py" else Path.cwd()))
+    importlib.invalidate_caches()
+    if file.suffix != ".py":
+        return importlib.import_module(module)
+    spec = importlib.util.spec_from_file_location(file.stem, file)
+    assert spec and spec.loader, "every .py file has a loader"
+    loaded = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(spec.name, loaded)
+    spec.loader.exec_module(loaded)
+    return loaded
 
 
 def measure_on_data(

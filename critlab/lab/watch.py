@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import json
 import math
 import os
 import shlex
@@ -18,15 +17,15 @@ from critlab.adapters.interface import NotBuilt
 from critlab.config import OPTIONS
 from critlab.errors import InputError
 from critlab.lab.own_model import ModelFailure, OwnModel
+from critlab.lab.ranks import is_first_process
 from critlab.session.claim import claim
 from critlab.session.recorder import LiveRecorder, describe_failure
-from critlab.session.records import Session, Status, recorded
+from critlab.session.records import Session, Snapshot, Status, recorded
 from critlab.session.storage import StrPath
 
 # Of the training time. The rest of a promised 5% is for misjudging the last snapshot's cost.
 _SHARE = 0.04
 _SECONDS_BETWEEN_REPORTS = 0.2
-_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 
 class Pace:
@@ -78,7 +77,8 @@ class Watcher:
         self._loss_sum, self._loss_count, self._last_loss = 0.0, 0, 0.0
         self._scores: dict[str, Any] = {}
         self._pace, self._next_report = Pace(), 0.0
-        self._attempted, self._warned = -1, False
+        self._attempted = -1  # the step of the last snapshot, whether or not it succeeded
+        self._warned, self._process = False, os.getpid()
         if is_first_process():
             self._open(out, overwrite)
 
@@ -107,16 +107,14 @@ class Watcher:
         `loss` is this step's. The latest `test_loss` and `accuracy` (from 0 to 1) are stored with
         each snapshot. Numbers and tensors of one value will do.
         """
-        before, self.steps = self.steps, self.steps + steps
+        before, self.steps = self.steps, self.steps + int(steps)
         if not (recorder := self._recorder):
             return
         with self._guarded():
             if loss is not None:
-                self._unread.append(_detached(loss))
+                self._unread.append(_copied(loss))
             scores = {"loss": test_loss, "accuracy": accuracy}
-            self._scores |= {
-                k: _detached(score) for k, score in scores.items() if score is not None
-            }
+            self._scores |= {k: _copied(score) for k, score in scores.items() if score is not None}
             if time.monotonic() >= self._next_report:
                 self._report(recorder)
         with self._guarded():
@@ -149,6 +147,8 @@ class Watcher:
             self._end("failed")  # lets go of the recorder, which keeps its first ending
 
     def _close_at_exit(self) -> None:
+        if os.getpid() != self._process:  # a forked child is ending, not the training
+            return
         uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         self.__exit__(None, uncaught, None)
 
@@ -178,24 +178,22 @@ class Watcher:
 
     def _snapshot(self, recorder: LiveRecorder) -> None:
         with self._pace.charged():
+            earlier, self._attempted = self._attempted, self.steps
             try:
                 snapshot, session = self._model.snapshot()
             except NotBuilt:
+                self._attempted = earlier
                 raise
-            except Exception:
-                self._attempted = self.steps
-                raise
-            self._attempted = self.steps
             if not self.session.layers:
                 session.total_steps = self._total_steps
                 session.steps_per_epoch = self._steps_per_epoch
                 session.config = session.config | {"probe_every": self._every}
+                session.notes += self.session.notes  # of a first snapshot that failed
                 self.session = session
                 recorder.begin(session)
             with self._guarded():
                 self._read_losses()
-                for name, score in self._scores.items():
-                    setattr(snapshot, name, recorded(float(score)))
+                self._add_scores(snapshot)
             if self._loss_count:
                 snapshot.train_loss = recorded(self._loss_sum / self._loss_count)
             self._loss_sum, self._loss_count = 0.0, 0
@@ -203,6 +201,13 @@ class Watcher:
             snapshot.epoch = self.steps / self._steps_per_epoch if self._steps_per_epoch else 0.0
             recorder.add(snapshot)
             recorder.report(self.steps, snapshot.train_loss)
+
+    def _add_scores(self, snapshot: Snapshot) -> None:
+        scores = {name: recorded(float(score)) for name, score in self._scores.items()}
+        snapshot.loss, accuracy = scores.get("loss"), scores.get("accuracy")
+        if accuracy is not None and not 0 <= accuracy <= 1:
+            raise InputError(f"`accuracy` is a share from 0 to 1, not {accuracy:g}.")
+        snapshot.accuracy = accuracy
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -231,19 +236,6 @@ def _count(name: str, value: object) -> int | None:
         raise InputError(f"`{name}` must be a whole number from 1 up, not {value!r}.") from None
 
 
-def _detached(value: Any) -> Any:
-    return value.detach() if hasattr(value, "detach") else value
-
-
-def is_first_process() -> bool:
-    """False on all but one of the processes of a distributed job."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return bool(distributed.get_rank() == 0)
-    if cluster := json.loads(os.environ.get("TF_CONFIG") or "{}"):
-        task, first = (
-            cluster.get("task", {}),
-            "chief" if "chief" in cluster.get("cluster", {}) else "worker",
-        )
-        return bool(task.get("type", first) == first and task.get("index", 0) == 0)
-    return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0") == "0"
+def _copied(value: Any) -> Any:
+    """A copy, since it is read later and the loop may by then have reused its tensor."""
+    return value.detach().clone() if hasattr(value, "detach") else value + 0

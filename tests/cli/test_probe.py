@@ -92,3 +92,15 @@ def test_a_keras_file_is_measured_at_its_own_shape_and_its_code_is_never_run(cap
     assert "holds Python code" in refusal(capsys, "code.keras")
     (tmp_path / "cut.keras").write_bytes((tmp_path / "plain.keras").read_bytes()[:500])
     assert "cut off" in refusal(capsys, "cut.keras")
+
+
+@pytest.mark.parametrize("file", ["my-models.py", "json.py"])
+def test_a_file_may_have_any_name(capsys, tmp_path, file):
+    (tmp_path / file).write_text(MODELS)
+    assert probed(capsys, f"{file}:with_inputs")["n_input"] == 3
+
+
+def test_a_script_that_exits_when_imported_is_no_success(capsys, tmp_path):
+    (tmp_path / "script.py").write_text("raise SystemExit")
+    assert main(["probe", "script.py:build"]) == 2
+    assert "__main__" in capsys.readouterr().err

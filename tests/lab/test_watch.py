@@ -76,6 +76,24 @@ def test_a_failing_probe_warns_once_and_later_ones_are_recorded(out):
                 lab.step(loss=1.0)
     assert len(caught) == 1 and "out of memory" in str(caught[0].message)
     assert [s.step for s in critlab.load(out).snapshots] == [2, 5]
+    assert "out of memory" in critlab.load(out).notes[-1]
+
+
+def test_a_loss_is_recorded_as_it_was_when_given(out, clock):
+    reused = np.zeros(())
+    with critlab.watch([np.tanh], INPUTS, every=4, out=out) as lab:
+        for loss in (1, 2, 3, 6):
+            reused[...] = loss
+            lab.step(reused, steps=np.int64(1))
+    assert critlab.load(out).snapshots[-1].train_loss == 3
+
+
+def test_a_percentage_is_not_taken_for_an_accuracy(out):
+    warned = pytest.warns(RuntimeWarning, match="from 0 to 1, not 87.5")
+    with warned, critlab.watch([np.tanh], INPUTS, out=out) as lab:
+        lab.step(test_loss=2, accuracy=87.5)
+    last = critlab.load(out).snapshots[-1]
+    assert (last.loss, last.accuracy) == (2, None)
 
 
 def test_mistakes_are_refused_before_training_and_leave_nothing(out):
@@ -143,8 +161,12 @@ def test_only_the_first_process_writes(out, monkeypatch, variable, value, writes
 
 def test_two_lines_are_enough_and_import_no_framework(out):
     script = f"""
-import sys, numpy as np, critlab
+import os, sys, numpy as np, critlab
 lab = critlab.watch([np.tanh], np.ones((2, 3)), out={str(out)!r})
+if not os.fork():
+    sys.exit()  # which must not end its parent's session
+os.wait()
+assert critlab.load(lab.path).status == "running"
 for _ in range(3):
     lab.step(0.5)
 assert not {{"torch", "keras", "textual"}} & set(sys.modules)
