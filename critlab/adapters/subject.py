@@ -126,10 +126,11 @@ class ModelSubject:
 
     def _signs(self, tile: _Tile, probes: int, size: int) -> NDArray[np.int8]:
         """(probes, inputs, size). An input gets the same probes whichever chunk it is in."""
-        words = -(-size // 64)
-        stream = np.random.PCG64([self._seed, probes, size])
-        stream.advance(tile.inputs.start * probes * words)
-        packed = stream.random_raw((len(tile.inputs), probes, words)).view(np.uint8)
+        drawn = b"".join(
+            np.random.default_rng([self._seed, index, size]).bytes(probes * -(-size // 8))
+            for index in tile.inputs
+        )
+        packed = np.frombuffer(drawn, np.uint8).reshape(len(tile.inputs), probes, -1)
         signs = np.unpackbits(packed.swapaxes(0, 1), axis=2, count=size).view(np.int8)
         signs *= 2
         signs -= 1
