@@ -14,8 +14,9 @@ run: install  ## start the bench; pass options as ARGS="--depth 8"
 
 install: $(VENV)/installed-$(EXTRAS)
 
+# Each test process gets one thread, since together they fill the cores.
 test: $(VENV)/installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+	NUMBA_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(ARGS)
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from critlab.config import Config
 from critlab.errors import InputError
 from critlab.lab.job import Job, fresh_job
 from critlab.session import index
-from critlab.session.live import PAUSE, RUN, STOP, LiveFile, send, sight
+from critlab.session.live import STOP, LiveFile, send, sight
 from critlab.session.storage import StrPath, is_session, session_path
 
 
@@ -62,14 +62,6 @@ def clear_refusal(path: Path, new_folders: Sequence[Path] = ()) -> None:
             index.forget(path)
 
 
-def pause(path: StrPath) -> bool:
-    """Like `unpause` and `stop`: returns at once, with False if the run is not live."""
-    return send(session_path(path), PAUSE)
-
-
-def unpause(path: StrPath) -> bool:
-    return send(session_path(path), RUN)
-
-
 def stop(path: StrPath) -> bool:
+    """Returns at once, with False if the run is not live."""
     return send(session_path(path), STOP)

@@ -78,7 +78,8 @@ def _for_built_in(course: Course, config: Config) -> tuple[str, Config]:
         reason = _DIVERGED if course.diverged else _STALLED
         # A tenth of an absurd rate is still absurd.
         usual = Config.lr if config.optimizer == "adam" else 10 * Config.lr
-        return reason + ":", replace(config, lr=float(f"{min(config.lr / 10, usual):.3g}"))
+        lr = float(f"{min(config.lr / 10, usual):.3g}")
+        return f"{reason}, such as {lr:g}:", replace(config, lr=lr)
     held = replace(config, hold_chi=float(f"{10 * config.hold_chi or HOLD_WEIGHT:.3g}"))
     if course.sharpened:
         return _SHARPENED, held

@@ -6,10 +6,12 @@ from rich.console import Group
 from rich.text import Text
 
 from critlab.config import OPTIONS
+from critlab.report.course import Course
 from critlab.report.layout import Cell, phase_text, table
 from critlab.report.numbers import MISSING, duration, number, option_value, percent, printable
+from critlab.report.phase import phase_word
 from critlab.session.records import Session
-from critlab.session.verdict import judge, last_usable
+from critlab.session.verdict import last_usable
 
 _SESSIONS_PER_TABLE = 5
 
@@ -73,11 +75,12 @@ def _outcome(session: Session) -> dict[str, Cell]:
     last = last_usable(session)
     if last is None:
         return {"status": session.status}
-    start, end = judge(session, session.snapshots[0]), judge(session, last)
+    course = Course.up_to(session, last)
+    start, end, ending = course.start, course.verdict, phase_word(course)
     cells: list[Cell] = [
         session.status,
         phase_text(start.phase or MISSING, start.phase),
-        phase_text(end.phase or MISSING, end.phase),
+        phase_text(ending, ending),
         number(start.net_gain),
         number(end.net_gain),
         end.rank or MISSING,

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from critlab.report.numbers import MISSING
 
-PHASE_STYLES = {"ordered": "blue", "critical": "green", "chaotic": "red"}
+PHASE_STYLES = {"sharpened": "yellow", "ordered": "blue", "critical": "green", "chaotic": "red"}
 # A rule under the heads, drawn in ASCII so that it survives any locale, log file and paste.
 _RULED = box.Box("    \n    \n -  \n    \n    \n    \n    \n    \n", ascii=True)
 _WIDEST_FIGURE = 18

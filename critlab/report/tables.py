@@ -8,8 +8,10 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from critlab.report.course import Course
 from critlab.report.layout import Cell, phase_text, spaced, spread_out, table
 from critlab.report.numbers import MISSING, counted, duration, number, percent, printable, shortened
+from critlab.report.phase import phase_word
 from critlab.report.readout import headline, is_command, range_fault, readout
 from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
 from critlab.session.records import Fan, Session, Snapshot, Theory, Values
@@ -230,9 +232,9 @@ def _notes(session: Session) -> list[Text]:
 
 
 def _readout(session: Session, snapshot: Snapshot) -> Iterator[RenderableType]:
-    phase = judge(session, snapshot).phase
-    verdict = phase_text(headline(session, snapshot), phase)
-    yield Text.assemble("Verdict: " if phase else "", verdict, style="bold")
+    course = Course.up_to(session, snapshot)
+    verdict = phase_text(headline(session, snapshot), phase_word(course))
+    yield Text.assemble("Verdict: " if course.verdict.phase else "", verdict, style="bold")
     for paragraph in readout(session, snapshot):
         yield _Command(paragraph) if is_command(paragraph) else Text(paragraph)
 

@@ -16,6 +16,7 @@ from critlab.lab.checkpoint import read_checkpoint
 from critlab.session.catalogue import list_sessions
 from critlab.session.feed import Feed
 from critlab.session.files import load
+from critlab.session.live import PAUSE, RUN, send
 from tests.lab.small import (
     ENDLESS,
     FILES,
@@ -100,13 +101,13 @@ def test_a_background_run_is_paused_continued_and_stopped(path):
     assert control.launch(config(out=path, **ENDLESS)) == path
     assert Feed(path).state == "starting"
     wait_for(path, training)
-    control.pause(path)
+    send(path, PAUSE)
     feed = wait_for(path, lambda feed: feed.state == "paused")
     time.sleep(0.3)
     assert not feed.poll()
-    control.unpause(path)
+    send(path, RUN)
     wait_for(path, lambda now: now.progress.step > feed.progress.step)
-    control.pause(path)
+    send(path, PAUSE)
     wait_for(path, lambda feed: feed.state == "paused")
     control.stop(path)
     assert wait_for(path, lambda feed: feed.state == "ended").session.status == "stopped"

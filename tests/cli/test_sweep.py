@@ -8,11 +8,10 @@ import psutil
 import pytest
 
 from critlab.cli.main import main
-from critlab.lab import control
 from critlab.lab.sweep.coordinator import Order, launch_sweep
 from critlab.lab.sweep.plan import claim_folder, plan_sweep
 from critlab.session.files import load
-from critlab.session.live import sight
+from critlab.session.live import PAUSE, send, sight
 from critlab.session.storage import sessions_folder
 from critlab.session.sweep_feed import SweepFeed
 from tests.lab.small import ENDLESS, SMALL, names, outcome, run, spawn, wait_until
@@ -104,7 +103,7 @@ def test_a_detached_sweep_pauses_and_stops_on_request(tmp_path):
     launch_sweep(claim_folder(sweep, tmp_path), Order(seeds=sweep.seeds, device="cpu", workers=1))
     try:
         first = watch(tmp_path, lambda feed: feed.outcomes[0].done).outcomes[0]
-        control.pause(tmp_path)
+        send(tmp_path, PAUSE)
         wait_until(lambda: getattr(sight(first.path).progress, "stage", "") == "paused")
     finally:
         assert main(["stop", str(tmp_path)]) == 0

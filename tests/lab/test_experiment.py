@@ -65,11 +65,13 @@ def test_a_finished_run_frees_its_memory_without_the_garbage_collector(monkeypat
 
 
 def test_the_number_of_threads_changes_no_bit():
+    variants = [{"residual": 1}, {"batch_size": 3}, {"arch": "lenet", "grid": 14, "norm": "none"}]
     program = f"""
 from critlab.config import make_config
 from critlab.lab.experiment import Experiment
-experiment = Experiment(make_config({SMALL}, {{"device": "cpu"}}))
-print(experiment.train(15).tobytes().hex(), experiment.snapshot())"""
+for options in {variants}:
+    experiment = Experiment(make_config({SMALL}, options, {{"device": "cpu"}}))
+    print(experiment.train(15).tobytes().hex(), experiment.snapshot())"""
     outputs = {
         subprocess.check_output(
             [sys.executable, "-c", program], env=os.environ | {"NUMBA_NUM_THREADS": threads}

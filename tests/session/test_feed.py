@@ -9,6 +9,7 @@ from critlab.session import feed as feed_module
 from critlab.session.claim import claim
 from critlab.session.feed import Feed
 from critlab.session.files import load, save
+from critlab.session.live import PAUSE, RUN, send
 from critlab.session.recorder import LiveRecorder, Recorder
 from critlab.session.records import Session
 from tests.report import made
@@ -87,18 +88,18 @@ def test_rate_and_time_left_follow_the_clock(monkeypatch):
 def test_a_pause_holds_the_writer_until_it_is_lifted_and_a_stop_is_final(path):
     with begun(path) as recorder:
         assert not recorder.should_stop()
-        assert control.pause(path)
+        assert send(path, PAUSE)
         waiting = threading.Thread(target=recorder.should_stop)
         waiting.start()
         feed = Feed(path)
         while feed.state != "paused":
             feed.poll()
         assert waiting.is_alive()
-        assert control.unpause(path)
+        assert send(path, RUN)
         waiting.join()
         assert Feed(path).state == "running"
         assert control.stop(path)
-        control.unpause(path)
+        send(path, RUN)
         assert recorder.should_stop()
     assert not control.stop(path)
 
