@@ -5,6 +5,10 @@ import math
 from critlab.session.records import Session, Snapshot, Values
 
 
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
 def input_size(session: Session) -> int:
     return session.n_input or session.layers[0].n_in
 
@@ -12,14 +16,16 @@ def input_size(session: Session) -> int:
 def chi_per_unit(session: Session, snapshot: Snapshot) -> Values:
     """chi · n_in / n_out: the literature's χ, for which 1 is critical."""
     return [
-        None if chi is None or not layer.n_out else chi * layer.n_in / layer.n_out
+        None if chi is None or not layer.n_out else _finite(chi * layer.n_in / layer.n_out)
         for chi, layer in zip(snapshot.chi, session.layers, strict=True)
     ]
 
 
 def gain_per_unit(session: Session, snapshot: Snapshot) -> Values:
     return [
-        None if gain is None or not layer.n_out else gain * input_size(session) / layer.n_out
+        None
+        if gain is None or not layer.n_out
+        else _finite(gain * input_size(session) / layer.n_out)
         for gain, layer in zip(snapshot.gain, session.layers, strict=True)
     ]
 
@@ -30,7 +36,7 @@ def cumulative_product(values: Values) -> Values:
     product = 1.0
     for value in values:
         product *= math.nan if value is None else value
-        products.append(product if math.isfinite(product) else None)
+        products.append(_finite(product))
     return products
 
 
@@ -45,7 +51,7 @@ def net_gains(session: Session, snapshot: Snapshot) -> Values:
 def _relative(gain: float | None, q_input: float | None, q: float | None) -> float | None:
     if gain == 0:
         return 0.0
-    return gain * q_input / q if gain and q_input and q else None
+    return _finite(gain * q_input / q) if gain and q_input and q else None
 
 
 def expected_surviving(session: Session, depth: int) -> float:

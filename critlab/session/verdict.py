@@ -75,7 +75,7 @@ def _growth(gains: list[float]) -> float | None:
 
 
 def _crossing_depth(gains: list[float], growth: float | None) -> int | None:
-    if growth is None or phase_of(gains[-1]) != "critical" or abs(growth - 1) < 1e-3:
+    if not growth or phase_of(gains[-1]) != "critical" or abs(growth - 1) < 1e-3:
         return None
     threshold = CHAOTIC_ABOVE if growth > 1 else ORDERED_BELOW
     return len(gains) + math.floor(math.log(threshold / gains[-1]) / math.log(growth)) + 1

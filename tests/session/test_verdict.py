@@ -43,6 +43,7 @@ def test_growth_over_the_later_half_gives_the_crossing_depth():
 def test_missing_layers_are_left_out():
     assert judged([1.0, 1e30, None]).phase == "chaotic"
     assert judged([None, None]).phase is None
+    assert judged([1.0, 1.0], q=1e-320, normalised=True).phase is None
 
 
 @pytest.mark.parametrize(
