@@ -62,7 +62,7 @@ class Device(Protocol):
         """A device copy of `host`."""
 
     def share(self, host: NDArray[Any]) -> Array:
-        """`host` on the device for reading only, with no copy if it can be avoided."""
+        """`host` on the device, with no copy if it can be avoided. Writes may reach `host`."""
 
     def download(self, array: Array) -> NDArray[Any]:
         """A host copy of `array`. Waits for the kernels that write it."""

@@ -21,7 +21,8 @@ class Schedule:
         if self.every:
             due = (step // self.every + 1) * self.every
         elif step < self.steps_per_epoch:
-            due = min(1 << step.bit_length(), self.steps_per_epoch)
+            power_of_four = 4 ** ((step.bit_length() + 1) // 2)
+            due = min(step + 1 if step < 2 else power_of_four, self.steps_per_epoch)
         else:
             stride = self.steps_per_epoch * self._epochs_apart(step // self.steps_per_epoch)
             due = (step // stride + 1) * stride

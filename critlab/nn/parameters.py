@@ -60,7 +60,8 @@ class Parameters:
         return parameter
 
     def place(self, device: Device, flat: NDArray[np.float32], trainable: bool) -> None:
-        self.values = device.upload(flat)
+        """Takes `flat` over."""
+        self.values = device.upload(flat) if trainable else device.share(flat)
         self.gradient = device.zeros(flat.shape) if trainable else None
         for parameter in self.by_name.values():
             parameter.value = parameter.within(self.values)

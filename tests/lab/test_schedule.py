@@ -13,7 +13,7 @@ def measured(schedule):
 def test_by_default_steps_double_through_the_first_epoch_and_then_each_epoch_counts():
     schedule = Schedule(40 * 157, 157, None)
     steps = measured(schedule)
-    assert steps == [0, 1, 2, 4, 8, 16, 32, 64, 128, *range(157, 6281, 157)]
+    assert steps == [0, 1, 2, 4, 16, 64, *range(157, 6281, 157)]
     assert [step // 157 for step in steps if schedule.has_maps(step)] == [0, 1, 4, 16, 40]
 
 
