@@ -17,7 +17,7 @@ from torch.func import jacrev, jvp, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import critlab
-from critlab.probes.participation import participation
+from critlab.measure.participation import participation
 
 INPUTS, FULLY_PROBED, PROBES, FEW = 256, 16, 48, 3
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from critlab.devices import open_device
-from critlab.lab.sweep.pool import cores
+from critlab.core.devices import open_device
+from critlab.sweep.pool import cores
 
 BENCHMARKS = {
     "training": ["training.py"],

@@ -9,9 +9,9 @@ import numpy as np
 
 from critlab.activations import ACTIVATIONS
 from critlab.config import make_config
-from critlab.nn.initial import initial_values
-from critlab.nn.layers import Affine
-from critlab.nn.network import Network
+from critlab.core.nn.initial import initial_values
+from critlab.core.nn.layers import Affine
+from critlab.core.nn.network import Network
 
 
 @dataclass(frozen=True)

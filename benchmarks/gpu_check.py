@@ -16,10 +16,10 @@ from cases import NAMED
 
 import critlab
 from critlab.config import make_config
-from critlab.devices.gpu import selfcheck
-from critlab.devices.gpu.discover import GpuUnusable, open_gpu
-from critlab.lab import doctor
-from critlab.lab.experiment import Experiment
+from critlab.core.devices.gpu import selfcheck
+from critlab.core.devices.gpu.discover import GpuUnusable, open_gpu
+from critlab.run import doctor
+from critlab.run.experiment import Experiment
 
 ROOT = Path(__file__).parent.parent
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
@@ -106,7 +106,7 @@ def check_kernels(args: argparse.Namespace) -> tuple[bool, str]:
 
 def time_launches(options: dict) -> dict:
     """How often a step makes each launch, and its time in a graph of its own, with warm caches."""
-    from critlab.devices.gpu.runtime import Runtime
+    from critlab.core.devices.gpu.runtime import Runtime
 
     with patch.object(Runtime, "launch", autospec=True, side_effect=Runtime.launch) as launch:
         config = make_config(options | ON_NOISE | {"device": "gpu"})
@@ -120,7 +120,7 @@ def time_launches(options: dict) -> dict:
 
 
 def time_launch(runtime, *launch) -> float:
-    from critlab.devices.gpu.runtime import Replay
+    from critlab.core.devices.gpu.runtime import Replay
 
     replay = Replay(runtime.cupy, lambda: [runtime.launch(*launch) for _ in range(REPEATS)])
     anything = runtime.cupy.zeros((1,), "float32")

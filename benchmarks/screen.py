@@ -20,9 +20,9 @@ import pexpect
 import psutil
 
 from critlab.config import make_config
-from critlab.lab.control import launch
-from critlab.session.feed import LIVE_STATES, Feed
-from critlab.session.files import load, save
+from critlab.run.control import launch
+from critlab.run.feed import LIVE_STATES, Feed, load
+from critlab.session.files import save
 from critlab.session.records import Layer, Session, Snapshot
 
 LAYERS = 50

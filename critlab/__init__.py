@@ -11,23 +11,23 @@ _LAZY = {
     "CritlabError": "critlab.errors",
     "Session": "critlab.session.records",
     "Snapshot": "critlab.session.records",
-    "load": "critlab.api",
-    "run": "critlab.api",
+    "load": "critlab.api.built_in",
+    "run": "critlab.api.built_in",
     "keras": "critlab.keras",
-    "probe": "critlab.own_models",
-    "tune": "critlab.own_models",
-    "watch": "critlab.own_models",
+    "probe": "critlab.api.user_models",
+    "tune": "critlab.api.user_models",
+    "watch": "critlab.api.user_models",
 }
 
 if TYPE_CHECKING:
     from critlab import keras as keras
-    from critlab.api import load as load
-    from critlab.api import run as run
+    from critlab.api.built_in import load as load
+    from critlab.api.built_in import run as run
+    from critlab.api.user_models import probe as probe
+    from critlab.api.user_models import tune as tune
+    from critlab.api.user_models import watch as watch
     from critlab.errors import CritlabError as CritlabError
     from critlab.errors import InputError as InputError
-    from critlab.own_models import probe as probe
-    from critlab.own_models import tune as tune
-    from critlab.own_models import watch as watch
     from critlab.session.records import Session as Session
     from critlab.session.records import Snapshot as Snapshot
 else:

@@ -8,6 +8,8 @@ literal would turn a GPU kernel's arithmetic into float64.
 import math
 from collections.abc import Callable
 
+NORM_EPSILON = 1e-5  # of the LayerNorm that may come before an activation
+
 Real = Callable[[float], float]
 Activation = Callable[[float, Real], tuple[float, float]]
 

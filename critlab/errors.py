@@ -11,3 +11,7 @@ class InputError(CritlabError, ValueError):
     """A bad option or file, or a job past a stated limit."""
 
     exit_status = 2
+
+
+def describe_failure(error: Exception) -> str:
+    return str(error) if isinstance(error, CritlabError) else f"{type(error).__name__}: {error}"

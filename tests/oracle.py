@@ -5,9 +5,9 @@ import torch
 from torch.nn import functional
 
 from critlab.config import make_config
-from critlab.devices.interface import LANES, blocks_for
-from critlab.nn.initial import initial_values
-from critlab.nn.network import Network
+from critlab.core.devices.interface import LANES, blocks_for
+from critlab.core.nn.initial import initial_values
+from critlab.core.nn.network import Network
 
 ACTIVATIONS = {
     "relu": torch.relu,

@@ -4,13 +4,13 @@ from typing import Any
 
 from cases import Case
 
-from critlab.devices import open_device
-from critlab.devices.interface import Device, Samples
-from critlab.nn.initial import initial_values
-from critlab.nn.network import Network
-from critlab.nn.trainer import Trainer
-from critlab.probes.core import CoreSubject
-from critlab.probes.measure import measure
+from critlab.core.devices import open_device
+from critlab.core.devices.interface import Device, Samples
+from critlab.core.nn.initial import initial_values
+from critlab.core.nn.network import Network
+from critlab.core.nn.trainer import Trainer
+from critlab.core.subject import CoreSubject
+from critlab.measure.snapshot import measure
 
 
 def _placed(case: Case, device_name: str, count: int) -> tuple[Device, Network, Samples]:

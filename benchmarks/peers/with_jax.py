@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from cases import Case
 
-from critlab.nn.layers import Activate, Affine, Module
+from critlab.core.nn.layers import Activate, Affine, Module
 
 _ACTIVATIONS = {
     "relu": jax.nn.relu,

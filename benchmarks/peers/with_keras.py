@@ -4,8 +4,8 @@ from typing import Any
 
 from cases import Case
 
-from critlab.adapters.keras_export import to_keras
-from critlab.adapters.keras_file import import_keras
+from critlab.models.keras.file import import_keras
+from critlab.report.keras_export import to_keras
 
 
 def training(case: Case, device: str, steps: int) -> tuple[Any, Any]:

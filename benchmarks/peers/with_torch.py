@@ -8,7 +8,7 @@ import torch
 from cases import Case
 from torch.nn import functional
 
-from critlab.nn.layers import Activate, Affine, Block, Module
+from critlab.core.nn.layers import Activate, Affine, Block, Module
 
 torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 torch.backends.cudnn.benchmark = True

@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from critlab.session.catalogue import find_session, only_live_run
+    from critlab.run.catalogue import find_session, only_live_run
 
     path = only_live_run() if args.session is None else find_session(args.session)
     if is_headless(args) and path.is_dir():
@@ -31,9 +31,9 @@ def run(args: argparse.Namespace) -> int:
 def _follow(path: Path, args: argparse.Namespace) -> int:
     """Print what `--batch` would have. Ctrl+C ends only the watching."""
     from critlab.cli.output import print_session
-    from critlab.cli.progress import ProgressDisplay
     from critlab.cli.running import EXIT_STATUS
-    from critlab.session.feed import LIVE_STATES, Feed
+    from critlab.report.progress import ProgressDisplay
+    from critlab.run.feed import LIVE_STATES, Feed
 
     feed = Feed(path)
     with ProgressDisplay(args.ascii) as display:

@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from critlab.session.catalogue import find_session
+    from critlab.run.catalogue import find_session
 
     if len(args.sessions) < 2:
         raise InputError("Name at least two sessions to compare. `critlab list` shows them.")
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
         return show_compare(paths, args.theme, args.ascii)
     from critlab.report.compare import comparison
     from critlab.report.tables import show
-    from critlab.session.files import load
+    from critlab.run.feed import load
 
     show(comparison({name: load(path) for name, path in zip(args.sessions, paths, strict=True)}))
     return 0

@@ -10,11 +10,11 @@ from critlab.cli.flags import add_session_argument
 from critlab.cli.output import tell
 from critlab.config import Config
 from critlab.errors import InputError
-from critlab.session.catalogue import find_session
-from critlab.session.files import load
+from critlab.run.catalogue import find_session
+from critlab.run.feed import load
 from critlab.session.records import Session
 from critlab.session.storage import CHECKPOINT, beside, replacing, session_path
-from critlab.session.sweep_feed import SweepFeed
+from critlab.sweep.feed import SweepFeed
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -108,7 +108,7 @@ def _write_figure(
 def _write_network(session: Session, path: Path, kind: str, file: BinaryIO) -> None:
     import numpy as np
 
-    from critlab.report.advice import built_in_config
+    from critlab.diagnose.advice import built_in_config
 
     config = built_in_config(session)
     if config is None:
@@ -117,20 +117,20 @@ def _write_network(session: Session, path: Path, kind: str, file: BinaryIO) -> N
     if kind == ".npz":
         np.savez(file, **weights)  # type: ignore[arg-type]
         return
-    from critlab.adapters.keras_export import write_keras
+    from critlab.core.nn.network import Network
     from critlab.data import load_dataset
-    from critlab.nn.network import Network
+    from critlab.report.keras_export import write_keras
 
     data = load_dataset(config, lambda activity: None)
     write_keras(Network(config, data.shape, len(data.classes)), weights, file)
 
 
 def _weights(session: Session, config: Config, path: Path) -> "dict[str, NDArray[Any]]":
-    from critlab.lab.checkpoint import read_checkpoint
+    from critlab.run.checkpoint import read_checkpoint
 
     reached = session.snapshots[-1].step
     if reached == 0 and not beside(path, CHECKPOINT).exists():
-        from critlab.lab.experiment import Experiment
+        from critlab.run.experiment import Experiment
 
         # An untrained run of a sweep keeps no checkpoint: its seed gives the weights again.
         state = Experiment(replace(config, device="cpu")).state()

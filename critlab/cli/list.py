@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from critlab.report.numbers import MISSING, duration, percent, printable
+from critlab.formatting import MISSING, duration, percent, printable
 from critlab.report.phase import phase_word, whole_course
-from critlab.session.catalogue import Entry, list_sessions
+from critlab.run.catalogue import Entry, list_sessions
 
 _HEADS = ("NAME", "STATUS", "STEP", "PHASE", "RANK", "ACCURACY", "UPDATED", "FOLDER")
 

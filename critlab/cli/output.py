@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 
-from critlab.report.numbers import printable
+from critlab.formatting import printable
 from critlab.session.codec import encode_session
 from critlab.session.records import Session
 

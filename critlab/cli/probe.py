@@ -37,11 +37,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from critlab.config import make_config
-    from critlab.lab.named_model import load_model, measure_on_data
-    from critlab.lab.own_model import OwnModel, make_choices
+    from critlab.models.loading import load_model, measure_on_data
+    from critlab.models.model import OwnModel, make_choices
     from critlab.report.tables import show, snapshot_report
+    from critlab.run.recorder import LiveRecorder, Recorder
     from critlab.session.claim import claim
-    from critlab.session.recorder import LiveRecorder, Recorder
 
     (options,) = option_sources(args)
     make_config(options)

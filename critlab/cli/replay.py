@@ -12,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from critlab.session.catalogue import find_session
+    from critlab.run.catalogue import find_session
 
     path = None if args.session is None else find_session(args.session)
     if not is_headless(args):
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
 
         return print_sweep(path, args.json)
     from critlab.cli.output import print_session
-    from critlab.session.files import load
+    from critlab.run.feed import load
 
     print_session(load(path), args.json)
     return 0

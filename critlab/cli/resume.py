@@ -15,8 +15,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from critlab.cli.running import carry_out
-    from critlab.lab.job import resumed_job
-    from critlab.session.catalogue import find_session
+    from critlab.run.catalogue import find_session
+    from critlab.run.job import resumed_job
 
     path = find_session(args.session)
     return carry_out(

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 from critlab.cli.flags import is_headless
 from critlab.cli.output import print_session, tell
-from critlab.cli.progress import ProgressDisplay
-from critlab.lab.control import launch_job
-from critlab.lab.interrupts import Interrupts
-from critlab.lab.job import Job
-from critlab.lab.worker import run_job
+from critlab.report.progress import ProgressDisplay
+from critlab.run.control import launch_job
+from critlab.run.interrupts import Interrupts
+from critlab.run.job import Job
+from critlab.run.worker import run_job
 
 EXIT_STATUS = {"finished": 0, "failed": 1, "diverged": 3}
 

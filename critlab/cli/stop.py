@@ -16,8 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from critlab.cli.output import tell
-    from critlab.lab import control
-    from critlab.session.catalogue import find_session, only_live_run
+    from critlab.run import control
+    from critlab.run.catalogue import find_session, only_live_run
     from critlab.session.live import is_alive
     from critlab.session.storage import CHECKPOINT, beside
 

@@ -14,9 +14,9 @@ from critlab.config import OPTIONS, make_config
 from critlab.errors import InputError
 
 if TYPE_CHECKING:
-    from critlab.lab.sweep.coordinator import Coordinator, Order
     from critlab.session.live import LiveFile
-    from critlab.session.sweep_feed import SweepFeed
+    from critlab.sweep.coordinator import Coordinator, Order
+    from critlab.sweep.feed import SweepFeed
 
 _MOST_WORKERS = 1024
 
@@ -50,10 +50,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from critlab.cli.progress import ProgressDisplay
-    from critlab.lab.sweep.coordinator import Order, check_ready, launch_sweep
-    from critlab.lab.sweep.plan import claim_folder, folder_for, plan_sweep
+    from critlab.report.progress import ProgressDisplay
     from critlab.session.live import Progress
+    from critlab.sweep.coordinator import Order, check_ready, launch_sweep
+    from critlab.sweep.plan import claim_folder, folder_for, plan_sweep
 
     _check_place(args)
     sources = option_sources(args)
@@ -93,9 +93,9 @@ def _check_place(args: argparse.Namespace) -> None:
 
 def _in_foreground(live: "LiveFile", order: "Order", args: argparse.Namespace) -> int:
     from critlab.cli.output import tell
-    from critlab.cli.progress import ProgressDisplay
-    from critlab.lab.interrupts import Interrupts
-    from critlab.lab.sweep.coordinator import Coordinator
+    from critlab.report.progress import ProgressDisplay
+    from critlab.run.interrupts import Interrupts
+    from critlab.sweep.coordinator import Coordinator
 
     interrupts = Interrupts()
     try:
@@ -123,7 +123,7 @@ def _in_foreground(live: "LiveFile", order: "Order", args: argparse.Namespace) -
 
 def _raise_if_all_refused(coordinator: "Coordinator") -> None:
     """Bad input that only the runs could find leaves nothing behind, as it does for one run."""
-    from critlab.session.sweep_feed import SweepFeed
+    from critlab.sweep.feed import SweepFeed
 
     refused = {path for path, result in coordinator.problems.items() if result.exit_status == 2}
     if len(refused) < len(coordinator.feed.outcomes):
@@ -143,7 +143,7 @@ def _exit_status(feed: "SweepFeed") -> int:
 
 
 def print_sweep(folder: Path, as_json: bool) -> int:
-    from critlab.session.sweep_feed import SweepFeed
+    from critlab.sweep.feed import SweepFeed
 
     _print(SweepFeed(folder), as_json)
     return 0
@@ -151,8 +151,8 @@ def print_sweep(folder: Path, as_json: bool) -> int:
 
 def follow_sweep(folder: Path, args: argparse.Namespace) -> int:
     """Print what `--batch` would have, once the sweep ends. Ctrl+C ends only the watching."""
-    from critlab.cli.progress import ProgressDisplay
-    from critlab.session.sweep_feed import SweepFeed
+    from critlab.report.progress import ProgressDisplay
+    from critlab.sweep.feed import SweepFeed
 
     feed = SweepFeed(folder)
     with ProgressDisplay(args.ascii, unit="run") as display:

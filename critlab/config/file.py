@@ -16,10 +16,13 @@ _LARGEST_BYTES = 1 << 20
 class _Recorded(Protocol):
     config: dict[str, Any]
 
+    @property
+    def origin(self) -> str: ...
+
 
 def session_options(session: _Recorded, source: Path) -> dict[str, Any]:
     """What made a session, without where it ran and where it was written."""
-    if "preset" not in session.config:
+    if session.origin != "built_in":
         raise InputError(f"{source} was not trained by critlab, so critlab cannot run it again.")
     place = {name for name, option in OPTIONS.items() if option.group == "Place"}
     return _parsed({k: v for k, v in session.config.items() if k not in place}, source)

@@ -6,12 +6,12 @@ from rich.console import Group
 from rich.text import Text
 
 from critlab.config import OPTIONS
-from critlab.report.course import Course
+from critlab.diagnose.course import Course
+from critlab.diagnose.verdict import last_usable
+from critlab.formatting import MISSING, duration, number, option_value, percent, printable
 from critlab.report.layout import Cell, phase_text, table
-from critlab.report.numbers import MISSING, duration, number, option_value, percent, printable
 from critlab.report.phase import phase_word
 from critlab.session.records import Session
-from critlab.session.verdict import last_usable
 
 _SESSIONS_PER_TABLE = 5
 

@@ -7,7 +7,7 @@ from rich.console import Group, JustifyMethod, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from critlab.report.numbers import MISSING
+from critlab.formatting import MISSING
 
 PHASE_STYLES = {"sharpened": "yellow", "ordered": "blue", "critical": "green", "chaotic": "red"}
 # A rule under the heads, drawn in ASCII so that it survives any locale, log file and paste.

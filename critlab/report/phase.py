@@ -1,9 +1,9 @@
 """A run's phase in one word, for lists and tables."""
 
-from critlab.report.course import Course
-from critlab.report.numbers import MISSING
+from critlab.diagnose.course import Course
+from critlab.diagnose.verdict import last_usable
+from critlab.formatting import MISSING
 from critlab.session.records import Session
-from critlab.session.verdict import last_usable
 
 
 def phase_word(course: Course | None) -> str:

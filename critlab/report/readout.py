@@ -2,9 +2,10 @@
 
 import math
 
-from critlab.report.advice import advice
-from critlab.report.course import Course
-from critlab.report.numbers import counted, number, percent, printable
+from critlab.diagnose.advice import advice
+from critlab.diagnose.course import Course
+from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW, phase_of
+from critlab.formatting import counted, number, percent, printable
 from critlab.session.derived import (
     chi_per_unit,
     cumulative_product,
@@ -13,7 +14,6 @@ from critlab.session.derived import (
     input_size,
 )
 from critlab.session.records import Phase, Session, Snapshot, Values
-from critlab.session.verdict import CHAOTIC_ABOVE, ORDERED_BELOW, phase_of
 
 _RANGE = {
     "ordered": f"below {ORDERED_BELOW:g}",
@@ -193,7 +193,7 @@ def _rank(course: Course) -> list[str]:
         f", from {_directions(surviving[0])} after the first layer" if len(surviving) > 1 else ""
     )
     sentences = [f"The rank {rank}: {count} survive{earlier}."]
-    if "framework" not in session.config:  # a user's blocks may be anything
+    if session.origin == "built_in":  # a user's blocks may be anything
         expected = _directions(max(1, expected_surviving(session, len(surviving))))
         sentences.append(f"Random ReLU layers of these widths would leave about {expected}.")
     return sentences

@@ -9,10 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from critlab.config import make_config
+from critlab.diagnose.advice import ignores_scale
 from critlab.errors import InputError
-from critlab.report.advice import ignores_scale
-from critlab.report.layout import PHASE_STYLES, Cell, phase_text, spaced, spread_out, table
-from critlab.report.numbers import (
+from critlab.formatting import (
     MISSING,
     counted,
     number,
@@ -21,12 +20,13 @@ from critlab.report.numbers import (
     printable,
     shortened,
 )
-from critlab.session import sweep_summary as summary
+from critlab.report.layout import PHASE_STYLES, Cell, phase_text, spaced, spread_out, table
+from critlab.run.feed import load
 from critlab.session.codec import encode_session
-from critlab.session.files import load
 from critlab.session.sweep import Sweep, Value
-from critlab.session.sweep_feed import SweepFeed
-from critlab.session.sweep_summary import Diagram, Row, Spread
+from critlab.sweep import summary
+from critlab.sweep.feed import SweepFeed
+from critlab.sweep.summary import Diagram, Row, Spread
 
 _MOST_ROWS = 40
 _MOST_CELLS = 32

@@ -8,14 +8,14 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from critlab.report.course import Course
+from critlab.diagnose.course import Course
+from critlab.diagnose.verdict import judge, last_usable, phase_of
+from critlab.formatting import MISSING, counted, duration, number, percent, printable, shortened
 from critlab.report.layout import Cell, phase_text, spaced, spread_out, table
-from critlab.report.numbers import MISSING, counted, duration, number, percent, printable, shortened
 from critlab.report.phase import phase_word
 from critlab.report.readout import headline, is_command, range_fault, readout
 from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
 from critlab.session.records import Fan, Session, Snapshot, Theory, Values
-from critlab.session.verdict import judge, last_usable, phase_of
 
 _MOST_ROWS = 16
 _NAME_WIDTH = 18

@@ -7,7 +7,8 @@ from typing import BinaryIO
 
 from critlab.session.derived import chi_per_unit, cumulative_product, gain_per_unit, net_gains
 from critlab.session.records import Session, Snapshot, Values, recorded_list
-from critlab.session.sweep_feed import METRICS, Outcome, SweepFeed
+from critlab.sweep.feed import Outcome, SweepFeed
+from critlab.sweep.metrics import METRICS
 
 Record = dict[str, object]
 

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from critlab.errors import InputError
 from critlab.session.checks import Inconsistent, check_session
+from critlab.session.migrations import migrate
 from critlab.session.original import read_original
 from critlab.session.records import FORMAT, Session
 from critlab.session.storage import outer_lines
@@ -73,8 +74,9 @@ def _decode(text: bytes, source: Path) -> Session:
             f"{source} is in session format {outline.format}, newer than the format {FORMAT} "
             "that this critlab reads. Upgrade critlab to open it."
         )
-    if outline.format != FORMAT or not outline.snapshots:
-        raise Inconsistent(f'it needs "format": {FORMAT} and "snapshots"')
+    if outline.format not in range(1, FORMAT + 1) or not outline.snapshots:
+        raise Inconsistent('it needs "format" and "snapshots"')
     session = msgspec.json.decode(text, type=Session)
+    migrate(session)
     check_session(session)
     return session

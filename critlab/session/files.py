@@ -3,20 +3,9 @@
 from pathlib import Path
 
 from critlab.session.codec import encode_session, read_session
-from critlab.session.feed import Feed
 from critlab.session.journal import JournalReader
 from critlab.session.records import Session
 from critlab.session.storage import StrPath, replacing
-
-
-def load(path: StrPath) -> Session:
-    """The session at `path`, with every complete snapshot even if its run is live or was killed.
-
-    A killed run's status is "failed".
-    """
-    feed = Feed(path)
-    feed.catch_up()
-    return feed.session
 
 
 def stored_session(path: Path) -> Session | None:

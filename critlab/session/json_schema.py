@@ -16,7 +16,7 @@ def session_schema() -> dict[str, Any]:
     # A session made in Python has defaults for these, but a file must spell them out.
     session = schema["$defs"]["Session"]
     session["required"] = ["format", "snapshots"]
-    session["properties"]["format"] = {"const": FORMAT}
+    session["properties"]["format"] = {"enum": list(range(1, FORMAT + 1))}
     dialect = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": dialect, "title": f"critlab session, format {FORMAT}", **schema}
 

@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-FORMAT = 1
+FORMAT = 2
 
 Status = Literal["running", "finished", "stopped", "diverged", "failed"]
+# Whose network was measured: critlab's own, or a user's model in that framework.
+Origin = Literal["built_in", "torch", "keras", "numpy", "cupy", "unknown"]
 Phase = Literal["ordered", "critical", "chaotic"]
 Rank = Literal["holds", "thins", "collapses"]
 Values = list[float | None]
@@ -124,6 +126,7 @@ class Session(Struct, kw_only=True):
     format: int = FORMAT
     status: Status = "running"
     message: str = ""  # why it stopped, diverged or failed
+    origin: Origin = "unknown"
     config: dict[str, Any] = {}
     environment: dict[str, str] = {}
     layers: list[Layer] = []

@@ -10,9 +10,10 @@ import msgspec
 
 from critlab.errors import InputError
 from critlab.session.codec import DAMAGE
-from critlab.session.records import FORMAT, Values
+from critlab.session.records import Values
 from critlab.session.storage import replacing
 
+FORMAT = 1
 MANIFEST = "sweep.json"
 MOST_RUNS = 100_000
 SCALE_OPTIONS = ("sigma_w2", "alpha")

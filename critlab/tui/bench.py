@@ -15,8 +15,8 @@ from textual.screen import Screen
 from textual.theme import Theme as TextualTheme
 
 from critlab.errors import CritlabError
-from critlab.report.numbers import printable
-from critlab.session.feed import Feed
+from critlab.formatting import printable
+from critlab.run.feed import Feed
 from critlab.session.records import Session
 from critlab.tui import themes
 from critlab.tui.drawing.ascii import AsciiOnly

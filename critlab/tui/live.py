@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from critlab.errors import InputError
-from critlab.report.numbers import printable
+from critlab.formatting import printable
 from critlab.session.live import STOP, Request, is_alive, send
 from critlab.session.storage import CHECKPOINT, beside
 

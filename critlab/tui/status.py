@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from critlab.report.course import Course
-from critlab.report.numbers import counted, duration, number, option_value, percent
+from critlab.diagnose.course import Course
+from critlab.formatting import counted, duration, number, option_value, percent
 from critlab.report.readout import headline
-from critlab.session.feed import LIVE_STATES, Feed
+from critlab.run.feed import LIVE_STATES, Feed
 from critlab.session.records import Session, Snapshot
 from critlab.tui.drawing.box import reading
 from critlab.tui.drawing.canvas import Canvas, Span, fitting, length, shorten
@@ -49,7 +49,7 @@ def draw_title(canvas: Canvas, name: str, about: str, *right: Sequence[Span]) ->
 def describe(session: Session) -> str:
     """The network and its data in a few words."""
     config = session.config
-    if "arch" not in config:
+    if session.origin != "built_in":
         return counted(len(session.layers), "layer") if session.layers else ""
     shape = f"{config['arch']} ×{config.get('depth')}" if config["arch"] != "lenet" else "lenet"
     data = option_value(config.get("data")).rpartition("/")[2]
@@ -107,7 +107,7 @@ def device_words(feed: Feed) -> list[Span]:
     spans = [(shorten(device, 24), "muted")] if device else []
     gpu = re.match(r"(?:gpu|cuda)(?::(\d{1,4}))?", device, re.IGNORECASE)
     if gpu and feed.state in LIVE_STATES:
-        from critlab.devices.gpu.load import gpu_load
+        from critlab.core.devices.gpu.load import gpu_load
 
         if load := gpu_load(feed.progress.pid, int(gpu[1] or 0)):
             memory = f"{load.used_bytes / 2**30:.1f}/{load.total_bytes / 2**30:.0f} GiB"

@@ -2,9 +2,9 @@
 
 from bisect import bisect_left, bisect_right
 
-from critlab.report.course import Course
+from critlab.diagnose.course import Course
+from critlab.diagnose.verdict import judge
 from critlab.session.records import Phase, Session
-from critlab.session.verdict import judge
 from critlab.tui.drawing.axis import Axis
 from critlab.tui.drawing.canvas import Canvas
 from critlab.tui.status import phase_ink

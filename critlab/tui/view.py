@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from dataclasses import dataclass
 
-from critlab.report.numbers import number
+from critlab.formatting import number
 from critlab.session.derived import chi_per_unit, gain_per_unit
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing.axis import Axis

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from critlab.session.catalogue import list_sessions
+from critlab.run.catalogue import list_sessions
 
 
 @pytest.fixture

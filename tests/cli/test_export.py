@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from critlab.cli.main import main
 from critlab.session.files import save
 from critlab.session.records import Layer, RangeFault
-from tests.lab.small import run
 from tests.report.made import everything, session, snapshot, stack
 from tests.report.made_sweep import sweep_folder
+from tests.run.small import run
 
 HOSTILE = ["=1+1", "$\\x{$", "<b>&\x1b"]
 

@@ -11,12 +11,13 @@ import pytest
 
 from critlab import __version__
 from critlab.cli.main import COMMANDS, main
-from critlab.cli.progress import ProgressDisplay
-from critlab.session.catalogue import list_sessions
-from critlab.session.files import load, save
+from critlab.report.progress import ProgressDisplay
+from critlab.run.catalogue import list_sessions
+from critlab.run.feed import load
+from critlab.session.files import save
 from critlab.session.live import Progress
-from tests.lab.small import FILES, flags, names, spawn
 from tests.report import made
+from tests.run.small import FILES, flags, names, spawn
 
 
 @pytest.fixture(autouse=True)
@@ -192,7 +193,7 @@ def test_help_is_also_a_word(words, usage, capsys):
 
 
 def test_a_log_says_a_long_wait_once(capsys, monkeypatch):
-    monkeypatch.setattr("critlab.cli.progress.time", Mock(monotonic=count(step=60).__next__))
+    monkeypatch.setattr("critlab.report.progress.time", Mock(monotonic=count(step=60).__next__))
     display = ProgressDisplay()
     for activity in ("Compiling", "Compiling", "Compiling", "Measuring"):
         display(Progress(activity=activity))

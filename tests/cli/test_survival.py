@@ -11,13 +11,12 @@ import time
 
 import pytest
 
-from critlab.lab import control
-from critlab.lab.checkpoint import read_checkpoint
-from critlab.session.catalogue import list_sessions
-from critlab.session.feed import Feed
-from critlab.session.files import load
+from critlab.run import control
+from critlab.run.catalogue import list_sessions
+from critlab.run.checkpoint import read_checkpoint
+from critlab.run.feed import Feed, load
 from critlab.session.live import PAUSE, RUN, send
-from tests.lab.small import (
+from tests.run.small import (
     ENDLESS,
     FILES,
     config,

@@ -8,14 +8,14 @@ import psutil
 import pytest
 
 from critlab.cli.main import main
-from critlab.lab.sweep.coordinator import Order, launch_sweep
-from critlab.lab.sweep.plan import claim_folder, plan_sweep
-from critlab.session.files import load
+from critlab.run.feed import load
 from critlab.session.live import PAUSE, send, sight
 from critlab.session.storage import sessions_folder
-from critlab.session.sweep_feed import SweepFeed
-from tests.lab.small import ENDLESS, SMALL, names, outcome, run, spawn, wait_until
-from tests.lab.sweeping import supervised, watch, words
+from critlab.sweep.coordinator import Order, launch_sweep
+from critlab.sweep.feed import SweepFeed
+from critlab.sweep.plan import claim_folder, plan_sweep
+from tests.run.small import ENDLESS, SMALL, names, outcome, run, spawn, wait_until
+from tests.sweep.sweeping import supervised, watch, words
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ import psutil
 import pyte
 import pytest
 
-from critlab.session.catalogue import list_sessions
-from critlab.session.files import load
-from tests.lab.small import ENDLESS, FILES, flags, names, training, wait_for, wait_until
+from critlab.run.catalogue import list_sessions
+from critlab.run.feed import load
+from tests.run.small import ENDLESS, FILES, flags, names, training, wait_for, wait_until
 
 
 class Terminal:

@@ -3,7 +3,7 @@
 import os
 
 from critlab import devices
-from critlab.devices.gpu.discover import usable_gpus
+from critlab.core.devices.gpu.discover import usable_gpus
 
 SIMULATING = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 

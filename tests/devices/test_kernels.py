@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from critlab.devices import maths
-from critlab.devices.interface import LANES, Norm, Samples
+from critlab.core.devices import maths
+from critlab.core.devices.interface import LANES, Norm, Samples
 from tests.oracle import (
     ACTIVATIONS,
     assert_close,

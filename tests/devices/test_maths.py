@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from critlab.devices.maths import batch_sample, nudge_sign
+from critlab.core.devices.maths import batch_sample, nudge_sign
 
 
 def epoch_order(epoch, total, batch_size, seed):

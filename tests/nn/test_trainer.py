@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from critlab.devices import maths
-from critlab.devices.interface import LANES, Samples
-from critlab.nn.trainer import Trainer, evaluate
+from critlab.core.devices import maths
+from critlab.core.devices.interface import LANES, Samples
+from critlab.core.nn.trainer import Trainer, evaluate
 from tests.oracle import assert_close, channels_first, placed_network
 
 NETWORKS = {

@@ -6,6 +6,7 @@ import operator
 import numpy as np
 
 from critlab.config import make_config
+from critlab.diagnose.verdict import final_verdict
 from critlab.session.records import (
     Fan,
     Layer,
@@ -16,7 +17,6 @@ from critlab.session.records import (
     Theory,
     recorded_list,
 )
-from critlab.session.verdict import final_verdict
 
 
 def snapshot(chi, **fields):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from critlab.report.numbers import counted, duration, number, percent, printable, shortened
+from critlab.formatting import counted, duration, number, percent, printable, shortened
 
 quick = settings(derandomize=True, database=None, deadline=None)
 

@@ -1,7 +1,7 @@
 """Live sessions with made-up snapshots."""
 
+from critlab.run.recorder import LiveRecorder
 from critlab.session.claim import claim
-from critlab.session.recorder import LiveRecorder
 from critlab.session.records import Layer, Session
 from tests.report import made
 

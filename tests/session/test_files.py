@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from critlab.errors import InputError
 from critlab.report.tables import as_text, session_report
+from critlab.run.feed import load
 from critlab.session.codec import skim_session
-from critlab.session.files import load, save
+from critlab.session.files import save
 from tests.report import made
 
 FUZZ = settings(max_examples=150, derandomize=True, deadline=None, database=None)

@@ -2,8 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from critlab.errors import InputError
-from critlab.session.feed import Feed
-from critlab.session.files import load
+from critlab.run.feed import Feed, load
 from tests.session.recording import begun, die, steps
 
 

@@ -3,12 +3,13 @@ from pathlib import Path
 
 import pytest
 
+from critlab.diagnose.verdict import final_verdict
 from critlab.errors import InputError
 from critlab.report.tables import as_text, session_report
+from critlab.run.feed import load
 from critlab.session.derived import chi_per_unit
-from critlab.session.files import load, save
+from critlab.session.files import save
 from critlab.session.records import Verdict
-from critlab.session.verdict import final_verdict
 
 ORIGINAL = Path(__file__).with_name("criticality.json")
 

@@ -2,12 +2,13 @@ import pytest
 from msgspec.structs import replace
 
 from critlab.errors import InputError
-from critlab.session import sweep_summary as summary
+from critlab.run.recorder import LiveRecorder
 from critlab.session.claim import claim
 from critlab.session.files import save
-from critlab.session.recorder import LiveRecorder
 from critlab.session.sweep import MANIFEST, Axis, Sweep
-from critlab.session.sweep_feed import SweepFeed, later_chi
+from critlab.sweep import summary
+from critlab.sweep.feed import SweepFeed
+from critlab.sweep.metrics import later_chi
 from tests.report.made import session, snapshot
 from tests.report.made_sweep import sweep_folder
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from critlab.devices.gpu import load
+from critlab.core.devices.gpu import load
 from critlab.errors import InputError
+from critlab.run.recorder import LiveRecorder
 from critlab.session.claim import claim
 from critlab.session.live import PAUSE, RUN, STOP
-from critlab.session.recorder import LiveRecorder
 from tests.tui.driving import rising, watching
 
 

@@ -1,14 +1,14 @@
 """The browser, the form and the sweep screen."""
 
-from critlab.session.files import load
+from critlab.run.feed import load
 from critlab.session.storage import sessions_folder
 from critlab.tui.drawing.canvas import Canvas
 from critlab.tui.screens.browser import Browser
 from critlab.tui.timeline import Timeline
 from critlab.tui.view import View
-from tests.lab.small import wait_for
 from tests.report.made import session, snapshot
 from tests.report.made_sweep import sweep_folder
+from tests.run.small import wait_for
 from tests.tui.driving import rising, saved, watching
 
 

@@ -6,13 +6,13 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import MaxNLocator
 
+from critlab.diagnose.verdict import last_usable
+from critlab.formatting import shortened
 from critlab.report.figures import style
 from critlab.report.figures.style import BLUE, GREY, INK, ORANGE, RED, Floats, has_any, positive
-from critlab.report.numbers import shortened
 from critlab.report.readout import range_fault
 from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
 from critlab.session.records import Session, Snapshot
-from critlab.session.verdict import last_usable
 
 _NAMED_LAYERS = 12
 

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
+from critlab.formatting import number, shortened
 from critlab.report.figures import style
 from critlab.report.figures.style import Floats
-from critlab.report.numbers import number, shortened
 from critlab.session.records import Maps, Pictures, Session
 
 _MOST_ROWS, _MOST_COLUMNS = 4, 10

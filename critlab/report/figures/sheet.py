@@ -12,12 +12,13 @@ from matplotlib.figure import Figure
 
 from critlab.config.option import did_you_mean
 from critlab.errors import InputError
+from critlab.formatting import printable
 from critlab.report.figures import depth, maps, sweep, training
 from critlab.report.figures.style import STYLE
-from critlab.report.numbers import printable
 from critlab.report.readout import headline
 from critlab.session.records import Session
-from critlab.session.sweep_feed import METRICS, SweepFeed
+from critlab.sweep.feed import SweepFeed
+from critlab.sweep.metrics import METRICS
 
 Source = TypeVar("Source", Session, SweepFeed)
 Plot = Callable[[Axes, Source], bool]  # False if there was nothing to draw

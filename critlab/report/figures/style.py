@@ -13,7 +13,7 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
-from critlab.session.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
+from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
 
 Floats = NDArray[np.float64]
 

@@ -6,13 +6,14 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import to_hex
 from matplotlib.ticker import FuncFormatter
 
+from critlab.formatting import option_value, shortened
 from critlab.report.figures import style
 from critlab.report.figures.style import INK, Floats, floats, has_any, positive
 from critlab.report.layout import spread_out
-from critlab.report.numbers import option_value, shortened
-from critlab.session import sweep_summary as summary
 from critlab.session.sweep import Axis, Value
-from critlab.session.sweep_feed import METRICS, SweepFeed
+from critlab.sweep import summary
+from critlab.sweep.feed import SweepFeed
+from critlab.sweep.metrics import METRICS
 
 _SYMBOLS = {"sigma_w2": "σw²", "sigma_b2": "σb²", "alpha": "α"}
 _LOGARITHMIC = ("chi", "loss", "surviving", *summary.GEOMETRIC)

@@ -6,11 +6,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from critlab.diagnose.verdict import judge
 from critlab.report.figures import style
 from critlab.report.figures.depth import chi_label, shown_chi
 from critlab.report.figures.style import BLUE, ORANGE, Floats, floats, has_any, positive
 from critlab.session.records import Session, Snapshot
-from critlab.session.verdict import judge
 
 _MOST_SNAPSHOTS = 2000  # more than a printed plot can resolve
 _MOST_SINGULAR_VALUES = 20

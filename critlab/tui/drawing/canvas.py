@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from rich.cells import cell_len, set_cell_size
 from textual.geometry import Region
 
-from critlab.report.numbers import printable
+from critlab.formatting import printable
 
 Span = tuple[str, str]  # text and its ink
 Link = Callable[[int, int], str]  # from a column and row to the action that a click there runs

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from critlab.report.numbers import number
+from critlab.formatting import number
 from critlab.session.derived import input_size
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks

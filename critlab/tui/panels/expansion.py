@@ -1,9 +1,9 @@
 """How much the layers stretch a small change: each alone, and all in a row."""
 
-from critlab.report.numbers import number
+from critlab.diagnose.verdict import CHAOTIC_ABOVE
+from critlab.formatting import number
 from critlab.session.derived import chi_per_unit, cumulative_product
 from critlab.session.records import Session, Snapshot, Values
-from critlab.session.verdict import CHAOTIC_ABOVE
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis
 from critlab.tui.drawing.bars import DivergingBars

@@ -1,7 +1,7 @@
 """The run over time: loss, accuracy, the net gain, and chi in every layer."""
 
-from critlab.report.numbers import number, percent
-from critlab.session.verdict import CHAOTIC_ABOVE, ORDERED_BELOW, judge
+from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW, judge
+from critlab.formatting import number, percent
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading

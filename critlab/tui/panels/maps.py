@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from critlab.report.numbers import number
+from critlab.formatting import number
 from critlab.session.records import Maps, Pictures, Snapshot
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading

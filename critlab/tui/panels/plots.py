@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Generic, TypeVar
 
-from critlab.report.numbers import number
+from critlab.formatting import number
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from critlab.report.numbers import number
+from critlab.formatting import number
 from critlab.session.records import Values
 from critlab.tui.drawing.canvas import Canvas, length
 from critlab.tui.view import View

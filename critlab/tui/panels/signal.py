@@ -1,6 +1,6 @@
 """The forward signal against depth, and mean-field theory beside the measurement."""
 
-from critlab.report.numbers import number
+from critlab.formatting import number
 from critlab.report.readout import range_fault
 from critlab.report.tables import theory_summary
 from critlab.session.derived import chi_per_unit

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from critlab.report.numbers import MISSING, duration, number, option_value, percent
-from critlab.session import sweep_summary as summary
+from critlab.formatting import MISSING, duration, number, option_value, percent
 from critlab.session.sweep import Axis as SweptAxis
-from critlab.session.sweep_feed import METRICS, Outcome, SweepFeed
+from critlab.sweep import summary
+from critlab.sweep.feed import Outcome, SweepFeed
+from critlab.sweep.metrics import METRICS
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading

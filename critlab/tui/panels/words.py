@@ -1,15 +1,15 @@
 """Panels of sentences and figures: the readout, the layers' table and the run's facts."""
 
 from critlab.config import command_line
-from critlab.report.advice import built_in_config
+from critlab.diagnose.advice import built_in_config
+from critlab.diagnose.course import Course
+from critlab.diagnose.verdict import CHAOTIC_ABOVE
+from critlab.formatting import MISSING, number, option_value, percent
 from critlab.report.compare import differing_options
-from critlab.report.course import Course
-from critlab.report.numbers import MISSING, number, option_value, percent
 from critlab.report.phase import phase_word
 from critlab.report.readout import is_command
 from critlab.report.readout import readout as readout_paragraphs
 from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
-from critlab.session.verdict import CHAOTIC_ABOVE
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.box import Box
 from critlab.tui.drawing.canvas import Span

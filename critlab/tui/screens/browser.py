@@ -10,10 +10,10 @@ from textual.app import ComposeResult
 from textual.widgets import Input
 
 from critlab.config import command_line
-from critlab.report.advice import built_in_config
-from critlab.report.numbers import MISSING, counted, duration, number, percent
+from critlab.diagnose.advice import built_in_config
+from critlab.formatting import MISSING, counted, duration, number, percent
 from critlab.report.phase import phase_word, whole_course
-from critlab.session.catalogue import Entry, list_sessions
+from critlab.run.catalogue import Entry, list_sessions
 from critlab.session.records import Session
 from critlab.tui import status
 from critlab.tui.actions import bindings

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from textual.timer import Timer
 
+from critlab.diagnose.verdict import judge, last_usable
+from critlab.formatting import counted
 from critlab.report.compare import differing_options
-from critlab.report.numbers import counted
-from critlab.session.feed import LIVE_STATES, Feed
+from critlab.run.feed import LIVE_STATES, Feed
 from critlab.session.records import Session
-from critlab.session.verdict import judge, last_usable
 from critlab.tui import status
 from critlab.tui.actions import bindings
 from critlab.tui.drawing.canvas import Canvas, Span, fitting, length

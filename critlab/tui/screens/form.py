@@ -16,9 +16,9 @@ from critlab.config import (
     command_line,
     make_config,
 )
+from critlab.diagnose.advice import built_in_config
 from critlab.errors import InputError
-from critlab.lab.control import launch
-from critlab.report.advice import built_in_config
+from critlab.run.control import launch
 from critlab.session.records import Session
 from critlab.tui import status
 from critlab.tui.actions import bindings

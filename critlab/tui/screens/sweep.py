@@ -4,10 +4,11 @@ from pathlib import Path
 
 from critlab.config import make_config
 from critlab.errors import InputError
-from critlab.report.numbers import counted, duration
-from critlab.session import sweep_summary
+from critlab.formatting import counted, duration
 from critlab.session.records import Session
-from critlab.session.sweep_feed import METRICS, SweepFeed
+from critlab.sweep import summary as sweep_summary
+from critlab.sweep.feed import SweepFeed
+from critlab.sweep.metrics import METRICS
 from critlab.tui import status
 from critlab.tui.actions import bindings
 from critlab.tui.drawing.canvas import Canvas, fitting
@@ -48,7 +49,7 @@ class SweepScreen(PagedScreen[SweepView]):
     def session_in_view(self) -> Session:
         sweep, run = self.view.feed.sweep, self.view.outcome.run
         options = sweep.options | sweep.settings(run.point) | {"seed": run.seed}
-        return Session(config={"preset": "stack"} | options)
+        return Session(origin="built_in", config=options)
 
     def offers(self, action: str) -> bool:
         if action == "open":

@@ -17,9 +17,9 @@ from numba import cuda
 from numba.cuda.simulator import kernel as launcher
 from numba.cuda.simulator import kernelapi
 
-from critlab.devices.gpu.device import GpuDevice
-from critlab.devices.gpu.kernel import total
-from critlab.devices.gpu.runtime import Runtime
+from critlab.core.devices.gpu.device import GpuDevice
+from critlab.core.devices.gpu.kernel import total
+from critlab.core.devices.gpu.runtime import Runtime
 from tests.devices.gpu.standin import Cupy
 
 _FINISHED = "the end"

@@ -5,8 +5,8 @@ import pytest
 
 import critlab
 from critlab.config.resolve import make_config
-from critlab.devices.gpu import discover, selfcheck
-from critlab.lab.experiment import Experiment
+from critlab.core.devices.gpu import discover, selfcheck
+from critlab.run.experiment import Experiment
 
 # Two epochs are four steps, so that the full batch and the short one each run as a graph.
 TINY = {

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from critlab.activations import ACTIVATIONS
-from critlab.devices.gpu import (
+from critlab.core.devices.gpu import (
     activation,
     compiler,
     convolution,
@@ -15,9 +15,9 @@ from critlab.devices.gpu import (
     training,
     weight_gradient,
 )
-from critlab.devices.gpu.convolution import Geometry
-from critlab.devices.gpu.kernel import Kernel
-from critlab.devices.maths import UPDATE_RULES
+from critlab.core.devices.gpu.convolution import Geometry
+from critlab.core.devices.gpu.kernel import Kernel
+from critlab.core.devices.maths import UPDATE_RULES
 
 H100 = (9, 0)
 STACK = Geometry((14, 14, 16), (14, 14, 16), 3, 1)

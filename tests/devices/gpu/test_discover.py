@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from critlab.devices.gpu import discover, driver, selfcheck
-from critlab.devices.gpu.discover import GpuUnusable, NoGpu, open_gpu, usable_gpus
-from critlab.devices.gpu.driver import Card, Driver
+from critlab.core.devices.gpu import discover, driver, selfcheck
+from critlab.core.devices.gpu.discover import GpuUnusable, NoGpu, open_gpu, usable_gpus
+from critlab.core.devices.gpu.driver import Card, Driver
 from tests.devices.gpu.standin import Cupy
 
 H100, V100 = Card("NVIDIA H100", (9, 0)), Card("Tesla V100", (7, 0))
@@ -174,7 +174,7 @@ def test_only_nvidia_s_display_devices_count(monkeypatch, tmp_path, vendor, kind
 
 def test_looking_for_a_gpu_imports_nothing_heavy():
     script = (
-        "import sys; from critlab.devices.gpu.discover import usable_gpus; usable_gpus(); "
+        "import sys; from critlab.core.devices.gpu.discover import usable_gpus; usable_gpus(); "
         "print({'cupy', 'numba', 'cuda.bindings'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

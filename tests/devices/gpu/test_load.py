@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from critlab.devices.gpu import load
-from critlab.devices.gpu.load import GpuLoad, gpu_load
+from critlab.core.devices.gpu import load
+from critlab.core.devices.gpu.load import GpuLoad, gpu_load
 
 CARDS = [
     SimpleNamespace(uuid=f"GPU-{n}", pid=100 + n, gpu=10 * n, used=n, total=80) for n in range(3)

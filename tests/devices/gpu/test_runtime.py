@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from critlab.devices.gpu import runtime, training
-from critlab.devices.gpu.runtime import Replay, Runtime
+from critlab.core.devices.gpu import runtime, training
+from critlab.core.devices.gpu.runtime import Replay, Runtime
 from tests.devices.gpu.standin import Cupy
 
 

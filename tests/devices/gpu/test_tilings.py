@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from critlab.devices.gpu import activation, convolution, weight_gradient
-from critlab.devices.gpu.convolution import Geometry
-from critlab.devices.interface import LANES, NORM_EPSILON, Norm
+from critlab.activations import NORM_EPSILON
+from critlab.core.devices.gpu import activation, convolution, weight_gradient
+from critlab.core.devices.gpu.convolution import Geometry
+from critlab.core.devices.interface import LANES, Norm
 
 # Blocks, geometry, and the multiprocessors to plan for: the fewer, the larger the tiles.
 CASES = {

@@ -1,0 +1,1 @@
+"""The Python interface. `critlab` itself re-exports its names."""

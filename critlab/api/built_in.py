@@ -1,0 +1,49 @@
+"""`critlab.run` and `critlab.load`."""
+
+import os
+import signal
+from contextlib import nullcontext
+
+from critlab.config import make_config
+from critlab.errors import CritlabError
+from critlab.report.progress import ProgressDisplay
+from critlab.run import feed
+from critlab.run.catalogue import find_session
+from critlab.run.interrupts import Interrupts
+from critlab.run.job import file_options, fresh_job
+from critlab.run.worker import run_job
+from critlab.session.records import Session
+from critlab.session.storage import StrPath
+
+
+def run(
+    *,
+    config: StrPath | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **options: object,
+) -> Session:
+    """Train and measure as `critlab --batch` does, save the session and return it.
+
+    `options` are the flags' names with underscores, such as `depth=8` or `out="run.json"`, and
+    `config` is a TOML file or a session to start from. Bad input raises `InputError` and a failed
+    run `CritlabError`; a diverged run is returned. A signal has its usual effect once the session
+    is saved.
+    """
+    from_file = {} if config is None else file_options(config)
+    job = fresh_job(make_config(from_file, options), overwrite=overwrite)
+    interrupts = Interrupts()
+    try:
+        with ProgressDisplay() if progress else nullcontext() as display:
+            session = run_job(job, interrupts, display)
+    finally:
+        if interrupts.signal:
+            signal.raise_signal(interrupts.signal)
+    if session.status == "failed":
+        raise CritlabError(f"{session.message} The session so far is in {job.live.path}.")
+    return session
+
+
+def load(path: StrPath) -> Session:
+    """The session in a file, or with a name from `critlab list`. It may be live or killed."""
+    return feed.load(find_session(os.fspath(path)))

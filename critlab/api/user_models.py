@@ -1,0 +1,114 @@
+"""`critlab.probe`, `critlab.watch` and `critlab.tune`: the bench for a user's own model."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+from rich.console import RenderableType
+
+from critlab.diagnose.verdict import final_verdict
+from critlab.models.model import OwnModel, make_choices
+from critlab.repair.user_model import tune_model
+from critlab.report.tables import as_html, as_text, snapshot_report
+from critlab.run.watch import Watcher
+from critlab.session.records import Layer, Session, Snapshot, Verdict
+from critlab.session.storage import StrPath
+
+
+class Reading(Snapshot, kw_only=True, dict=True):
+    """A snapshot that knows its model, and prints as a table in a terminal or a notebook."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, session: Session) -> "Reading":
+        session.status, session.snapshots = "finished", [snapshot]
+        session.verdict = final_verdict(session)
+        reading = cls(**asdict(snapshot))
+        vars(reading)["session"] = session
+        return reading
+
+    @property
+    def session(self) -> Session:
+        """A finished session with this one snapshot."""
+        return vars(self)["session"]  # type: ignore[no-any-return]
+
+    @property
+    def layers(self) -> list[Layer]:
+        return self.session.layers
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.session.verdict
+
+    @property
+    def notes(self) -> list[str]:
+        """What was measured and what was skipped."""
+        return self.session.notes
+
+    @property
+    def scales(self) -> list[float]:
+        """What `tune` multiplied each layer's weights by."""
+        return self.session.scales
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of, (self.session.snapshots[0], self.session)
+
+    def __rich__(self) -> RenderableType:
+        return snapshot_report(self.session, self)
+
+    def __repr__(self) -> str:
+        return as_text(self.__rich__())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.__rich__())
+
+
+def probe(model: Any, inputs: Any, **options: Any) -> Reading:
+    """Measure a PyTorch or Keras model, or a list of NumPy or CuPy functions, leaving it as it is.
+
+    `inputs` is a batch: an array or tensor, or a tuple or dict of them. The options are:
+
+    layers: names or patterns of the modules to measure. Unset, blocks are found from the dataflow.
+    training: whether dropout and batch statistics are on. Unset: PyTorch's own modes; on for Keras.
+    head: for a list of functions, the one from the last layer's output to the logits.
+    normalised: whether the output's scale is arbitrary. Unset: whether the model has a norm.
+    probes, probe_inputs, seed: as for a run (48, 256 and 0).
+    """
+    return Reading.of(*OwnModel(model, inputs, make_choices(**options)).snapshot())
+
+
+def watch(
+    model: Any,
+    inputs: Any,
+    *,
+    every: int | None = None,
+    out: StrPath | None = None,
+    overwrite: bool = False,
+    total_steps: int | None = None,
+    steps_per_epoch: int | None = None,
+    **options: Any,
+) -> Watcher:
+    """Record a model while your loop trains it, as a session that `critlab attach` shows live.
+
+    Call the result's `step(loss)` after each update. A snapshot is taken at the start, at the end
+    and `every` so many steps; unset, as often as adds under 5% to the training time. `options` are
+    those of `probe`, but `training` is on unless turned off.
+    """
+    return Watcher(
+        OwnModel(model, inputs, make_choices(**{"training": True} | options)),
+        every=every,
+        out=out,
+        overwrite=overwrite,
+        total_steps=total_steps,
+        steps_per_epoch=steps_per_epoch,
+    )
+
+
+def tune(model: Any, inputs: Any, **options: Any) -> Reading:
+    """Give a fresh PyTorch or Keras model a critical start, by rescaling its weights in place.
+
+    Each block in turn gets the scale that keeps the gain from the input at 1; a residual branch is
+    shrunk. The result measures the tuned model, and has its `scales` and `notes` on where scale
+    could not help. `options` are those of `probe`, but `training` is on unless turned off. An error
+    leaves every weight as it was.
+    """
+    choices = make_choices(**{"training": True} | options)
+    return Reading.of(*tune_model(OwnModel(model, inputs, choices)))

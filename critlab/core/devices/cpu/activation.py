@@ -1,0 +1,154 @@
+"""LayerNorm fused with an activation: forward, tangent and backward.
+
+A lane is a sample, so the norm's sums need no step across lanes. Tensors here are (blocks,
+features, LANES), and an empty `gain` means no norm.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+from numba import prange
+
+from critlab.activations import ACTIVATIONS, NORM_EPSILON, Activation
+from critlab.core.devices.cpu import elementary  # noqa: F401  (teaches `math` about vectors)
+from critlab.core.devices.cpu.compile import Kernel, helper, kernel, signed
+from critlab.core.devices.cpu.simd import Vector, fma, load, splat, store, sum_lanes
+from critlab.core.devices.interface import LANES, Array
+
+# Long sums go in runs of this many terms, which keeps float32's rounding small.
+_RUN = 256
+
+
+class ActivationKernels(NamedTuple):
+    forward: Kernel
+    tangent: Kernel
+    backward: Kernel
+
+
+@functools.cache
+def activation_kernels(name: str) -> ActivationKernels:
+    activation = helper(ACTIVATIONS[name])
+
+    def forward(z: Array, gain: Array, shift: Array, moments: Array, h: Array) -> None:
+        for block in prange(len(z)):
+            _forward(activation, z[block], gain, shift, moments[block], h[block])
+
+    def tangent(z: Array, gain: Array, shift: Array, moments: Array, dz: Array, dh: Array) -> None:
+        for block in prange(len(dz)):
+            at = signed(block) % len(z)
+            _tangent(activation, z[at], gain, shift, moments[at], dz[block], dh[block])
+
+    def backward(
+        z: Array, gain: Array, shift: Array, moments: Array, dh: Array, dz: Array, d_norm: Array
+    ) -> None:
+        """`d_norm` gets each block's share, (2, blocks, features), unless it has no features."""
+        for block in prange(len(dh)):
+            at = signed(block) % len(z)
+            shares = d_norm[0, block], d_norm[1, block]
+            _backward(activation, z[at], gain, shift, moments[at], dh[block], dz[block], shares)
+
+    return ActivationKernels(kernel(forward, name), kernel(tangent, name), kernel(backward, name))
+
+
+@helper
+def _forward(
+    activation: Activation, z: Array, gain: Array, shift: Array, moments: Array, h: Array
+) -> None:
+    if not len(gain):
+        for at in range(0, z.size, LANES):
+            store(h, at, activation(load(z, at), splat)[0])
+        return
+    mean, scale = _mean_and_scale(z)
+    store(moments, 0, mean)
+    store(moments, LANES, scale)
+    for feature in range(len(z)):
+        unit = (load(z, feature * LANES) - mean) * scale
+        store(h, feature * LANES, activation(fma(unit, gain[feature], shift[feature]), splat)[0])
+
+
+@helper
+def _mean_and_scale(z: Array) -> tuple[Vector, Vector]:
+    features = len(z)
+    # Moments about a first guess at the mean take one pass, and lose nothing to a large offset.
+    guess = splat(0)
+    for sample in range(16):
+        guess += load(z, ((2 * sample + 1) * features // 32 + sample) % features * LANES) / 16
+    total = squares = splat(0)
+    for start in range(0, features, _RUN):
+        run = run_squares = splat(0)
+        for feature in range(start, min(start + _RUN, features)):
+            offset = load(z, feature * LANES) - guess
+            run += offset
+            run_squares += offset * offset
+        total += run
+        squares += run_squares
+    offset = total / features
+    variance = abs(squares / features - offset * offset)
+    # The last term turns an overflowed variance into NaN, which would otherwise read as silence.
+    return guess + offset, 1 / math.sqrt(variance + NORM_EPSILON) + 0 * variance
+
+
+@helper
+def _tangent(
+    activation: Activation,
+    z: Array,
+    gain: Array,
+    shift: Array,
+    moments: Array,
+    dz: Array,
+    dh: Array,
+) -> None:
+    if not len(gain):
+        _times_slope(activation, z, dz, dh)
+        return
+    features, mean, scale = len(z), load(moments, 0), load(moments, LANES)
+    along_ones = along_unit = splat(0)
+    for at in range(0, z.size, LANES):
+        along_ones += load(dz, at)
+        along_unit += load(dz, at) * ((load(z, at) - mean) * scale)
+    along_ones, along_unit = along_ones / features, along_unit / features
+    for feature in range(features):
+        unit = (load(z, feature * LANES) - mean) * scale
+        slope = activation(fma(unit, gain[feature], shift[feature]), splat)[1]
+        projected = (load(dz, feature * LANES) - along_ones - unit * along_unit) * scale
+        store(dh, feature * LANES, projected * gain[feature] * slope)
+
+
+@helper
+def _backward(
+    activation: Activation,
+    z: Array,
+    gain: Array,
+    shift: Array,
+    moments: Array,
+    dh: Array,
+    dz: Array,
+    d_norm: tuple[Array, Array],
+) -> None:
+    if not len(gain):
+        _times_slope(activation, z, dh, dz)
+        return
+    features, mean, scale = len(z), load(moments, 0), load(moments, LANES)
+    d_gain, d_shift = d_norm
+    along_ones = along_unit = splat(0)
+    for feature in range(features):
+        unit = (load(z, feature * LANES) - mean) * scale
+        slope = activation(fma(unit, gain[feature], shift[feature]), splat)[1]
+        d_affine = load(dh, feature * LANES) * slope
+        if len(d_gain):
+            d_gain[feature], d_shift[feature] = sum_lanes(d_affine * unit), sum_lanes(d_affine)
+        d_unit = d_affine * gain[feature]
+        store(dz, feature * LANES, d_unit)
+        along_ones += d_unit
+        along_unit += d_unit * unit
+    along_ones, along_unit = along_ones / features, along_unit / features
+    for at in range(0, z.size, LANES):
+        unit = (load(z, at) - mean) * scale
+        store(dz, at, (load(dz, at) - along_ones - unit * along_unit) * scale)
+
+
+@helper
+def _times_slope(activation: Activation, z: Array, source: Array, target: Array) -> None:
+    for at in range(0, z.size, LANES):
+        store(target, at, load(source, at) * activation(load(z, at), splat)[1])

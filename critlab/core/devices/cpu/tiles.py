@@ -1,0 +1,143 @@
+"""Register tiles: the inner loops of every matrix product.
+
+    tile(size, a, a_walk, b, b_walk, c, c_walk, add)
+
+sets c[r, k] to the sum over segments s and steps t of a[r, s, t]·b[k, s, t], or `add`s it.
+`size` is (rows, columns, segments, steps). `a_walk` and `b_walk` are (start, stride of a row or
+column, of a segment, of a step); `c_walk` is (start, row stride, column stride).
+
+LLVM keeps accumulators in registers only if their number is fixed, so a tile is emitted for each
+shape that fits the register file, behind a switch. That is a lot of code, and Numba would compile
+it again four times for each threaded kernel, so it is compiled once and called by its symbol.
+"""
+
+import functools
+import itertools
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils, codegen
+from numba.extending import intrinsic
+
+from critlab.core.devices.cpu.simd import FLOATS, broadcast, call_llvm, data_of, load_at, store_at
+from critlab.core.devices.interface import LANES
+from critlab.core.devices.kernel_cache import cache_folder, caching_in
+
+_FEATURES = numba.config.CPU_FEATURES or codegen.get_host_cpu_features()
+# AVX-512 holds 32 vectors; AVX2 and NEON hold 8.
+_ROOMY = "+avx512f" in _FEATURES.split(",")
+PRODUCT_ROWS, PRODUCT_COLUMNS = (8, 3) if _ROOMY else (6, 1)
+LANEWISE_ROWS, LANEWISE_COLUMNS = (4, 5) if _ROOMY else (3, 2)
+
+_INDEX = ir.IntType(64)
+# A call passes its arguments as one record of integers; this is how many each takes.
+_WIDTHS = (4, 1, 4, 1, 4, 1, 3, 1)
+
+
+def _caller(symbol: str) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        words = []
+        for kind, arg in zip(signature.args, args, strict=True):
+            if isinstance(kind, types.Array):
+                words.append(builder.ptrtoint(data_of(context, builder, kind, arg), _INDEX))
+            elif kind == types.boolean:
+                words.append(builder.zext(arg, _INDEX))
+            else:
+                words += cgutils.unpack_tuple(builder, arg)
+        record = cgutils.alloca_once(builder, _INDEX, size=len(words))
+        for index, word in enumerate(words):
+            builder.store(word, builder.gep(record, [_INDEX(index)]))
+        external = ir.FunctionType(ir.VoidType(), [record.type])
+        builder.call(cgutils.get_or_insert_function(builder.module, external, symbol), [record])
+
+    def tile(
+        _: Any, size: Any, a: Any, a_walk: Any, b: Any, b_walk: Any, c: Any, c_walk: Any, add: Any
+    ) -> Any:
+        three, four = types.UniTuple(types.int64, 3), types.UniTuple(types.int64, 4)
+        return types.void(four, a, four, b, four, c, three, types.boolean), emit
+
+    return intrinsic(tile)
+
+
+# `a` holds scalars, each multiplied into whole vectors of `b`. Their steps must be 1 and LANES.
+product_tile = _caller("critlab_product_tile")
+# Both hold vectors, multiplied lane by lane.
+lanewise_tile = _caller("critlab_lanewise_tile")
+
+
+def _emit_shape(builder: Any, record: Any, rows: int, columns: int, scalar_a: bool) -> None:
+    words = (builder.load(builder.gep(record, [_INDEX(index)])) for index in itertools.count())
+    size, a, a_walk, b, b_walk, c, c_walk, add = ([*itertools.islice(words, n)] for n in _WIDTHS)
+    if scalar_a:
+        a_walk[3], b_walk[3] = _INDEX(1), _INDEX(LANES)
+
+    def address(base: Any, walk: Any, *indices: Any) -> tuple[Any, Any]:
+        offset = walk[0]
+        for stride, index in zip(walk[1:], indices, strict=True):
+            offset = builder.add(offset, builder.mul(stride, index))
+        return builder.inttoptr(base[0], ir.FloatType().as_pointer()), offset
+
+    cells = list(itertools.product(range(rows), range(columns)))
+    sums = {cell: cgutils.alloca_once_value(builder, FLOATS(0.0)) for cell in cells}
+    with cgutils.loop_nest(builder, size[2:], _INDEX) as position:
+        b_values = [
+            load_at(builder, *address(b, b_walk, _INDEX(k), *position)) for k in range(columns)
+        ]
+        for row in range(rows):
+            pointer, offset = address(a, a_walk, _INDEX(row), *position)
+            if scalar_a:
+                a_value = broadcast(builder, builder.load(builder.gep(pointer, [offset])))
+            else:
+                a_value = load_at(builder, pointer, offset)
+            for column, b_value in enumerate(b_values):
+                total = builder.load(sums[row, column])
+                total = call_llvm(builder, "fmuladd", a_value, b_value, total)
+                builder.store(total, sums[row, column])
+    targets = {cell: address(c, c_walk, *map(_INDEX, cell)) for cell in cells}
+    with builder.if_then(builder.trunc(add[0], ir.IntType(1))):
+        for cell, target in targets.items():
+            total = builder.fadd(builder.load(sums[cell]), load_at(builder, *target))
+            builder.store(total, sums[cell])
+    for cell, target in targets.items():
+        store_at(builder, *target, builder.load(sums[cell]))
+
+
+def _all_shapes(most_rows: int, most_columns: int, scalar_a: bool) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        [record] = args
+        rows, columns = (builder.load(builder.gep(record, [_INDEX(index)])) for index in (0, 1))
+        done = builder.append_basic_block("done")
+        switch = builder.switch(builder.add(builder.mul(rows, _INDEX(most_columns)), columns), done)
+        for rows, columns in itertools.product(range(1, most_rows + 1), range(1, most_columns + 1)):
+            case = builder.append_basic_block(f"tile{rows}x{columns}")
+            switch.add_case(_INDEX(rows * most_columns + columns), case)
+            builder.position_at_end(case)
+            _emit_shape(builder, record, rows, columns, scalar_a)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    return intrinsic(lambda _, record: (types.void(record), emit))
+
+
+_product_shapes = _all_shapes(PRODUCT_ROWS, PRODUCT_COLUMNS, scalar_a=True)
+_lanewise_shapes = _all_shapes(LANEWISE_ROWS, LANEWISE_COLUMNS, scalar_a=False)
+
+
+@functools.cache
+def link_tiles() -> list[Any]:
+    """Must be called before a kernel that uses a tile is. The result keeps their code alive."""
+
+    def critlab_product_tile(record: Any) -> None:
+        _product_shapes(record)
+
+    def critlab_lanewise_tile(record: Any) -> None:
+        _lanewise_shapes(record)
+
+    compile_tile = numba.cfunc(types.void(types.CPointer(types.int64)), cache=True)
+    with caching_in(cache_folder("cpu"), numba.config):
+        tiles = [compile_tile(tile) for tile in (critlab_product_tile, critlab_lanewise_tile)]
+    for tile in tiles:
+        binding.add_symbol(tile.__name__, tile.address)
+    return tiles

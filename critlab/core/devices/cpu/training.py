@@ -1,0 +1,112 @@
+"""The loss, the gain penalty and the optimisers' update."""
+
+import functools
+import math
+
+import numpy as np
+from numba import prange
+
+from critlab.core.devices import maths
+from critlab.core.devices.cpu import elementary  # noqa: F401  (teaches `math` about vectors)
+from critlab.core.devices.cpu.compile import Kernel, helper, kernel, parts_of, signed
+from critlab.core.devices.cpu.simd import Vector, load, splat, store, where
+from critlab.core.devices.interface import LANES, Array
+
+_PIECE = 4096  # values in one thread's task
+
+
+@kernel
+def cross_entropy(logits: Array, labels: Array, count: int, scores: Array, d_logits: Array) -> None:
+    blocks, classes, _ = logits.shape
+    for block in range(blocks):
+        row, d_row, score = logits[block], d_logits[block], scores[block]
+        top, predicted, total = load(row, 0), splat(0), splat(0)
+        for index in range(1, classes):
+            logit = load(row, index * LANES)
+            top, predicted = where(logit > top, logit, top), where(logit > top, index, predicted)
+        for at in range(0, row.size, LANES):
+            store(d_row, at, math.exp(load(row, at) - top))
+            total += load(d_row, at)
+        for lane in range(LANES):
+            score[0, lane] = labels[block, lane] >= 0
+        weight = load(score, 0) / (total * count)
+        for at in range(0, row.size, LANES):
+            store(d_row, at, load(d_row, at) * weight)
+        store(score, 0, total)
+        store(score, LANES, predicted)
+        for lane in range(LANES):
+            label, best = labels[block, lane], int(score[1, lane])
+            if label < 0:
+                score[0, lane] = score[1, lane] = 0
+                continue
+            d_row[label, lane] -= 1 / count
+            score[0, lane] = math.log(score[0, lane]) + (row[best, lane] - row[label, lane])
+            score[1, lane] = best == label
+
+
+@kernel
+def finish_step(scores: Array, count: int, losses: Array, step: Array) -> None:
+    total = 0.0
+    for block in range(len(scores)):
+        for lane in range(LANES):
+            total += scores[block, 0, lane]
+    losses[step[0] % len(losses)] = total / count
+    step[0] += 1
+
+
+@kernel
+def hold_gain(x: Array, h: Array, dh: Array, weight: float, nudge: float, relative: bool) -> None:
+    """Tensors are (blocks, values)."""
+    size = h.shape[1]
+    change = signal = input_q = 0.0
+    for index in range(size):
+        change += np.float64(h[-1, index] - h[0, index]) ** 2
+        signal += np.float64(h[0, index]) ** 2
+    for value in x[0]:
+        input_q += np.float64(value) ** 2
+    on_change, on_signal = maths.hold_coefficients(
+        change / size, signal / size, input_q / x.shape[1], size, weight, nudge, relative
+    )
+    twin = (len(h) - 1) * size
+    for at in range(0, size, LANES):
+        pull = (load(h, twin + at) - load(h, at)) * on_change
+        store(dh, twin + at, load(dh, twin + at) + pull)
+        store(dh, at, load(dh, at) + load(h, at) * on_signal - pull)
+
+
+@kernel
+def add_scaled(y: Array, scale: float, x: Array) -> None:
+    for piece in prange(parts_of(len(y), _PIECE)):
+        start = signed(piece) * _PIECE
+        for at in range(start, min(start + _PIECE, len(y)), LANES):
+            store(y, at, load(y, at) + scale * load(x, at))
+
+
+@functools.cache
+def update_kernel(name: str) -> Kernel:
+    rule = maths.UPDATE_RULES[name]
+
+    def update(values: Array, gradient: Array, moments: Array, step: Array, lr: float) -> None:
+        size = len(values)
+        for piece in prange(parts_of(size, _PIECE)):
+            start, unbias = signed(piece) * _PIECE, maths.unbias_factors(step[0], splat)
+            for at in range(start, min(start + _PIECE, size), LANES):
+                change, first, second = rule(
+                    load(gradient, at),
+                    load(moments, at),
+                    load(moments, size + at),
+                    lr,
+                    unbias,
+                    splat,
+                )
+                store(values, at, load(values, at) - change)
+                store(moments, at, _flushed(first))
+                store(moments, size + at, _flushed(second))
+
+    return kernel(update, name)
+
+
+@helper
+def _flushed(moment: Vector) -> Vector:
+    """A dead unit's moments decay into denormals and stay there, which slows many CPUs."""
+    return where(abs(moment) < 1e-35, 0, moment)

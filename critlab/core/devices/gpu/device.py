@@ -1,0 +1,234 @@
+"""The primitives of `critlab.core.devices.interface` on a GPU: outputs, grids and launches."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from critlab.core.devices.gpu import activation as activations
+from critlab.core.devices.gpu import convolution, pooling, reductions, training, weight_gradient
+from critlab.core.devices.gpu import samples as inputs
+from critlab.core.devices.gpu.convolution import Geometry
+from critlab.core.devices.gpu.kernel import GROUPS, SPAN, THREADS, Kernel, ceil_div
+from critlab.core.devices.gpu.runtime import Replay, Runtime
+from critlab.core.devices.interface import LANES, Activated, Array, Norm, Samples, blocks_for
+
+
+def _features(tensor: Array) -> int:
+    return int(math.prod(tensor.shape[1:-1]))
+
+
+class GpuDevice:
+    """Where a kernel has no use for an argument, it is given some other array in its place."""
+
+    kind = "gpu"
+    chunk_bytes = 256 << 20  # launches cost more than cache misses
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.description = runtime.name
+        self._empty, self._launch = runtime.empty, runtime.launch
+
+    def upload(self, host: NDArray[Any]) -> Array:
+        array = self._empty(host.shape, host.dtype)
+        self.write(array, host)
+        return array
+
+    def share(self, host: NDArray[Any]) -> Array:
+        return self.upload(host)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        host: NDArray[Any] = array.get()
+        return host
+
+    def write(self, array: Array, host: NDArray[Any]) -> None:
+        array.set(np.asarray(np.broadcast_to(host, array.shape), array.dtype, order="C"))
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        return self.runtime.cupy.zeros(shape, dtype)
+
+    def free_bytes(self) -> int:
+        return self.runtime.free_bytes()
+
+    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+        return Replay(self.runtime.cupy, work)
+
+    def for_batches_of(self, count: int) -> "GpuDevice":
+        return self
+
+    def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
+        return self._gather(inputs.take, samples, blocks_for(count), count, int(start))
+
+    def draw(
+        self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, nudge: float
+    ) -> tuple[Array, Array]:
+        blocks = blocks_for(count) + (nudge != 0)
+        order = (step, len(samples.x), batch_size, seed, np.float32(nudge))
+        return self._gather(inputs.draw, samples, blocks, count, *order)
+
+    def _gather(
+        self, kernel: Kernel, samples: Samples, blocks: int, count: int, *which: Any
+    ) -> tuple[Array, Array]:
+        out = self._empty((blocks, *samples.x.shape[1:], LANES))
+        labels = self._empty((blocks, LANES), np.int32)
+        features = _features(out)
+        ctas = blocks * ceil_div(features, SPAN)
+        self._launch(kernel, ctas, *samples, out, labels, features, count, *which)
+        return out, labels
+
+    def signs(self, bits: NDArray[np.uint16]) -> Array:
+        out = self._empty((*bits.shape, LANES))
+        self._launch(inputs.signs, ceil_div(out.size, THREADS), self.upload(bits), out, out.size)
+        return out
+
+    def convolve(
+        self, x: Array, weight: Array, bias: Array | None, pad: int, size: tuple[int, int]
+    ) -> Array:
+        shape = Geometry(x.shape[1:4], (*size, weight.shape[0]), weight.shape[1], pad)
+        return self._convolve(x, weight, bias, shape, back=False)
+
+    def convolve_back(self, dz: Array, weight: Array, pad: int, size: tuple[int, int]) -> Array:
+        _, side, _, channels = weight.shape
+        shape = Geometry(dz.shape[1:4], (*size, channels), side, side - 1 - pad)
+        return self._convolve(dz, weight, None, shape, back=True)
+
+    def _convolve(
+        self, x: Array, weight: Array, bias: Array | None, shape: Geometry, back: bool
+    ) -> Array:
+        blocks = len(x)
+        out = self._empty((blocks, *shape.target, LANES))
+        tiling = convolution.choose_tiling(shape, blocks >= 48, self.runtime.multiprocessors)
+        self._launch(
+            convolution.convolve(shape, tiling, back),
+            convolution.count_ctas(shape, tiling, blocks),
+            *(x, weight, weight if bias is None else bias, out),
+            blocks * shape.target[0] * shape.target[1],
+            int(bias is not None),
+        )
+        return out
+
+    def convolve_gradient(
+        self, x: Array, dz: Array, pad: int, d_weight: Array, d_bias: Array | None
+    ) -> None:
+        shape = Geometry(x.shape[1:4], dz.shape[1:4], d_weight.shape[1], pad)
+        biased = d_bias is not None
+        tiling = weight_gradient.choose_tiling(shape, biased)
+        sites = math.prod(dz.shape[:3])
+        part_sites = weight_gradient.sites_per_part(tiling, sites, self.runtime.multiprocessors)
+        parts = ceil_div(sites, part_sites)
+        gradients = (d_weight, d_bias if biased else d_weight)
+        sizes = (d_weight.size, len(d_weight))
+        targets = gradients if parts == 1 else [self._empty((parts, size)) for size in sizes]
+        ctas = parts * tiling.row_tiles * tiling.column_tiles
+        kernel = weight_gradient.weight_gradient(shape, biased)
+        self._launch(kernel, ctas, x, dz, *targets, sites, part_sites)
+        if parts > 1:
+            counts = (sizes[0], sizes[1] * biased)
+            ctas = ceil_div(sum(counts), LANES)
+            self._launch(weight_gradient.add_parts, ctas, *targets, *gradients, parts, *counts)
+
+    def activate(self, z: Array, activation: str, norm: Norm | None) -> tuple[Array, Activated]:
+        blocks, features = len(z), _features(z)
+        parts, length = activations.partition(features)
+        h, moments, sums = self._empty(z.shape), self._empty((blocks, 2, LANES)), z
+        if norm:
+            sums = self._empty((blocks, parts, 2, LANES))
+            self._launch(activations.part_moments, blocks * parts, z, sums, features, parts, length)
+        self._launch(
+            activations.activate(activation, norm is not None),
+            blocks * ceil_div(features, SPAN),
+            *(z, *(norm or (z, z)), sums, h, moments, features, parts, length),
+        )
+        return h, Activated(z, activation, norm, moments)
+
+    def activate_tangent(self, dz: Array, at: Activated) -> Array:
+        return self._differentiate(dz, at, None, back=False)
+
+    def activate_back(self, dh: Array, at: Activated, d_norm: Norm | None) -> Array:
+        return self._differentiate(dh, at, d_norm, back=at.norm is not None)
+
+    def _differentiate(
+        self, change: Array, at: Activated, d_norm: Norm | None, back: bool
+    ) -> Array:
+        blocks, features = len(change), _features(change)
+        parts, length = activations.partition(features)
+        given = (change, at.z, *(at.norm or (at.z, at.z)), at.moments)
+        out, sums = self._empty(change.shape), change
+        if at.norm:
+            sums = self._empty((blocks, parts, 2, LANES))
+            self._launch(
+                activations.part_projections(at.activation, back),
+                blocks * parts + (ceil_div(features, GROUPS) if d_norm else 0),
+                *(*given, sums, *(d_norm or (sums, sums))),
+                *(blocks, len(at.z), features, parts, length),
+            )
+        self._launch(
+            activations.differentiate(at.activation, at.norm is not None, back),
+            blocks * ceil_div(features, SPAN),
+            *(*given, sums, out, len(at.z), features, parts),
+        )
+        return out
+
+    def pool(self, x: Array) -> Array:
+        return self.pool_tangent(x, x)
+
+    def pool_tangent(self, dx: Array, x: Array) -> Array:
+        return self._pool(pooling.pool, dx, x, (x.shape[1] // 2, x.shape[2] // 2))
+
+    def pool_back(self, dy: Array, x: Array) -> Array:
+        return self._pool(pooling.pool_back, dy, x, x.shape[1:3])
+
+    def _pool(self, kernel: Kernel, change: Array, x: Array, size: tuple[int, int]) -> Array:
+        out = self._empty((len(change), *size, *x.shape[3:]))
+        rows = out.size // LANES
+        self._launch(kernel, ceil_div(rows, GROUPS), change, x, out, rows, *x.shape[:4])
+        return out
+
+    def add_scaled(self, y: Array, scale: float, x: Array) -> None:
+        ctas = ceil_div(y.size, THREADS)
+        self._launch(training.add_scaled, ctas, y, x, np.float32(scale), y.size)
+
+    def cross_entropy(self, logits: Array, labels: Array, count: int) -> tuple[Array, Array]:
+        blocks, classes = len(logits), _features(logits)
+        results = self._empty((blocks, 2, LANES)), self._empty(logits.shape)
+        self._launch(training.cross_entropy, blocks, logits, labels, *results, classes, count)
+        return results
+
+    def hold_gain(
+        self, x: Array, h: Array, dh: Array, weight: float, nudge: float, relative: bool
+    ) -> None:
+        size = h.size // len(h)
+        sizes = (x.size // len(x), size, h.size - size)
+        sums = self._empty((3, training.HOLD_PARTS), np.float64)
+        self._launch(training.hold_sums, training.HOLD_PARTS, x, h, sums, *sizes)
+        settings = (np.float32(weight), np.float32(nudge), int(relative))
+        self._launch(training.hold_gain, ceil_div(size, THREADS), h, dh, sums, *sizes, *settings)
+
+    def update(
+        self, rule: str, values: Array, gradient: Array, moments: Array, step: Array, lr: float
+    ) -> None:
+        ctas = ceil_div(values.size, training.UPDATE_RUN * THREADS)
+        arguments = (values, gradient, moments, step, np.float32(lr), values.size)
+        self._launch(training.update(rule), ctas, *arguments)
+
+    def finish_step(self, scores: Array, count: int, losses: Array, step: Array) -> None:
+        self._launch(training.finish_step, 1, scores, losses, step, len(scores), count, len(losses))
+
+    def squared_norms(self, tensor: Array) -> NDArray[np.float64]:
+        blocks, features = len(tensor), _features(tensor)
+        # Parts are for filling the GPU when blocks are few.
+        length = max(SPAN, ceil_div(features * blocks, 8 * self.runtime.multiprocessors))
+        parts = ceil_div(features, length)
+        out = self._empty((blocks, parts, LANES), np.float64)
+        self._launch(reductions.squared_norms, blocks * parts, tensor, out, features, parts, length)
+        norms: NDArray[np.float64] = self.download(out).sum(axis=1)
+        return norms
+
+    def gram(self, tensor: Array) -> NDArray[np.float64]:
+        blocks = len(tensor)
+        out = self._empty((LANES, blocks, blocks), np.float64)
+        ctas = ceil_div(blocks, reductions.GRAM_TILE) ** 2
+        self._launch(reductions.gram, ctas, tensor, out, _features(tensor), blocks)
+        return self.download(out)

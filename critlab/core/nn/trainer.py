@@ -1,0 +1,95 @@
+"""Training steps and evaluation."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from critlab.core.devices.interface import LANES, Device, Samples
+from critlab.core.nn.network import Network
+
+MAX_BURST = 4096
+# The gain penalty's finite difference, relative to the input: far above float32's rounding.
+_NUDGE = 0.01
+
+
+class _Step:
+    """One training step, with the optimiser's state. Its counter is on the device."""
+
+    def __init__(self, device: Device, network: Network, samples: Samples, input_q: float) -> None:
+        self._network, self._samples = network, samples
+        self.batch_size = min(network.config.batch_size, len(samples.y))
+        self._nudge = _NUDGE * math.sqrt(input_q) if network.config.hold_chi else 0.0
+        self.moments = device.zeros((2, network.parameters.size))
+        self.counter = device.zeros((1,), np.int64)
+        self.losses = device.zeros((MAX_BURST,))
+
+    def replayable(self, device: Device, count: int) -> Callable[[], None]:
+        device = device if self._nudge else device.for_batches_of(count)
+        return device.replayable(functools.partial(self._take, device, count))
+
+    def _take(self, device: Device, count: int) -> None:
+        network, config, nudge = self._network, self._network.config, self._nudge
+        x, labels = device.draw(
+            self._samples, self.counter, config.seed, self.batch_size, count, nudge
+        )
+        memos: list[Any] = []
+        features = network.features(device, x, memos)
+        logits, head_memo = network.head.forward(device, features)
+        scores, d_logits = device.cross_entropy(logits, labels, count)
+        d_features = network.head.backward(device, d_logits, head_memo, learn=True)
+        if nudge:
+            device.hold_gain(x, features, d_features, config.hold_chi, nudge, network.normalised)
+        del features, head_memo
+        network.backward(device, d_features, memos, learn=True)
+        values, gradient = network.parameters.values, network.parameters.gradient
+        device.update(config.optimizer, values, gradient, self.moments, self.counter, config.lr)
+        device.finish_step(scores, count, self.losses, self.counter)
+
+
+class Trainer:
+    """Takes steps through the epochs. It is in no cycle, so its memory goes when it does."""
+
+    def __init__(self, device: Device, network: Network, samples: Samples, input_q: float) -> None:
+        self._device, self._work = device, _Step(device, network, samples, input_q)
+        total, full = len(samples.y), self._work.batch_size
+        self._steps_per_epoch = math.ceil(total / full)
+        last = total - (self._steps_per_epoch - 1) * full
+        steps = {count: self._work.replayable(device, count) for count in {full, last}}
+        self._full_step, self._last_step = steps[full], steps[last]
+        self.moments = self._work.moments
+        self.step = 0
+
+    def go_to(self, step: int) -> None:
+        self.step = step
+        self._device.write(self._work.counter, np.array([step], np.int64))
+
+    def train(self, steps: int) -> NDArray[np.float32]:
+        """Take up to MAX_BURST steps and return their losses. Only this waits for the device."""
+        start = self.step
+        for _ in range(steps):
+            self.step += 1
+            (self._full_step if self.step % self._steps_per_epoch else self._last_step)()
+        return self._device.download(self._work.losses)[np.arange(start, self.step) % MAX_BURST]
+
+
+def blocks_per_chunk(device: Device, network: Network) -> int:
+    """How many blocks to pass through the network at once: an even number, for two threads."""
+    return 2 * max(2, device.chunk_bytes // (2 * 4 * LANES * network.widest))
+
+
+def evaluate(device: Device, network: Network, samples: Samples) -> tuple[float, float]:
+    """Mean loss and accuracy; both NaN if any logit is not finite."""
+    total, chunk = len(samples.y), blocks_per_chunk(device, network) * LANES
+    sums = np.zeros(2)
+    for start in range(0, total, chunk):
+        count = min(chunk, total - start)
+        x, labels = device.take(samples, start, count)
+        logits, _ = network.head.forward(device, network.features(device, x))
+        scores, _ = device.cross_entropy(logits, labels, count)
+        sums += device.download(scores).sum(axis=(0, 2), dtype=np.float64)
+    loss, accuracy = sums / total if math.isfinite(sums[0]) else (math.nan, math.nan)
+    return float(loss), float(accuracy)

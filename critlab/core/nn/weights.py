@@ -1,0 +1,34 @@
+"""Reading a weights file: an .npz in PyTorch's axis order."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from critlab.config.option import did_you_mean
+from critlab.core.nn.parameters import Parameters
+from critlab.data.npz import read_arrays
+from critlab.errors import InputError
+
+
+def read_weights(path: Path, parameters: Parameters) -> dict[str, NDArray[Any]]:
+    """The file's arrays, checked against the network. Biases and norms may be missing."""
+    arrays = read_arrays(path)
+    known = parameters.by_name
+    remedy = "Give the --arch, --depth, --norm and sizes of the network that it came from."
+    for name, array in arrays.items():
+        if name not in known:
+            hint = did_you_mean(name, known.keys() - arrays.keys()) or f" {remedy}"
+            raise InputError(f"{path} has {name!r}, which this network does not.{hint}")
+        if array.shape != known[name].file_shape:
+            raise InputError(
+                f"{path}: {name} has shape {array.shape}, and this network needs "
+                f"{known[name].file_shape}. {remedy}"
+            )
+        if array.dtype.kind not in "fiu" or not (abs(array) <= np.finfo(np.float32).max).all():
+            raise InputError(f"{path}: {name} must hold finite float32 numbers. Use a sound file.")
+    for name, parameter in known.items():
+        if parameter.role == "weight" and name not in arrays:
+            raise InputError(f"{path} lacks {name}. {remedy}")
+    return arrays

@@ -1,0 +1,99 @@
+"""The rules that call a network ordered, critical or chaotic, and its rank kept or lost."""
+
+import math
+
+from critlab.session.derived import (
+    chi_per_unit,
+    expected_surviving,
+    input_size,
+    net_gains,
+    share_learned,
+)
+from critlab.session.records import Phase, Rank, Session, Snapshot, Values, Verdict, recorded
+
+ORDERED_BELOW = 0.1
+CHAOTIC_ABOVE = 10.0
+NEAR_FACTOR = 1.5
+LEARNED_SHARE = 1 / 3
+
+
+def judge(session: Session, snapshot: Snapshot) -> Verdict:
+    """The verdict on one snapshot, by the last layer that float32 could still hold."""
+    gains = _leading(net_gains(session, snapshot))
+    worst_layer = _furthest_from_one(chi_per_unit(session, snapshot))
+    if not gains:
+        return Verdict(worst_layer=worst_layer)
+    net_gain, growth = gains[-1], _growth(gains)
+    return Verdict(
+        phase=phase_of(net_gain),
+        rank=_rank(session, snapshot),
+        net_gain=recorded(net_gain),
+        near_threshold=phase_of(net_gain * NEAR_FACTOR) != phase_of(net_gain / NEAR_FACTOR),
+        growth=recorded(growth),
+        crossing_depth=_crossing_depth(gains, growth),
+        worst_layer=worst_layer,
+    )
+
+
+def last_usable(session: Session) -> Snapshot | None:
+    """The latest snapshot that measured anything: a diverged run's last one may not have."""
+    usable = (s for s in reversed(session.snapshots) if any(chi is not None for chi in s.chi))
+    return next(usable, None)
+
+
+def final_verdict(session: Session) -> Verdict:
+    snapshot = last_usable(session)
+    return judge(session, snapshot) if snapshot else Verdict()
+
+
+def phase_of(net_gain: float) -> Phase:
+    if net_gain < ORDERED_BELOW:
+        return "ordered"
+    return "chaotic" if net_gain > CHAOTIC_ABOVE else "critical"
+
+
+def _leading(values: Values) -> list[float]:
+    """The values before the first missing one."""
+    end = values.index(None) if None in values else len(values)
+    return [value for value in values[:end] if value is not None]
+
+
+def _furthest_from_one(chi: Values) -> int | None:
+    distances = {
+        index: abs(math.log(value)) if value > 0 else math.inf
+        for index, value in enumerate(chi)
+        if value is not None
+    }
+    return max(distances, key=distances.__getitem__, default=None)
+
+
+def _growth(gains: list[float]) -> float | None:
+    later = len(gains) // 2
+    if later == 0 or min(gains[-1], gains[-1 - later]) <= 0:
+        return None
+    return float((gains[-1] / gains[-1 - later]) ** (1 / later))
+
+
+def _crossing_depth(gains: list[float], growth: float | None) -> int | None:
+    if not growth or phase_of(gains[-1]) != "critical" or abs(growth - 1) < 1e-3:
+        return None
+    threshold = CHAOTIC_ABOVE if growth > 1 else ORDERED_BELOW
+    return len(gains) + math.floor(math.log(threshold / gains[-1]) / math.log(growth)) + 1
+
+
+def _rank(session: Session, snapshot: Snapshot) -> Rank | None:
+    surviving = _leading(snapshot.surviving)
+    if not surviving:
+        return None
+    last, depth = surviving[-1], len(surviving)
+    narrowest = min(input_size(session), *(layer.n_out for layer in session.layers[:depth]))
+    # A classifier that has learned keeps only the directions that part its classes, so random
+    # layers are no yardstick for it, and with two or three classes one direction may be enough.
+    learned = (share_learned(session, snapshot) or 0) >= LEARNED_SHARE
+    # Nor are they for a user's model, whose blocks may be anything.
+    comparable = not learned and session.origin == "built_in"
+    too_few = comparable and last < expected_surviving(session, depth) / 3
+    single = last < 2 and narrowest > 10 and not (learned and 0 < len(session.classes) <= 3)
+    if too_few or single:
+        return "collapses"
+    return "thins" if surviving[0] > 3 * last else "holds"

@@ -1,0 +1,67 @@
+"""Averages of an activation over a Gaussian input, by quadrature."""
+
+import functools
+
+import numpy as np
+
+from critlab.activations import ACTIVATIONS
+from critlab.measure.subject import Floats
+
+_STEP = 0.01
+# ln Q. Beyond these every activation is a power law, which `moments` continues.
+LOG_VARIANCES = 2 * _STEP * np.arange(-2000, 2001)
+_HERMITE_TERMS = 96
+
+
+def _evaluated(activation: str, points: Floats) -> Floats:
+    """Rows of values and slopes."""
+    function = ACTIVATIONS[activation]
+    return np.array([function(point, float) for point in points.tolist()]).T
+
+
+@functools.cache
+def _log_tables(activation: str) -> Floats:
+    """ln E[φ²] and ln E[φ′²] at each of LOG_VARIANCES.
+
+    On a grid even in ln |z|, the trapezoid rule is untroubled by a kink at 0 or by the scale, and
+    all variances together are one correlation.
+    """
+    below, above = 4000, 250  # steps; z runs from e⁻⁴⁰ to 12
+    z = np.exp(_STEP * np.arange(-below, above + 1))
+    weights = _STEP * z * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+    reach = len(LOG_VARIANCES) // 2
+    x = np.exp(_STEP * np.arange(-reach - below, reach + above + 1))
+    squares = _evaluated(activation, x) ** 2 + _evaluated(activation, -x) ** 2
+    return np.log([np.correlate(row, weights) for row in squares])
+
+
+def moments(activation: str, variance: Floats) -> tuple[Floats, Floats]:
+    """E[φ(x)²] and E[φ′(x)²] for x ~ N(0, variance)."""
+    log_variance = np.log(np.maximum(variance, 1e-300))
+    inside = np.clip(log_variance, LOG_VARIANCES[0], LOG_VARIANCES[-1])
+    beyond = (log_variance - inside) / (2 * _STEP)
+    value, slope = (
+        np.exp(
+            np.interp(inside, LOG_VARIANCES, table)
+            + beyond * np.where(beyond < 0, table[1] - table[0], table[-1] - table[-2])
+        )
+        for table in _log_tables(activation)
+    )
+    return value, slope
+
+
+@functools.cache
+def _hermite_basis() -> tuple[Floats, Floats]:
+    """Nodes z, and for each n the weights that give E[f(z)·Heₙ(z)] / √n!."""
+    z = np.linspace(-12, 12, 600)
+    rows = [np.zeros_like(z), (z[1] - z[0]) * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)]
+    for n in range(1, _HERMITE_TERMS):
+        rows.append((z * rows[-1] - np.sqrt(n - 1) * rows[-2]) / np.sqrt(n))
+    return z, np.array(rows[1:])
+
+
+def covariance_series(activation: str, variance: float) -> Floats:
+    """Coefficients of E[φ(x)·φ(y)] in powers of the correlation of x and y (Mehler's formula)."""
+    z, basis = _hermite_basis()
+    series: Floats = (basis @ _evaluated(activation, np.sqrt(variance) * z)[0]) ** 2
+    return series

@@ -1,0 +1,1 @@
+"""Hand-written NumPy and CuPy networks."""

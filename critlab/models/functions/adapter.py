@@ -1,0 +1,168 @@
+"""Hand-written networks: one NumPy or CuPy function for each layer, by central differences."""
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from critlab.errors import InputError
+from critlab.models.functions.differences import Differences, Function, normalises
+from critlab.models.inputs import ProbeInputs
+from critlab.models.interface import Array, Arrays, Choices, Outline
+from critlab.models.names import distinct, listed, matching_names, measured_note
+from critlab.models.streams import borrowed, streams_in
+from critlab.session.records import Layer, Origin
+
+
+class FunctionsAdapter:
+    can_pull = False
+
+    def __init__(
+        self, model: Sequence[Function] | Mapping[str, Function], inputs: Any, choices: Choices
+    ) -> None:
+        functions = list(model.values() if isinstance(model, Mapping) else model)
+        self._functions = [*functions, choices.head] if choices.head else functions
+        if not functions or not all(map(callable, self._functions)):
+            raise InputError(
+                "There is nothing to measure: pass one function for each layer, from a batch of"
+                " activations to the next, such as [lambda h: np.tanh(h @ w1), ...]."
+            )
+        if not hasattr(inputs, "shape"):
+            raise InputError(
+                "A list of functions takes one array of inputs, a row for each sample."
+            )
+        self._names = list(map(str, model)) if isinstance(model, Mapping) else _names(functions)
+        self._chosen = matching_names(self._names, choices.layers or ["*"], self._names)
+        self._has_head, self._seed = choices.head is not None, choices.seed
+
+        xp = sys.modules["cupy"] if type(inputs).__module__.startswith("cupy") else np
+        self._inputs = ProbeInputs(inputs, choices.probe_inputs, lambda x: xp.array(x, np.float64))
+        self.count = self._inputs.count
+        self.framework: Origin = "numpy" if xp is np else "cupy"
+        self.device = "cpu" if xp is np else f"gpu:{inputs.device.id}"
+        self.arrays = Arrays(
+            xp,
+            send=lambda values: xp.asarray(values).astype(np.float64),
+            widen=lambda array: array,
+            fetch=getattr(xp, "asnumpy", np.asarray),
+        )
+        self._streams = streams_in(self._functions)
+        self._blas = ThreadpoolController().select(user_api="blas")
+        self._threads: int | None = None
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        self._threads = max((pool["num_threads"] for pool in self._blas.info()), default=None)
+        with np.errstate(all="ignore"):
+            yield
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        stages = self._stages(range(min(self.count, 8)))
+        for name, stage in zip([*self._names, "head"], stages, strict=False):
+            if not stage.repeats():
+                raise InputError(
+                    f"{name} draws random numbers from a generator that critlab cannot hold still."
+                    " Pass the function with its dropout or noise turned off."
+                )
+        sizes = [math.prod(each.shape[1:]) for each in (stages[0].at, *(s.value for s in stages))]
+        names = [self._names[index] for index in self._chosen]
+        rough = [name for name, stage in zip(self._names, stages, strict=False) if not stage.wide]
+        notes = [measured_note(names)]
+        if skipped := [name for name in self._names if name not in names]:
+            notes.append(f"Skipped: {listed(skipped)}.")
+        if rough:
+            notes.append(f"Differences are in float32, good to about 1%, for {listed(rough)}.")
+        if not self._has_head:
+            notes.append("With no head=, the singular values are those of the last layer's output.")
+        return Outline(
+            layers=[Layer(self._names[i], sizes[i], sizes[i + 1]) for i in self._chosen],
+            n_input=sizes[0],
+            n_output=sizes[-1],
+            normalised=any(map(normalises, stages[: self._chosen[-1] + 1])),
+            starts_at_input=self._chosen[0] == 0,
+            activations=sum(sizes),
+            notes=notes,
+        )
+
+    def linearize(self, rows: range) -> "_Chain":
+        return _Chain(self._stages(rows), self._chosen, self.arrays)
+
+    def _stages(self, rows: range) -> list[Differences]:
+        signal, stages = self._inputs.take(rows), []
+        for index in range(len(self._functions)):
+            call = functools.partial(self._call, index)
+            stages.append(Differences(call, signal, self.arrays.module))
+            signal = stages[-1].value
+        return stages
+
+    def _call(self, index: int, batch: Array) -> Array:
+        """With the same dropout mask each time, and the threads that the estimators set aside."""
+        seed = (self._seed + index) % 2**32
+        with (
+            borrowed(self._streams, seed),
+            _borrowed_cupy_stream(self.arrays.module, seed),
+            self._blas.limit(limits=self._threads),
+        ):
+            result = self._functions[index](batch)
+        result = result[0] if isinstance(result, tuple) else result
+        if getattr(result, "shape", ())[:1] != batch.shape[:1]:
+            name = [*self._names, "The head"][index]
+            got = f"shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
+            raise InputError(
+                f"{name} must return an array with a row for each sample: for {len(batch)} samples"
+                f" it gave {got}."
+            )
+        return result
+
+
+def _names(functions: Sequence[Callable[..., Any]]) -> list[str]:
+    names = [getattr(function, "__name__", "") for function in functions]
+    if all(map(str.isidentifier, names)) and names == distinct(names):
+        return names
+    return [f"layer{number}" for number in range(1, len(functions) + 1)]
+
+
+@contextlib.contextmanager
+def _borrowed_cupy_stream(xp: Any, seed: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if xp is not np:
+            stack.callback(xp.random.set_random_state, xp.random.get_random_state())
+            xp.random.set_random_state(xp.random.RandomState(seed))
+        yield
+
+
+class _Chain:
+    """Tangents go through one layer at a time, so that a chaotic net cannot outgrow the step."""
+
+    def __init__(self, stages: list[Differences], chosen: list[int], arrays: Arrays) -> None:
+        def q(batch: Array) -> Any:
+            return arrays.mean_square(batch.reshape(len(batch), -1))
+
+        self._stages, self._chosen = stages, chosen
+        self.input_q = q(stages[0].at)
+        self.q = np.array([q(stages[index].value) for index in chosen])
+
+    def local(self, signs: Array, first: int) -> Iterator[Array]:
+        for index in self._chosen[first:]:
+            stage = self._stages[index]
+            yield stage.push(signs[:, :, : stage.at[0].size])
+
+    def chained(self, tangents: Array) -> Iterator[Array]:
+        for index, stage in enumerate(self._stages[: self._chosen[-1] + 1]):
+            tangents = stage.push(tangents)
+            if index in self._chosen:
+                yield tangents
+
+    def push(self, tangents: Array) -> Array:
+        for stage in self._stages:
+            tangents = stage.push(tangents)
+        return tangents
+
+    def pull(self, cotangents: Array) -> Array:
+        raise TypeError("Differences only push.")

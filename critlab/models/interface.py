@@ -1,0 +1,149 @@
+"""What each framework supplies: a model's outline, and Jacobian products on its own device."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from critlab.config import Config
+from critlab.errors import InputError
+from critlab.measure.subject import Floats
+from critlab.session.records import Layer, Origin
+
+Array = Any  # of the framework, on the model's device
+
+HALF_PRECISION = "The model is in half precision, and was measured in float32."
+RUNNING_STATISTICS = (
+    "BatchNorm used its running statistics, as in evaluation. Training sees batch statistics,"
+    " and a fresh network can look critical here when it is not: measure with training=True."
+)
+
+
+class NotBuilt(InputError):
+    """The model makes its weights on its first call, and has not had it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """How to measure a model. `critlab.probe` explains each one."""
+
+    layers: Sequence[str] | None = None
+    training: bool | None = None
+    head: Callable[[Array], Array] | None = None
+    normalised: bool | None = None
+    probes: int = Config.probes
+    probe_inputs: int = Config.probe_inputs
+    seed: int = Config.seed
+
+
+@dataclass(frozen=True)
+class Outline:
+    layers: list[Layer]
+    n_input: int
+    n_output: int
+    normalised: bool
+    starts_at_input: bool  # so that the first layer's chi is its gain
+    activations: int  # values that a pass holds for one sample
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Reductions on a device, through any module with NumPy's function names.
+
+    They are in the working precision, and are done again in float64 if that may be out of range.
+    """
+
+    module: Any
+    send: Callable[[NDArray[Any]], Array]  # to the device, in the working precision
+    widen: Callable[[Array], Array]
+    fetch: Callable[[Array], NDArray[Any]]
+
+    def dots(self, left: Array, right: Array) -> Floats:
+        """Along the last axis."""
+
+        def dots(left: Array, right: Array) -> Floats:
+            return self.fetch(self.module.sum(left * right, -1))
+
+        found = dots(left, right)
+        if _in_range(found):
+            return found.astype(np.float64)
+        return dots(self.widen(left), self.widen(right))
+
+    def mean_square(self, rows: Array) -> Floats:
+        return self.dots(rows, rows) / int(rows.shape[-1])
+
+    def keep(self, responses: Array, rows: slice) -> Array:
+        """Some rows of (probes, rows, values), copied if that lets the others be freed."""
+        part = responses[:, rows]
+        return responses if part.shape == responses.shape else part * 1
+
+    def gram(self, parts: Sequence[Array]) -> Floats:
+        """(rows, probes, probes), from batches of probes shaped (probes, rows, values)."""
+
+        def gram(by_row: Array) -> Floats:
+            return self.fetch(self.module.matmul(by_row, self.module.swapaxes(by_row, 1, 2)))
+
+        joined = self.module.concatenate(parts, 0) if len(parts) > 1 else parts[0]
+        by_row = self.module.swapaxes(joined, 0, 1)
+        found = gram(by_row)
+        if _in_range(found.diagonal(axis1=1, axis2=2)):
+            return found.astype(np.float64)
+        return gram(self.widen(by_row))
+
+
+def _in_range(sums: NDArray[Any]) -> bool:
+    """Whether no product that counts in these sums can have overflowed or underflowed."""
+    return sums.dtype == np.float64 or bool(((abs(sums) > 1e-24) & np.isfinite(sums)).all())
+
+
+class Linearization(Protocol):
+    """A model frozen at some rows of its inputs, dropout masks and batch statistics included.
+
+    Tangents and responses are shaped (probes, rows, values).
+    """
+
+    input_q: Floats  # (rows,)
+    q: Floats  # (layers, rows)
+
+    def local(self, signs: Array, first: int) -> Iterable[Array]:
+        """From `first` on, each layer's Jacobian or its transpose times leading `signs`.
+
+        Both have the same singular values, and so give the same figures.
+        """
+
+    def chained(self, tangents: Array) -> Iterable[Array]:
+        """Tangents of the input, pushed to each layer's output."""
+
+    def push(self, tangents: Array) -> Array:
+        """Tangents of the input, pushed to the model's output."""
+
+    def pull(self, cotangents: Array) -> Array:
+        """Cotangents of the output, pulled to the input. Only where the adapter `can_pull`."""
+
+
+class Adapter(Protocol):
+    """A user's model with its probe inputs. It reads the weights afresh at each `held`."""
+
+    framework: Origin
+    can_pull: bool
+    count: int  # of probe inputs
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def arrays(self) -> Arrays: ...
+
+    @property
+    def outline(self) -> Outline:
+        """Only inside `held`."""
+
+    def held(self) -> AbstractContextManager[None]:
+        """Nothing that the model does inside this context outlasts it."""
+
+    def linearize(self, rows: range) -> Linearization:
+        """Only inside `held`. The same rows get the same dropout masks every time."""

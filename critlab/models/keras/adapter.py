@@ -1,0 +1,114 @@
+"""Keras models on TensorFlow. The forward pass and each product are traced once, as graphs."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from critlab.models.inputs import ProbeInputs, arrays_in, map_arrays
+from critlab.models.interface import (
+    HALF_PRECISION,
+    RUNNING_STATISTICS,
+    Arrays,
+    Choices,
+    NotBuilt,
+    Outline,
+)
+from critlab.models.keras.flow import half_precision_layers, named_layers, recording, signal_in
+from critlab.models.keras.graphs import Graphs, Residuals
+from critlab.models.streams import borrowed, streams_in
+from critlab.models.tracing.dataflow import Dataflow, Key, Tensor
+from critlab.models.tracing.plan import Plan, make_plan
+from critlab.session.records import Origin
+
+
+class KerasAdapter:
+    framework: Origin = "keras"
+    can_pull = True
+
+    def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
+        self._model, self._layers = model, choices.layers
+        self._training, self._seed = choices.training is not False, choices.seed % 2**31
+        self._inputs = ProbeInputs(inputs, choices.probe_inputs, np.array)
+        self.count = self._inputs.count
+        self._dtype = "float64" if model.variable_dtype == "float64" else "float32"
+        self.device = "gpu" if tf.config.get_visible_devices("GPU") else "cpu"
+        self.arrays = Arrays(
+            tf.experimental.numpy,
+            send=lambda values: tf.cast(tf.constant(values), self._dtype),
+            widen=lambda tensor: tf.cast(tensor, tf.float64),
+            fetch=lambda tensor: tensor.numpy(),
+        )
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        if not self._model.built:
+            raise NotBuilt("The model has no weights yet: give it a keras.Input, or call it once.")
+        yield
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        rows, flow = len(self._inputs.telltale_rows()), Dataflow()
+        _, result = self._trace(rows, flow)
+        return make_plan(flow, result, rows, self._layers)
+
+    @property
+    def outline(self) -> Outline:
+        outline, notes = self.plan.outline, []
+        kinds = {type(layer) for _, layer in named_layers(self._model)}
+        if not self._training and keras.layers.BatchNormalization in kinds:
+            notes.append(RUNNING_STATISTICS)
+        if half_precision_layers(self._model):
+            notes.append(HALF_PRECISION)
+        return replace(outline, notes=outline.notes + notes)
+
+    def linearize(self, rows: range) -> Residuals:
+        inputs = [self._sent(array) for array in arrays_in(self._inputs.take(rows))]
+        return Residuals(self._graphs, tf.constant(self._seed), *inputs)
+
+    def rescaler(self, weight: Any) -> Callable[[float], object]:
+        original = tf.identity(weight.value)
+        return lambda scale: weight.assign(original * scale)
+
+    @functools.cached_property
+    def _graphs(self) -> Graphs:
+        tensors: dict[Key, Tensor] = {}
+
+        def tap(key: Key, tensor: Tensor) -> Tensor:
+            tensors[key] = tensor
+            return tensor
+
+        plan = self.plan
+        return Graphs(self._trace(None, Dataflow(tap))[0], plan, tensors, self._dtype)
+
+    def _sent(self, array: Any) -> Tensor:
+        is_real = array.dtype.kind == "f" or array.dtype == np.uint8 or self._declares_reals
+        return tf.constant(array.astype(self._dtype) if is_real else array)
+
+    @property
+    def _declares_reals(self) -> bool:
+        declared = getattr(self._model, "inputs", None)
+        return bool(declared) and all("float" in each.dtype for each in declared or ())
+
+    def _trace(self, rows: int | None, flow: Dataflow) -> tuple[Any, int | None]:
+        """The forward pass as a function of a seed and the inputs, and the step it ends with."""
+        sample = self._inputs.take(range(1))
+        specs = [
+            tf.TensorSpec((rows, *x.shape[1:]), self._sent(x).dtype) for x in arrays_in(sample)
+        ]
+        result = None
+
+        def forward(seed: Tensor, *inputs: Tensor) -> None:
+            nonlocal result
+            rooted = iter([flow.root("input", x) if x.dtype.is_floating else x for x in inputs])
+            nested = map_arrays(lambda _: next(rooted), sample)
+            with borrowed(streams_in([self._model]), 0), recording(self._model, flow, seed):
+                output = self._model(nested, training=self._training)
+            result = flow.step_of(signal_in(flow, output))
+
+        return tf.compat.v1.wrap_function(forward, [tf.TensorSpec((), tf.int32), *specs]), result

@@ -1,0 +1,142 @@
+"""Jacobian products as TensorFlow graphs that share one forward pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from critlab.models.tracing.dataflow import Key, Tensor
+from critlab.models.tracing.plan import Plan, Tap
+
+
+def _resize(gradient: Any, probe: Tensor) -> list[Tensor | None]:
+    """The gradient of a resizing's gradient, which TensorFlow lacks, is that resizing."""
+    resize = getattr(tf.raw_ops, gradient.type.removesuffix("Grad"))
+    options = {name: gradient.get_attr(name) for name in ("align_corners", "half_pixel_centers")}
+    return [resize(images=probe, size=tf.shape(gradient.inputs[0])[1:3], **options), None]
+
+
+tf.RegisterGradient("CritlabResize")(_resize)
+_RESIZES = {
+    f"Resize{how}Grad": "CritlabResize" for how in ("Bilinear", "Bicubic", "NearestNeighbor")
+}
+
+
+class Graphs:
+    """Adds the products to a traced forward pass, then cuts the graph apart.
+
+    Whatever no probe affects is computed once, by `forward`, and fed to the products. Pulls are
+    gradients. A pull is linear, so its own gradient is the push.
+    """
+
+    def __init__(self, traced: Any, plan: Plan, tensors: dict[Key, Tensor], dtype: str) -> None:
+        self._tensors, self._dtype = tensors, dtype
+        graph = traced.graph
+        arguments = graph.inputs[: len(graph.inputs) - len(graph.internal_captures)]
+        forward_operations = len(graph.get_operations())
+        with graph.as_default(), graph.gradient_override_map(_RESIZES):
+            q = tf.stack([self._mean_square(tap) for tap in (plan.origin, *plan.ends)])
+            probe = tf.compat.v1.placeholder(dtype, (None, None))
+            *chained, pushed = self._push(probe, plan.origin, [*plan.ends, plan.output])
+            responses = {
+                "local": list(map(self._pull, [probe] * len(chained), plan.ends, plan.starts)),
+                "chained": chained,
+                "push": [pushed],
+                "pull": [self._pull(probe, plan.output, plan.origin)],
+            }
+        moved = {probe.op}
+        for operation in graph.get_operations()[forward_operations:]:
+            # In gradients these only delay work, and would tie the fixed part to the probe.
+            operation._remove_all_control_inputs()
+            if any(tensor.op in moved for tensor in operation.inputs):
+                moved.add(operation)
+
+        fixed = {id(q): q}
+        self.products: dict[str, tuple[Any, list[int]]] = {}
+        for name, results in responses.items():
+            needed = _fixed_inputs(results, moved)
+            fixed |= {id(tensor): tensor for tensor in needed}
+            places = {key: place for place, key in enumerate(fixed)}
+            function = traced.prune([probe, *needed], results)
+            self.products[name] = function, [places[id(tensor)] for tensor in needed]
+        self.forward = traced.prune(arguments, list(fixed.values()))
+
+    def _mean_square(self, tap: Tap) -> Tensor:
+        wide = tf.cast(self._flat(self._tensors[tap.key], tap), tf.float64)
+        return tf.reduce_mean(wide * wide, axis=1)
+
+    def _pull(self, probe: Tensor, end: Tap, start: Tap) -> Tensor:
+        source, target = self._tensors[end.key], self._tensors[start.key]
+        return self._flat(_gradients([source], [target], [self._shaped(probe, end)])[0], start)
+
+    def _push(self, probe: Tensor, origin: Tap, ends: Sequence[Tap]) -> list[Tensor]:
+        outputs = [self._tensors[end.key] for end in ends]
+        cotangents = list(map(tf.zeros_like, outputs))
+        pulled = _gradients(outputs, [self._tensors[origin.key]], cotangents)
+        pushed = _gradients(pulled, cotangents, [self._shaped(probe, origin)])
+        return list(map(self._flat, pushed, ends))
+
+    def _flat(self, tensor: Tensor, tap: Tap) -> Tensor:
+        return tf.cast(tf.reshape(_swapped(tensor, tap), (-1, tap.size)), self._dtype)
+
+    def _shaped(self, probe: Tensor, tap: Tap) -> Tensor:
+        like = self._tensors[tap.key]
+        batch_first = tf.reshape(probe[:, : tap.size], tf.shape(_swapped(like, tap)))
+        return tf.cast(tf.ensure_shape(_swapped(batch_first, tap), like.shape), like.dtype)
+
+
+def _swapped(tensor: Tensor, tap: Tap) -> Tensor:
+    """With the batch axis and the first one exchanged."""
+    return tf.experimental.numpy.swapaxes(tensor, 0, tap.batch_axis) if tap.batch_axis else tensor
+
+
+def _gradients(outputs: list[Tensor], inputs: list[Tensor], cotangents: list[Tensor]) -> Any:
+    found = tf.gradients(outputs, inputs, cotangents, unconnected_gradients="zero")
+    return list(map(tf.convert_to_tensor, found))
+
+
+def _fixed_inputs(results: list[Tensor], moved: set[Any]) -> list[Tensor]:
+    """The tensors that the probe does not affect and that its way to `results` reads."""
+    fixed, seen, todo = [], set(), list(results)
+    while todo:
+        tensor = todo.pop()
+        if id(tensor) not in seen:
+            seen.add(id(tensor))
+            # A recurrent layer's stored states cannot pass between graphs, so its loop runs again.
+            stays = any(each.dtype in (tf.resource, tf.variant) for each in tensor.op.outputs)
+            if tensor.op in moved or stays:
+                todo += tensor.op.inputs
+            elif tensor.op.type != "Const" or tensor.op.control_inputs:
+                fixed.append(tensor)
+    return fixed
+
+
+class Residuals:
+    """The values of one forward pass, and the products at them."""
+
+    def __init__(self, graphs: Graphs, *arguments: Tensor) -> None:
+        self._graphs, self._values = graphs, graphs.forward(*arguments)
+        q = self._values[0].numpy()
+        self.input_q, self.q = q[0], q[1:]
+
+    def local(self, signs: Tensor, first: int) -> list[Tensor]:
+        return self._product("local", signs)[first:]
+
+    def chained(self, tangents: Tensor) -> list[Tensor]:
+        return self._product("chained", tangents)
+
+    def push(self, tangents: Tensor) -> Tensor:
+        return self._product("push", tangents)[0]
+
+    def pull(self, cotangents: Tensor) -> Tensor:
+        return self._product("pull", cotangents)[0]
+
+    def _product(self, name: str, probes: Tensor) -> list[Tensor]:
+        function, places = self._graphs.products[name]
+        fixed = [self._values[place] for place in places]
+        # A plain call checks hundreds of arguments against a signature, and takes 100 times longer.
+        responses = [
+            function._call_flat([probe, *fixed], function.captured_inputs)
+            for probe in tf.unstack(probes)
+        ]
+        return [tf.stack(each) for each in zip(*responses, strict=True)]

@@ -1,0 +1,93 @@
+"""A user's model on the bench: its snapshots, and the session that they belong to."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from critlab import __version__
+from critlab.config import OPTIONS
+from critlab.errors import CritlabError, InputError
+from critlab.measure.snapshot import measure
+from critlab.models import adapt
+from critlab.models.interface import Choices, Outline
+from critlab.models.subject import ModelSubject
+from critlab.session.records import Session, Snapshot
+
+_LONGEST_QUOTE = 300
+
+
+class ModelFailure(InputError):
+    """The model's own code or its framework raised an error, which is this one's cause."""
+
+    def __init__(self, error: Exception) -> None:
+        words = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())
+        self.said = f"{type(error).__name__}: {words[:_LONGEST_QUOTE].rstrip('.')}"
+        super().__init__(
+            f"The model could not be run and differentiated on these inputs ({self.said}). Pass a"
+            " batch that it accepts, with the samples along the first axis."
+        )
+
+
+def make_choices(**given: Any) -> Choices:
+    """From the keywords that `critlab.probe`, `watch` and `tune` share."""
+    for name in given:
+        if name not in Choices.__dataclass_fields__:
+            known = ", ".join(Choices.__dataclass_fields__)
+            raise InputError(f"Unknown option {name!r}. The options for a model are {known}.")
+        if name in OPTIONS:
+            given[name] = OPTIONS[name].parse(given[name])
+    layers = given.get("layers")
+    if layers is not None:
+        given["layers"] = layers = [layers] if isinstance(layers, str) else list(layers)
+        if not layers or not all(isinstance(name, str) for name in layers):
+            raise InputError("`layers` takes names or patterns, such as ['layer1', 'blocks.*'].")
+    return Choices(**given)
+
+
+@contextlib.contextmanager
+def blaming_the_model() -> Iterator[None]:
+    try:
+        yield
+    except CritlabError:
+        raise
+    except Exception as error:
+        raise ModelFailure(error) from error
+
+
+class OwnModel:
+    def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
+        with blaming_the_model():
+            self.adapter = adapt(model, inputs, choices)
+        self.choices = choices
+        is_list = isinstance(model, list | tuple | dict)
+        self.config = {
+            "model": "functions" if is_list else type(model).__name__,
+            "framework": self.adapter.framework,
+            "probes": choices.probes,
+            "probe_inputs": self.adapter.count,
+            "seed": choices.seed,
+        }
+
+    def outline(self) -> Outline:
+        """Only inside `adapter.held()`."""
+        outline, normalised = self.adapter.outline, self.choices.normalised
+        return outline if normalised is None else replace(outline, normalised=normalised)
+
+    def snapshot(self) -> tuple[Snapshot, Session]:
+        """The model as it is now, and a session with no snapshots that describes it."""
+        choices = self.choices
+        with blaming_the_model(), self.adapter.held():
+            outline = self.outline()
+            subject = ModelSubject(self.adapter, choices.probes, choices.seed)
+            snapshot = measure(subject, subject.budget.probes, subject.budget.fully_probed)
+        return snapshot, Session(
+            origin=self.adapter.framework,
+            config=dict(self.config),
+            environment={"critlab": __version__, "device": self.adapter.device},
+            layers=outline.layers,
+            n_input=outline.n_input,
+            normalised=outline.normalised,
+            notes=outline.notes + subject.budget.notes(),
+        )

@@ -1,0 +1,258 @@
+"""PyTorch models. One forward pass is kept as a graph, and every product runs over that graph."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+from critlab.errors import InputError
+from critlab.models.inputs import ProbeInputs
+from critlab.models.interface import HALF_PRECISION, RUNNING_STATISTICS, Arrays, Choices, Outline
+from critlab.models.streams import borrowed, streams_in
+from critlab.models.torch.flow import recording, signal_in
+from critlab.models.torch.jvps import quick_pushes
+from critlab.models.torch.state import (
+    borrowed_device_stream,
+    check_measurable,
+    standing_in,
+    unwrapped,
+)
+from critlab.models.tracing.dataflow import Dataflow, Key
+from critlab.models.tracing.plan import Plan, Tap, make_plan
+from critlab.session.records import Origin
+
+
+class TorchAdapter:
+    framework: Origin = "torch"
+    can_pull = True
+
+    def __init__(self, model: nn.Module, inputs: Any, choices: Choices) -> None:
+        self._model, self._layers = unwrapped(model), choices.layers
+        self._training, self._seed = choices.training, choices.seed
+        self._inputs = ProbeInputs(inputs, choices.probe_inputs, _private_tensor)
+        self.count = self._inputs.count
+        self._training_modes = dict.fromkeys(self._model.modules(), True)
+        own_streams = streams_in(self._model.modules(), torch.Generator)
+        self._streams = [torch.default_generator, *own_streams]
+        self._originals: dict[int, Tensor] = {}
+        self._copied: set[Key] = set()
+
+    @property
+    def _sample_weight(self) -> Tensor:
+        reals = (each for each in self._model.parameters() if each.is_floating_point())
+        return next(reals, torch.zeros(0))
+
+    @property
+    def device(self) -> str:
+        return str(self._sample_weight.device)
+
+    @property
+    def arrays(self) -> Arrays:
+        like = self._sample_weight
+        wide = torch.float32 if like.device.type == "mps" else torch.float64
+        return Arrays(
+            torch,
+            send=lambda values: torch.from_numpy(values).to(like.device).to(like.dtype),
+            widen=lambda tensor: tensor.to(wide),
+            fetch=lambda tensor: tensor.cpu().numpy(),
+        )
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        check_measurable(self._model)
+        with standing_in(self._model, self._modes()) as self._originals:
+            yield
+
+    def _modes(self) -> dict[nn.Module, bool]:
+        """For training, the modes it was last seen to train in: some layers may be frozen."""
+        modes = {module: module.training for module in self._model.modules()}
+        if self._model.training:
+            self._training_modes = modes
+        if self._training is None:
+            return modes
+        return self._training_modes if self._training else dict.fromkeys(modes, False)
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        rows, flow = self._inputs.telltale_rows(), Dataflow()
+        with torch.no_grad():
+            result = flow.step_of(signal_in(flow, self._run(rows, flow)))
+        plan = make_plan(flow, result, len(rows), self._layers)
+
+        def stored(weights: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return tuple(self._originals[id(w)] for w in weights if id(w) in self._originals)
+
+        return replace(plan, weights=[list(map(stored, block)) for block in plan.weights])
+
+    @property
+    def outline(self) -> Outline:
+        outline, notes = self.plan.outline, []
+        norms = (m for m in self._model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
+        if not self._model.training and any(norm.track_running_stats for norm in norms):
+            notes.append(RUNNING_STATISTICS)
+        if any(weight.dtype in (torch.half, torch.bfloat16) for weight in self._originals.values()):
+            notes.append(HALF_PRECISION)
+        return replace(outline, notes=outline.notes + notes)
+
+    def linearize(self, rows: range) -> "_Graph":
+        plan, arrays = self.plan, self.arrays
+        wanted, squared = plan.keys, {tap.key: tap for tap in (plan.origin, *plan.ends)}
+        points: dict[Key, _Point] = {}
+        q: dict[Key, Any] = {}
+        views: dict[Key, tuple[Tensor, int]] = {}
+
+        def tap(key: Key, tensor: Tensor) -> Tensor:
+            if key == plan.root:
+                tensor = tensor.detach().requires_grad_().clone()
+            if key in wanted and tensor.requires_grad:
+                tensor = tensor.clone() if key in self._copied else tensor
+                if tensor._is_view():
+                    views[key] = tensor, tensor._version
+                points[key] = _Point(tensor)
+                if key in squared:
+                    q[key] = arrays.mean_square(_flat(tensor.detach(), squared[key], len(rows)))
+            return tensor
+
+        self._run(rows, Dataflow(tap))
+        # An edge outlives a later change in place, unless that reaches it through a view.
+        if changed := {key for key, (view, seen) in views.items() if view._version != seen}:
+            self._copied |= changed
+            return self.linearize(rows)
+        if missing := wanted - points.keys():
+            raise InputError(
+                f"No derivative reaches {min(key[0] for key in missing) or 'the output'!r}: it runs"
+                " under no_grad, after a detach, or only for some inputs. Probe the part of the"
+                " model that trains, or name other `layers`."
+            )
+        return _Graph(plan, points, q)
+
+    def _run(self, rows: range, flow: Dataflow) -> Any:
+        like = self._sample_weight
+
+        def prepare(tensor: Tensor) -> Tensor:
+            is_real = tensor.is_floating_point() or (tensor.dtype == torch.uint8 and not embeds)
+            tensor = tensor.to(like.device, like.dtype if is_real else tensor.dtype, copy=True)
+            return flow.root("input", tensor) if is_real else tensor
+
+        embeds = any(isinstance(module, nn.Embedding) for module in self._model.modules())
+        args, kwargs = self._as_arguments(self._inputs.take(rows, prepare))
+        with (
+            borrowed(self._streams, self._seed),
+            borrowed_device_stream(like.device, self._seed),
+            recording(self._model, flow),
+        ):
+            return self._model(*args, **kwargs)
+
+    def _as_arguments(self, inputs: Any) -> tuple[Sequence[Any], dict[str, Any]]:
+        """A tuple or dict is spread over the model's arguments, unless it wants them as one."""
+        if isinstance(inputs, Tensor):
+            return [inputs], {}
+        args, kwargs = ((), inputs) if isinstance(inputs, dict) else (inputs, {})
+        try:
+            inspect.signature(self._model.forward).bind(*args, **kwargs)
+        except TypeError:
+            return [inputs], {}
+        return args, kwargs
+
+    def rescaler(self, weight: Tensor) -> Callable[[float], object]:
+        original = weight.detach().clone()
+        return lambda scale: weight.detach().copy_(original * scale)
+
+
+def _private_tensor(array: Any) -> Tensor:
+    with torch.inference_mode(False):
+        return (
+            array.detach().clone() if isinstance(array, Tensor) else torch.tensor(np.array(array))
+        )
+
+
+def _flat(tensor: Tensor, tap: Tap, rows: int) -> Tensor:
+    return tensor.movedim(tap.batch_axis, 0).reshape(rows, -1)
+
+
+class _Point:
+    """A tensor's place in the graph, without its values."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.edge: GradientEdge = get_gradient_edge(tensor)
+        self.shape, self.dtype, self.device = tensor.shape, tensor.dtype, tensor.device
+
+    def shaped(self, flat: Tensor, tap: Tap) -> Tensor:
+        axis = tap.batch_axis
+        batch_first = (self.shape[axis], *self.shape[:axis], *self.shape[axis + 1 :])
+        return flat.reshape(batch_first).movedim(0, axis).to(self.device, self.dtype)
+
+    def placeholder(self) -> Tensor:
+        zero = torch.zeros((), dtype=self.dtype, device=self.device)
+        return zero.expand(self.shape).requires_grad_()
+
+
+class _Graph:
+    """Pulls are backward passes. A pull is linear, so its own backward pass is the push."""
+
+    def __init__(self, plan: Plan, points: dict[Key, _Point], q: dict[Key, Any]) -> None:
+        self._plan, self._points = plan, points
+        self.input_q = q[plan.origin.key]
+        self.q = np.array([q[end.key] for end in plan.ends])
+        self._transposes: dict[tuple[Tap, ...], tuple[Tensor, list[Tensor]]] = {}
+
+    def local(self, signs: Tensor, first: int) -> Iterator[Tensor]:
+        for start, end in zip(self._plan.starts[first:], self._plan.ends[first:], strict=True):
+            yield self._pull(signs[:, :, : end.size], end, start)
+
+    def chained(self, tangents: Tensor) -> list[Tensor]:
+        return self._push(tangents, tuple(self._plan.ends))
+
+    def push(self, tangents: Tensor) -> Tensor:
+        return self._push(tangents, (self._plan.output,))[0]
+
+    def pull(self, cotangents: Tensor) -> Tensor:
+        return self._pull(cotangents, self._plan.output, self._plan.origin)
+
+    def _pull(self, cotangents: Tensor, end: Tap, start: Tap) -> Tensor:
+        source, target = self._points[end.key], self._points[start.key]
+        return _products(cotangents, source.edge, source, end, [target.edge], [start])[0]
+
+    def _push(self, tangents: Tensor, ends: tuple[Tap, ...]) -> list[Tensor]:
+        origin = self._points[self._plan.origin.key]
+        if ends not in self._transposes:
+            points = [self._points[end.key] for end in ends]
+            cotangents = [point.placeholder() for point in points]
+            edges = [point.edge for point in points]
+            with quick_pushes(edge.node for edge in edges):
+                (pulled,) = torch.autograd.grad(edges, [origin.edge], cotangents, create_graph=True)
+            self._transposes[ends] = pulled, cotangents
+        pulled, cotangents = self._transposes[ends]
+        pulled.requires_grad_()  # it does not, if a step function makes every derivative zero
+        return _products(tangents, pulled, origin, self._plan.origin, cotangents, ends)
+
+
+def _products(
+    probes: Tensor,
+    source: Any,
+    point: _Point,
+    tap: Tap,
+    targets: Sequence[Any],
+    taps: Sequence[Tap],
+) -> list[Tensor]:
+    """A backward pass from `source` to `targets` for each probe."""
+    count, rows, _ = probes.shape
+    results = [probes.new_empty(count, rows, each.size) for each in taps]
+    for index, probe in enumerate(probes):
+        responses = torch.autograd.grad(
+            [source],
+            targets,
+            [point.shaped(probe, tap)],
+            retain_graph=True,
+            allow_unused=isinstance(source, Tensor),
+        )
+        for result, response, each in zip(results, responses, taps, strict=True):
+            result[index] = 0 if response is None else _flat(response, each, rows)
+    return results

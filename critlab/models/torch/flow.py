@@ -1,0 +1,92 @@
+"""Records the dataflow of a PyTorch forward pass: its modules, and every function it calls."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from critlab.models.tracing.dataflow import NORMALISES, Dataflow
+
+_MIXES = re.compile(r"linear|^conv|matmul|mm$|einsum|tensordot|^lstm|^gru|^rnn|^multi_head")
+_READS_ONLY_THE_SHAPE = re.compile(r"_like$|^new_")
+
+
+def reals_in(values: Any) -> list[Tensor]:
+    """The tensors of real numbers in a call's arguments or result. Logits come first."""
+    if isinstance(values, Tensor):
+        return [values] if values.is_floating_point() else []
+    logits = values.get("logits") if isinstance(values, Mapping) else None
+    fields = vars(values) if hasattr(values, "__dataclass_fields__") else None
+    values = [logits, fields and fields.get("logits"), values, fields]
+    leaves = (leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor))
+    return list({id(leaf): leaf for leaf in leaves if leaf.is_floating_point()}.values())
+
+
+def signal_in(flow: Dataflow, values: Any) -> Tensor | None:
+    """The first tensor that depends on the input, but for a scalar such as a loss."""
+    return flow.first_known([tensor for tensor in reals_in(values) if tensor.ndim])
+
+
+@contextlib.contextmanager
+def recording(model: nn.Module, flow: Dataflow) -> Iterator[None]:
+    def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            signal = signal_in(flow, (args, kwargs))
+            return _swap((args, kwargs), [signal], [flow.enter(name, _kind(module), signal)])
+
+    def leave(module: nn.Module, args: Any, result: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            signal = signal_in(flow, result)
+            return _swap(result, [signal], [flow.leave(signal)])
+
+    with contextlib.ExitStack() as stack:
+        for name, module in model.named_modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                before = functools.partial(enter, name)
+                stack.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
+                stack.enter_context(module.register_forward_hook(leave))
+        stack.enter_context(_Operations(flow))
+        yield
+
+
+def _kind(module: nn.Module) -> str:
+    return type(module).__name__
+
+
+def _swap(values: Any, old: list[Any], new: list[Any]) -> Any:
+    swaps = {id(a): b for a, b in zip(old, new, strict=True) if a is not b}
+    return tree_map_only(Tensor, lambda t: swaps.get(id(t), t), values) if swaps else values
+
+
+class _Operations(TorchFunctionMode):
+    def __init__(self, flow: Dataflow) -> None:
+        super().__init__()
+        self._flow = flow
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        kind = getattr(func, "__name__", "").strip("_").lower() or "operation"
+        made = reals_in(args[0] if kind == "setitem" else result)
+        if not made or _READS_ONLY_THE_SHAPE.search(kind):
+            return result
+        if kind in ("embedding", "embedding_bag"):
+            return _swap(result, made[:1], [self._flow.root("embedding", made[0])])
+        inputs = reals_in((args, kwargs))
+        fixed = [each for each in inputs if each.ndim > 1 and self._flow.step_of(each) is None]
+        weights = tuple(map(_stored, fixed)) if fixed and _MIXES.search(kind) else None
+        if NORMALISES.search(kind) and kwargs:
+            weights = tuple(reals_in(kwargs.get("weight")))
+        return _swap(result, made, self._flow.operation(kind, inputs, made, weights))
+
+
+def _stored(weight: Tensor) -> Tensor:
+    """The tensor that a transposed or reshaped weight is a view of."""
+    return weight if weight._base is None else weight._base

@@ -1,0 +1,196 @@
+"""What to measure in a model: which tensors bound its blocks, and what to tell its user."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from critlab.errors import InputError
+from critlab.models.interface import Outline
+from critlab.models.names import distinct, listed, matching_names, measured_note
+from critlab.models.tracing.blocks import Block, BlockFinder
+from critlab.models.tracing.dataflow import (
+    Dataflow,
+    Key,
+    Step,
+    Tensor,
+    ancestors,
+    descendants,
+    segments,
+)
+from critlab.session.records import Layer
+
+
+@dataclass(frozen=True)
+class Tap:
+    """A tensor to read in every pass."""
+
+    key: Key
+    batch_axis: int
+    size: int  # values for one sample
+
+
+@dataclass(frozen=True)
+class Plan:
+    outline: Outline
+    root: Key  # what must take part in differentiation
+    origin: Tap  # the network's input
+    starts: list[Tap]
+    ends: list[Tap]
+    output: Tap
+    # For each block, the weights of the operations whose scale sets its gain.
+    weights: list[list[tuple[Tensor, ...]]]
+
+    @property
+    def keys(self) -> set[Key]:
+        return {tap.key for tap in (self.origin, *self.starts, *self.ends, self.output)}
+
+
+def make_plan(flow: Dataflow, result: int | None, rows: int, layers: Sequence[str] | None) -> Plan:
+    """From a pass over `rows` samples that returned the tensor of step `result`."""
+    if result is None:
+        raise InputError(
+            "There is nothing to measure: the model returns no tensor that depends smoothly on its"
+            " inputs. Pass a model that returns logits or features, and real numbers or tokens."
+        )
+    steps = flow.steps
+    output = _logits(steps, result)
+    feeding = ancestors(steps, output)
+    roots = [index for index in sorted(feeding) if steps[index].role == "root"]
+    root = max(roots, key=lambda index: math.prod(steps[index].shape))
+    finder = BlockFinder(flow, feeding & descendants(steps, root))
+    origin = finder.origin
+    blocks = finder.blocks if layers is None else _select(flow, finder.blocks, layers)
+    if layers is not None and any(block.end <= origin for block in blocks):
+        origin = root
+
+    reached = descendants(steps, origin)
+    usable = [
+        block
+        for block in blocks
+        if block.start in reached and all(_tap(steps[i], rows) for i in (block.start, block.end))
+    ]
+    origin_tap, output_tap = _tap(steps[origin], rows), _tap(steps[output], rows)
+    if not (origin_tap and output_tap):
+        raise InputError(
+            "The model's input and output must have one entry for each sample, with the samples"
+            " along the input's first axis. Pass a model that returns logits, not only a loss."
+        )
+    if not usable:
+        raise InputError(_nothing_to_measure(flow))
+
+    starts = [tap for block in usable if (tap := _tap(steps[block.start], rows))]
+    ends = [tap for block in usable if (tap := _tap(steps[block.end], rows))]
+    names = distinct([block.name for block in usable])
+    notes = [
+        measured_note(names),
+        *_input_notes(steps, roots, root, origin),
+        *_skipped_notes(steps, feeding, usable, chosen=layers is not None),
+    ]
+    outline = Outline(
+        layers=[Layer(n, a.size, b.size) for n, a, b in zip(names, starts, ends, strict=True)],
+        n_input=origin_tap.size,
+        n_output=output_tap.size,
+        normalised=any(steps[i].normalises for i in reached & ancestors(steps, usable[-1].end)),
+        starts_at_input=starts[0] == origin_tap,
+        activations=sum(math.prod(step.shape) for step in steps if step.kind) // rows,
+        notes=notes,
+    )
+    weights = [_gain_weights(steps, block) for block in usable]
+    return Plan(outline, steps[root].key, origin_tap, starts, ends, output_tap, weights)
+
+
+def _logits(steps: Sequence[Step], result: int) -> int:
+    """The step that a final softmax starts from, or else `result`."""
+    last = result
+    while not steps[last].kind:
+        last = steps[last].sources[0]
+    return steps[last].sources[0] if steps[last].kind.endswith("softmax") else result
+
+
+def _tap(step: Step, rows: int) -> Tap | None:
+    """None for a tensor that has no batch axis, such as a loss."""
+    size = math.prod(step.shape) // rows
+    if rows in step.shape:
+        return Tap(step.key, step.shape.index(rows), size)
+    # Samples and positions folded into one axis.
+    return Tap(step.key, 0, size) if step.shape and step.shape[0] % rows == 0 else None
+
+
+def _select(flow: Dataflow, found: list[Block], patterns: Sequence[str]) -> list[Block]:
+    """The outermost modules, or blocks as `BlockFinder` names them, that match."""
+    weighted = [index for index, step in enumerate(flow.steps) if step.weights is not None]
+    candidates = [
+        Block(
+            call.entry,
+            call.exit,
+            [index for index in weighted if call.first <= index < call.stop],
+            name=call.name,
+        )
+        for call in flow.calls
+        if call.name and call.entry and call.exit
+    ]
+    modules = {block.name for block in candidates}
+    candidates += [block for block in found if block.name not in modules]
+    names = [block.name for block in candidates]
+    suggested = [block.name for block in found] or names
+    matching = [candidates[index] for index in matching_names(names, patterns, suggested)]
+    chosen: list[Block] = []
+    for block in sorted(matching, key=lambda block: (block.start, -block.end)):
+        if not chosen or block.end > chosen[-1].end:
+            chosen.append(block)
+    return chosen
+
+
+def _nothing_to_measure(flow: Dataflow) -> str:
+    names = [call.name for call in flow.calls if call.name and call.entry and call.exit]
+    remedy = f" To measure other modules, name them in `layers`: {listed(names)}." if names else ""
+    return f"There is nothing to measure: the input passes through no layer with weights.{remedy}"
+
+
+def _input_notes(steps: Sequence[Step], roots: list[int], root: int, origin: int) -> list[str]:
+    before = ancestors(steps, origin)
+    notes = []
+    if steps[root].kind == "embedding":
+        notes.append("Gain and singular values are measured from the embeddings, not the tokens.")
+    elif rescaled := [steps[i].kind for i in sorted(before) if _rescales(steps[i].kind)]:
+        notes.append(f"Gain is measured from after the input's preparation ({listed(rescaled)}).")
+    if others := [index for index in roots if index not in before]:
+        count = len(others)
+        notes.append(f"The largest input is perturbed, and {count} more held fixed.")
+    return notes
+
+
+def _rescales(kind: str) -> bool:
+    return any(word in kind for word in ("scal", "norm", "mul", "div", "sub", "resiz"))
+
+
+def _skipped_notes(
+    steps: Sequence[Step], feeding: set[int], blocks: list[Block], chosen: bool
+) -> list[str]:
+    measured = {index for block in blocks for index in block.weighted}
+    skipped = [i for i in sorted(feeding - measured) if steps[i].weights is not None]
+    notes = []
+    for reason, indices in (
+        ("but counted in the gain", [i for i in skipped if i < blocks[-1].end]),
+        (
+            "after the last block" if chosen else "as the head",
+            [i for i in skipped if i > blocks[-1].end],
+        ),
+    ):
+        if names := list(dict.fromkeys(steps[i].key[0] or steps[i].kind for i in indices)):
+            notes.append(f"Skipped {reason}: {listed(names)}.")
+    return notes
+
+
+def _gain_weights(steps: Sequence[Step], block: Block) -> list[tuple[Tensor, ...]]:
+    """In each part of the block, what ends its longest branch: weights, or the norm after them."""
+    found = []
+    for piece in segments(steps, ancestors(steps, block.end) & descendants(steps, block.start)):
+        if weighted := [index for index in piece if steps[index].weights is not None]:
+            last = max(
+                weighted[::-1], key=lambda i: len(ancestors(steps, i).intersection(weighted))
+            )
+            after = descendants(steps, last).intersection(piece)
+            norms = [steps[index].gains for index in sorted(after) if steps[index].normalises]
+            found.append(norms[-1] if norms else steps[last].weights or ())
+    return found

@@ -1,0 +1,1 @@
+"""Changes to a network's start that make it train."""

@@ -1,0 +1,128 @@
+"""A critical start: each layer's weight scale in turn, so that the measured gain stays 1.
+
+Setting each layer's own chi to 1 is not enough, because layers are not independent: the gain of a
+padded convolutional stack would still grow. So every layer is tuned to the gain from the input.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from critlab.diagnose.verdict import phase_of
+
+_TOLERANCE = 0.002  # on ln(gain)
+_LONGEST_STEP, _FURTHEST = 3.0, 15.0  # on ln(scale)
+_MOST_TRIALS = 30
+# With full skips the gain can only grow; the branches share this much growth between them.
+_GROWTH_OVER_SKIPS = 2.0
+
+
+class Trial(NamedTuple):
+    """At one layer's output."""
+
+    gain: float  # per unit, from the network's input
+    q: float
+
+
+class Tunable(Protocol):
+    def trial(self, layer: int, scale: float) -> Trial:
+        """Measure with this layer's original weights times `scale`, always with the same probes."""
+
+    def keep(self, layer: int, scale: float) -> None:
+        """Leave the layer at `scale`. Layers are kept in order."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    scales: list[float]
+    net_gain: float
+    notes: list[str]  # what was done, and where scale could not help
+
+
+def tune_layers(model: Tunable, names: Sequence[str], normalised: bool, input_q: float) -> Tuning:
+    def net_gain(trial: Trial) -> float:
+        return trial.gain * input_q / trial.q if normalised and trial.q else trial.gain
+
+    scales: list[float] = []
+    shrunk, immune, short = [], [], []
+    reached = Trial(1.0, input_q)
+    for index, name in enumerate(names):
+        trial = functools.cache(functools.partial(model.trial, index))
+        skip_alone = trial(0.0).gain
+        if skip_alone >= 0.99 * reached.gain > 0:
+            target = skip_alone * _GROWTH_OVER_SKIPS ** (1 / len(names))
+            # The branch's own share follows a power law, and is what has to be accurate.
+            scale, _ = _solve(trial, lambda t, a=skip_alone, b=target: (t.gain - a) / (b - a))  # type: ignore[misc]
+            shrunk.append(name)
+        elif _same(trial(1.0), trial(4.0)):
+            scale = 1.0
+            immune.append(name)
+        else:
+            scale, solved = _solve(trial, net_gain)
+            short += [] if solved else [name]
+        reached = trial(scale)
+        model.keep(index, scale)
+        scales.append(scale)
+    return Tuning(
+        scales, net_gain(reached), _notes(net_gain(reached), len(names), shrunk, immune, short)
+    )
+
+
+def _same(first: Trial, second: Trial) -> bool:
+    return all(math.isclose(a, b, rel_tol=0.01) for a, b in zip(first, second, strict=True))
+
+
+def _solve(trial: Callable[[float], Trial], ratio: Callable[[Trial], float]) -> tuple[float, bool]:
+    """The scale at which a rising `ratio` is 1, or the mildest that gets closest."""
+    misses: dict[float, float] = {}  # ln(ratio) by ln(scale)
+    at = 0.0
+    while abs(at) <= _FURTHEST and len(misses) < _MOST_TRIALS and at not in misses:
+        value = ratio(trial(math.exp(at)))
+        # NaN comes from an overflow, so it counts as too large.
+        misses[at] = -math.inf if value <= 0 else math.log(value) if value < math.inf else math.inf
+        if abs(misses[at]) < _TOLERANCE:
+            return math.exp(at), True
+        at = _next_guess(misses)
+    best = min(map(abs, misses.values()))
+    good = (at for at, miss in misses.items() if abs(miss) <= best + 5 * _TOLERANCE)
+    return math.exp(min(good, key=abs)), best < 5 * _TOLERANCE
+
+
+def _next_guess(misses: dict[float, float]) -> float:
+    """A secant step, kept inside the bracket once there is one."""
+    *earlier, (at, miss) = misses.items()
+    slope = 2.0  # of a homogeneous layer
+    if earlier and math.isfinite(rise := miss - earlier[-1][1]):
+        slope = max(rise / (at - earlier[-1][0]), 1e-6)
+    guess = at - min(max(miss / slope, -_LONGEST_STEP), _LONGEST_STEP)
+    low = max((at for at, miss in misses.items() if miss < 0), default=-math.inf)
+    high = min((at for at, miss in misses.items() if miss > 0), default=math.inf)
+    return guess if low < guess < high else (low + high) / 2
+
+
+def _notes(
+    net_gain: float, depth: int, shrunk: list[str], immune: list[str], short: list[str]
+) -> list[str]:
+    def which(names: list[str]) -> str:
+        if len(names) == depth > 1:
+            return "any layer"
+        return ", ".join(names) if len(names) <= 3 else f"{len(names)} layers from {names[0]} on"
+
+    notes = []
+    if shrunk:
+        notes.append(
+            f"Under a full skip no scale gives a gain of 1, so the {len(shrunk)} residual "
+            f"branch{'es were' if len(shrunk) > 1 else ' was'} scaled to add little at this depth."
+        )
+    if immune:
+        notes.append(
+            f"Scale cannot move chi in {which(immune)}: a normalised block with no bias and no "
+            "skip ignores the scale of its weights, so they were left as they were."
+        )
+    if short:
+        notes.append(f"No scale brings the gain to 1 in {which(short)}; the nearest was taken.")
+    if len(immune) == depth or not math.isfinite(net_gain) or phase_of(net_gain) != "critical":
+        notes.append(f"The critical start made no repair: the net gain is {net_gain:.3g}.")
+    return notes

@@ -1,0 +1,139 @@
+"""The sessions that a name can reach: indexed runs, the sessions folder and the examples."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from critlab.config.option import did_you_mean
+from critlab.errors import InputError
+from critlab.paths import example_sessions
+from critlab.run.feed import LIVE_STATES, Feed
+from critlab.session.index import indexed_runs
+from critlab.session.live import Progress, is_alive, sight
+from critlab.session.records import Session
+from critlab.session.storage import (
+    CHECKPOINT,
+    JOURNAL,
+    LIVE,
+    beside,
+    is_session,
+    session_path,
+    sessions_folder,
+)
+from critlab.session.sweep import MANIFEST, is_sweep, read_sweep
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A session or a sweep at a glance."""
+
+    path: Path
+    status: str  # the session's own, or "starting", "paused", "dead", "unreadable" or "sweep"
+    session: Session  # with only its first and last snapshots; of a sweep, a note on its runs
+    progress: Progress
+    modified: float
+    example: bool
+
+    @property
+    def name(self) -> str:
+        return _name(self.path)
+
+    @property
+    def live(self) -> bool:
+        return self.status in LIVE_STATES
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.session.snapshots[-1].accuracy if self.session.snapshots else None
+
+
+def _name(path: Path) -> str:
+    return path.name.removesuffix(".json")
+
+
+def examples() -> list[Path]:
+    return [session_path(path) for path in example_sessions()]
+
+
+def list_sessions() -> list[Entry]:
+    """Live runs first, then the newest, then the examples."""
+    shipped = examples()
+    entries = [_entry(path, path in shipped) for path in _known()]
+    return sorted(entries, key=lambda e: (not e.live, e.example, 0 if e.example else -e.modified))
+
+
+def _entry(path: Path, example: bool) -> Entry:
+    modified = 0.0
+    for suffix in ("", JOURNAL, LIVE):
+        with suppress(OSError):
+            modified = max(modified, beside(path, suffix).stat().st_mtime)
+    try:
+        glance = _glance_at_sweep(path) if path.is_dir() else _glance_at_run(path)
+    except (InputError, OSError) as error:
+        unread = Session(status="failed", message=str(error), notes=[str(error)])
+        glance = "unreadable", unread, Progress()
+    return Entry(path, *glance, modified, example)
+
+
+def _glance_at_run(path: Path) -> tuple[str, Session, Progress]:
+    feed = Feed(path, skim=True)
+    status = feed.session.status if feed.state in ("ended", "refused") else feed.state
+    return status, feed.session, feed.progress
+
+
+def _glance_at_sweep(folder: Path) -> tuple[str, Session, Progress]:
+    sweep, live = read_sweep(folder), sight(folder / MANIFEST)
+    runs = f"{sweep.run_count:,} run{'s' * (sweep.run_count > 1)}"
+    axes = ", ".join(axis.name for axis in sweep.axes) or "seeds"
+    about = Session(notes=[f"{runs} over {axes}"])
+    if live and live.alive:
+        progress = live.progress or Progress()
+        return "paused" if progress.stage == "paused" else "running", about, progress
+    return "sweep", about, Progress()
+
+
+def _known() -> list[Path]:
+    folder = sessions_folder()
+    sweeps = (manifest.parent for manifest in folder.glob(f"*/{MANIFEST}"))
+    nearby = map(session_path, sorted([*folder.glob("*.json"), *sweeps]))
+    return list(dict.fromkeys([*indexed_runs(), *nearby, *examples()]))
+
+
+def find_session(name: str) -> Path:
+    """The session (or sweep folder) meant by a path, or by a name as `critlab list` shows it."""
+    for suffix in (JOURNAL, LIVE, CHECKPOINT):
+        name = name.removesuffix(suffix)
+    for path in (session_path(name), session_path(f"{name}.json")):
+        if is_session(path):
+            return path.parent if path.name == MANIFEST and _is_manifest(path) else path
+    if name and is_sweep(session_path(name)):
+        return session_path(name)
+    known = _known()
+    for stem in (name.removesuffix(".json"), f"example-{name}"):
+        if matches := [path for path in known if _name(path) == stem]:
+            return _only(matches, f"Several sessions are named {name}")
+    hint = did_you_mean(name, map(_name, known)) or " `critlab list` shows them all."
+    raise InputError(f"There is no session {name!r}.{hint}")
+
+
+def _is_manifest(path: Path) -> bool:
+    """A single run may be called sweep.json too."""
+    with suppress(InputError):
+        return bool(read_sweep(path.parent))
+    return False
+
+
+def only_live_run() -> Path:
+    """The run that a command with no SESSION means."""
+    live = [path for path in _known() if is_alive(path)]
+    if not live:
+        raise InputError("No run is live. `critlab list` shows the sessions.")
+    return _only(live, "Several runs are live")
+
+
+def _only(paths: Sequence[Path], problem: str) -> Path:
+    if len(paths) > 1:
+        shown = ", ".join(map(str, paths[:5])) + (", ..." if len(paths) > 5 else "")
+        raise InputError(f"{problem}: name one of {shown}.")
+    return paths[0]

@@ -1,0 +1,153 @@
+"""One run's network, data and optimiser on a device: it trains, and it can be measured."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from critlab import __version__
+from critlab.config import Config
+from critlab.core.devices import open_device
+from critlab.core.devices.interface import Samples
+from critlab.core.nn.footprint import require_room
+from critlab.core.nn.initial import initial_values
+from critlab.core.nn.network import Network
+from critlab.core.nn.trainer import MAX_BURST, Trainer, evaluate
+from critlab.core.nn.weights import read_weights
+from critlab.core.subject import CoreSubject
+from critlab.data import load_dataset
+from critlab.errors import InputError
+from critlab.measure.maps import maps_of
+from critlab.measure.snapshot import measure
+from critlab.measure.theory import predict
+from critlab.repair.built_in import fan_of, start_critically
+from critlab.session.records import Maps, Session, Snapshot, recorded
+
+__all__ = ["MAX_BURST", "Experiment"]
+
+_MAPPED_INPUTS = 4
+_MOMENTS = ("optimizer.first.", "optimizer.second.")
+
+
+class Experiment:
+    """Making one checks all of a run's input, and raises InputError before any long work."""
+
+    def __init__(self, config: Config, announce: Callable[[str], None] = lambda _: None) -> None:
+        self.config = config
+        announce("Loading data")
+        self.data = data = load_dataset(config, announce)
+        self.network = network = Network(config, data.shape, len(data.classes))
+        given = read_weights(Path(config.weights), network.parameters) if config.weights else {}
+        announce("Opening the device")
+        self.device, device_notes = open_device(config.device)
+        device = self.device
+        self._notes = [*device_notes, *data.notes]
+        require_room(device, network, data)
+
+        announce("Building the network")
+        flat = initial_values(network)
+        network.parameters.fill(flat, given)
+        network.parameters.place(device, flat, trainable=config.epochs > 0)
+        self._test = Samples(device.share(data.x_test), device.share(data.y_test))
+        self._subject = CoreSubject(
+            device, network, self._test, min(config.probe_inputs, len(data.y_test))
+        )
+        self._scales: list[float] = []
+        if config.init == "critical":
+            announce("Tuning the critical start")
+            tuning = start_critically(device, network, self._test)
+            self._scales = [float(f"{scale:.5g}") for scale in tuning.scales]
+            self._notes += tuning.notes
+        self._trainer = None
+        if config.epochs:
+            train = Samples(device.share(data.x_train), device.share(data.y_train))
+            input_q = float(np.mean(np.square(data.x_train[:1024], dtype=np.float64)))
+            self._trainer = Trainer(device, network, train, input_q)
+        self.steps_per_epoch = max(1, math.ceil(len(data.y_train) / config.batch_size))
+        self.total_steps = config.epochs * self.steps_per_epoch
+
+    @property
+    def step(self) -> int:
+        return self._trainer.step if self._trainer else 0
+
+    def describe(self) -> Session:
+        """The session before its first snapshot."""
+        config, input_q = self.config, self._subject.input_q
+        return Session(
+            origin="built_in",
+            config=config.to_dict(),
+            environment={
+                "critlab": __version__,
+                "device": self.device.kind,
+                "processor": self.device.description,
+                "numpy": np.__version__,
+            },
+            layers=self._subject.layers,
+            normalised=self.network.normalised,
+            classes=list(self.data.classes),
+            total_steps=self.total_steps,
+            steps_per_epoch=self.steps_per_epoch,
+            notes=self._notes,
+            scales=self._scales,
+            theory=predict(config, self.network.shape[:2], input_q),
+            fan=fan_of(self.device, self.network, self._test, len(input_q)) if config.fan else None,
+        )
+
+    def train(self, steps: int) -> NDArray[np.float32]:
+        """Each step's loss. How steps are grouped into calls never changes the result."""
+        if not self._trainer:
+            return np.empty(0, np.float32)
+        return self._trainer.train(min(steps, MAX_BURST, self.total_steps - self.step))
+
+    def snapshot(self, maps: bool = False) -> Snapshot:
+        """Measures the network, and leaves training exactly as it was."""
+        snapshot = measure(self._subject, self.config.probes)
+        scores = evaluate(self.device, self.network, self._test)
+        snapshot.step, snapshot.epoch = self.step, round(self.step / self.steps_per_epoch, 6)
+        snapshot.loss, snapshot.accuracy = map(recorded, scores)
+        if maps and not snapshot.range_fault and self.config.data != "noise":
+            snapshot.maps = self._maps()
+        return snapshot
+
+    def _maps(self) -> list[Maps]:
+        images, labels = self.data.x_test, self.data.y_test
+        jacobians, logits = self._subject.jacobians(0, min(_MAPPED_INPUTS, len(labels)))
+        if not (np.isfinite(jacobians).all() and np.isfinite(logits).all()):
+            return []
+        return [
+            maps_of(images[index], int(labels[index]), logits[index], jacobian)
+            for index, jacobian in enumerate(jacobians)
+        ]
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        """What a run needs to go on, on any device: a weights file's arrays, and more."""
+        parameters = self.network.parameters
+        state: dict[str, NDArray[Any]] = {"step": np.array(self.step)}
+        state |= parameters.named(self.device.download(parameters.values))
+        if self._trainer:
+            for prefix, moment in zip(
+                _MOMENTS, self.device.download(self._trainer.moments), strict=True
+            ):
+                state |= {prefix + name: array for name, array in parameters.named(moment).items()}
+        return state
+
+    def restore(self, state: dict[str, NDArray[Any]]) -> None:
+        parameters = self.network.parameters
+        step = int(state.get("step", 0))
+        prefixes = ("", *_MOMENTS) if step else ("",)
+        flats = np.zeros((3, parameters.size), np.float32)
+        for prefix, flat in zip(prefixes, flats, strict=False):
+            for name, parameter in parameters.by_name.items():
+                if np.shape(state.get(prefix + name, ())) != parameter.file_shape:
+                    raise InputError(
+                        f"The checkpoint's {prefix + name} does not fit this run's network and "
+                        "data: restore the files that the run used, or start it again."
+                    )
+            parameters.fill(flat, {name: state[prefix + name] for name in parameters.by_name})
+        self.device.write(parameters.values, flats[0])
+        if self._trainer:
+            self.device.write(self._trainer.moments, flats[1:])
+            self._trainer.go_to(step)

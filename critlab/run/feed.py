@@ -1,0 +1,136 @@
+"""One reader for every session: starting, live, killed or long finished."""
+
+import os
+from typing import Literal
+
+from critlab.diagnose.verdict import final_verdict
+from critlab.errors import CritlabError, InputError
+from critlab.session.codec import read_session, skim_session
+from critlab.session.journal import JournalReader
+from critlab.session.live import Progress, Sighting, sight
+from critlab.session.records import Session
+from critlab.session.storage import StrPath, session_path
+
+State = Literal["starting", "running", "paused", "dead", "ended", "refused"]
+LIVE_STATES = ("starting", "running", "paused")
+
+_BYTES_PER_POLL = 2 << 20
+_DEAD = "No process is writing this session: the run was killed, or this is a copy of a live one."
+
+
+class Feed:
+    """A session as it stands on disk. `poll` brings it up to date in a bounded time.
+
+    While a run is live, `session.snapshots` only grows. `session` becomes another object when the
+    run begins, ends or is resumed. In the state "refused" it never began, and `error` says why.
+    """
+
+    def __init__(self, path: StrPath, *, skim: bool = False) -> None:
+        """`skim` is for one quick look: it takes in only the first and last few snapshots."""
+        self._skim = skim
+        self.path = session_path(path)
+        self.session = Session()
+        self.progress = Progress()
+        self.state: State = "starting"
+        self.error: CritlabError | None = None
+        self.behind = False  # more is on disk than the last poll took in
+        self._journal = JournalReader(self.path, skim)
+        self._file_seen: tuple[int, int] | None = None
+        self._found = False
+        self.poll()
+
+    def poll(self) -> bool:
+        """Whether anything has changed."""
+        session, count = self.session, len(self.session.snapshots)
+        before = (self.state, self.progress)
+        try:
+            self._update(sight(self.path))
+        except OSError as error:
+            # A session that is moved or deleted under a viewer stays on its screen.
+            if not self._found:
+                raise InputError(
+                    f"Cannot read {self.path}: {error.strerror}. `critlab list` shows the sessions."
+                ) from None
+            if self.state in LIVE_STATES:
+                self._mark_dead(None)
+        self._found = True
+        grown = self.session is not session or len(session.snapshots) != count
+        return grown or before != (self.state, self.progress)
+
+    def catch_up(self) -> None:
+        while self.behind:
+            self.poll()
+
+    def _update(self, live: Sighting | None) -> None:
+        if live and live.progress:
+            self.progress = live.progress
+        stage, self.behind, self.error = self.progress.stage, False, None
+        if live and live.alive and stage in ("starting", "refused"):
+            # Whatever is on disk is about to be replaced.
+            self._show_options(live)
+            self.state = "starting"
+        elif live and stage == "refused" and self._refusal_matters():
+            kind = InputError if self.progress.exit_status == 2 else CritlabError
+            self.state, self.error = "refused", kind(self.progress.activity)
+            self.error.exit_status = self.progress.exit_status
+            self.session.status, self.session.message = "failed", self.progress.activity
+        elif self._journal.read(_BYTES_PER_POLL):
+            self._follow_journal(live)
+        elif live and not self.path.exists():
+            self._show_options(live)
+            self._mark_dead(live)
+        else:
+            self._read_file()
+
+    def _show_options(self, live: Sighting) -> None:
+        if not self.session.config and live.config:
+            self.session = Session(config=live.config)
+
+    def _refusal_matters(self) -> bool:
+        """A refused resume is news to whoever asked for it; to others the session is as it was."""
+        return self.progress.launcher == os.getpid() or not self.path.exists()
+
+    def _follow_journal(self, live: Sighting | None) -> None:
+        assert self._journal.session is not None
+        self.session, self.behind = self._journal.session, self._journal.behind
+        self.session.verdict = final_verdict(self.session)
+        self._file_seen = None
+        if live and live.alive:
+            self.state = "paused" if self.progress.stage == "paused" else "running"
+            self.session.status, self.session.message = "running", ""
+        else:
+            self._mark_dead(live)
+
+    def _read_file(self) -> None:
+        status = self.path.stat()
+        if self._file_seen != (status.st_ino, status.st_mtime_ns):
+            self.session = (skim_session if self._skim else read_session)(self.path)
+            self._file_seen = (status.st_ino, status.st_mtime_ns)
+            self._journal = JournalReader(self.path)
+            last = self.session.snapshots[-1] if self.session.snapshots else None
+            self.progress = Progress(
+                step=last.step if last else 0,
+                total_steps=self.session.total_steps,
+                train_loss=last.train_loss if last else None,
+                seconds=last.seconds if last else 0.0,
+            )
+        if self.session.status == "running" or self.session.message == _DEAD:
+            self._mark_dead(None)
+        else:
+            self.state = "ended"
+
+    def _mark_dead(self, live: Sighting | None) -> None:
+        said_why = live is not None and self.progress.stage == "failed"
+        self.state = "ended" if said_why else "dead"
+        self.session.status = "failed"
+        self.session.message = self.progress.activity if said_why else _DEAD
+
+
+def load(path: StrPath) -> Session:
+    """The session at `path`, with every complete snapshot even if its run is live or was killed.
+
+    A killed run's status is "failed".
+    """
+    feed = Feed(path)
+    feed.catch_up()
+    return feed.session

@@ -1,0 +1,184 @@
+"""Works through the runs that a sweep's folder lacks: in this process, or behind the screen."""
+
+import importlib.util
+import os
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from types import ModuleType
+
+import msgspec
+
+from critlab.config import OPTIONS
+from critlab.errors import InputError, describe_failure
+from critlab.run.control import detach
+from critlab.run.interrupts import Interrupts
+from critlab.session import index
+from critlab.session.files import save
+from critlab.session.live import PAUSE, RUN, STOP, LiveFile, Progress, sight
+from critlab.session.records import Session
+from critlab.session.storage import JOURNAL, LIVE, beside
+from critlab.session.sweep import Sweep
+from critlab.sweep.feed import SweepFeed
+from critlab.sweep.plan import run_config
+from critlab.sweep.pool import LocalPool, Pool
+from critlab.sweep.worker import Result, Task
+
+
+class Order(msgspec.Struct, frozen=True, kw_only=True):
+    """What one command asks for. The folder may have more seeds, from an earlier one."""
+
+    seeds: list[int]
+    device: str = "auto"
+    workers: int | None = None
+    scheduler: str | None = None
+
+
+def _cluster() -> ModuleType:
+    if importlib.util.find_spec("distributed") is None:
+        raise InputError("--scheduler needs Dask, the `cluster` extra: pip install distributed")
+    return importlib.import_module("critlab.sweep.cluster")
+
+
+def check_ready(sweep: Sweep, order: Order, announce: Callable[[str], None]) -> None:
+    """Raise now what would fail every run. It also makes any download happen once."""
+    if order.scheduler is not None:
+        announce("Connecting to the scheduler")
+        _cluster().connect(order.scheduler).close()
+        return
+    config = run_config(sweep, sweep.points()[0], sweep.seeds[0])
+    if config.data != "noise" and all(OPTIONS[axis.name].group != "Data" for axis in sweep.axes):
+        from critlab.data import load_dataset
+
+        load_dataset(config, announce)
+
+
+def launch_sweep(live: LiveFile, order: Order) -> None:
+    """Go on in a process that outlives this one."""
+    live.reset(msgspec.structs.asdict(order))
+    detach("critlab.sweep.coordinator", live)
+
+
+class Coordinator:
+    """Holds the lock on a sweep's manifest, where viewers read its progress and leave requests."""
+
+    def __init__(
+        self,
+        live: LiveFile,
+        order: Order,
+        interrupts: Interrupts,
+        listener: Callable[[Progress], None] | None = None,
+    ) -> None:
+        self.feed = SweepFeed(live.path.parent, order.seeds)
+        self.problems: dict[Path, Result] = {}  # of the runs that could not begin, or crashed
+        self._live, self._order = live, order
+        self._interrupts, self._listener = interrupts, listener
+        # Seed by seed, so that the whole grid can be seen early.
+        missing = sorted(
+            (o for o in self.feed.outcomes if not o.complete), key=lambda o: o.run.seed
+        )
+        self._queue = deque(missing)
+        self._outcomes = {outcome.path: outcome for outcome in missing}
+        self._paused = False
+        self._seconds, self._done_before = 0.0, self.feed.done
+        self._warm: tuple[float, float] | None = None  # the time and share done at the first gain
+        self._report_gap = 0.2 + 1e-5 * len(self.feed.outcomes)
+
+    def run(self) -> None:
+        index.remember(self.feed.folder)
+        if self._queue:
+            with self._interrupts.listening(self._stop_requested), closing(self._open()) as pool:
+                self._work(pool)
+        self.feed.poll()
+
+    def _stop_requested(self) -> bool:
+        return self._live.request() == STOP
+
+    def _open(self) -> Pool:
+        order = self._order
+        if order.scheduler is None:
+            return LocalPool(order.device, len(self._queue), order.workers)
+        pool: Pool = _cluster().ClusterPool(order.scheduler, order.device)
+        return pool
+
+    def _work(self, pool: Pool) -> None:
+        reported, stopping = time.monotonic(), False
+        while pool.busy or self._queue:
+            if self._interrupts.pending and not stopping:
+                stopping = True
+                self._queue.clear()
+                pool.stop(self._interrupts.signal or signal.SIGTERM)
+            self._follow_pause(pool)
+            while self._queue and pool.has_room and not self._paused:
+                outcome = self._queue.popleft()
+                config = run_config(self.feed.sweep, outcome.run.point, outcome.run.seed)
+                pool.start(Task(config.to_dict(), str(outcome.path)))
+            if (elapsed := time.monotonic() - reported) >= self._report_gap:
+                self._report(pool, elapsed)
+                reported += elapsed
+            for task, result in pool.wait(0.1):
+                if result.problem and not self._interrupts.pending:
+                    self._record_problem(task, result)
+
+    def _follow_pause(self, pool: Pool) -> None:
+        # A pause is repeated, for the run that was only starting when it came.
+        wanted = self._live.request() == PAUSE
+        if wanted or self._paused:
+            self._paused = pool.steer(PAUSE if wanted else RUN) and wanted
+
+    def _record_problem(self, task: Task, result: Result) -> None:
+        """A run that measured nothing leaves a session that says why."""
+        path = Path(task.path)
+        self.problems[path] = result
+        outcome = self._outcomes[path]
+        self.feed.refresh(outcome)
+        if not outcome.history and outcome.state != "running":
+            for suffix in (JOURNAL, LIVE):
+                beside(path, suffix).unlink(missing_ok=True)
+            failed = Session(
+                status="failed", message=result.problem, origin="built_in", config=task.options
+            )
+            save(failed, path)
+
+    def _report(self, pool: Pool, elapsed: float) -> None:
+        self._seconds += 0 if self._paused else elapsed
+        self.feed.poll()
+        counts, done = self.feed.counts(), self.feed.done
+        ended = counts["finished"] + counts["diverged"] + len(self.problems)
+        if self._warm is None and done > self._done_before:
+            self._warm = (self._seconds, done)
+        since, done_then = self._warm or (0.0, done)
+        gained = done - done_then
+        progress = Progress(
+            stage="paused" if self._paused else "running",
+            activity=pool.activity or ("" if ended else f"Running: {done:.0%}"),
+            step=min(ended, len(self.feed.outcomes)),
+            total_steps=len(self.feed.outcomes),
+            seconds=self._seconds,
+            seconds_left=(self._seconds - since) * (1 - done) / gained if gained > 0 else None,
+            pid=os.getpid(),
+        )
+        self._live.publish(progress)
+        if self._listener:
+            self._listener(progress)
+
+
+def _main(manifest: str, descriptor: str) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    live = LiveFile(Path(manifest), int(descriptor))
+    sighting = sight(live.path)
+    assert sighting is not None
+    try:
+        Coordinator(live, Order(**sighting.config), Interrupts()).run()
+    except Exception as error:
+        live.publish(Progress(stage="failed", activity=describe_failure(error)))
+        raise
+    live.remove()
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -1,0 +1,136 @@
+"""One reader for a sweep, live or finished. Of each run it keeps a few figures, not the session."""
+
+import os
+import statistics
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from critlab.errors import InputError
+from critlab.run.feed import LIVE_STATES, Feed
+from critlab.session.live import Progress, sight
+from critlab.session.records import Verdict
+from critlab.session.storage import JOURNAL, LIVE, StrPath, is_session, session_path
+from critlab.session.sweep import MANIFEST, Run, read_sweep
+from critlab.sweep.metrics import Figures, figures_of
+
+RunState = Literal["waiting", "running", "finished", "stopped", "diverged", "failed"]
+
+
+@dataclass
+class Outcome:
+    """How far one run has come."""
+
+    run: Run
+    path: Path
+    state: RunState = "waiting"
+    message: str = ""  # why it stopped, diverged or failed
+    verdict: Verdict = field(default_factory=Verdict)
+    done: float = 0.0  # the share of its steps
+    seconds: float = 0.0
+    history: list[tuple[float, Figures]] = field(default_factory=list)  # by epoch
+
+    @property
+    def complete(self) -> bool:
+        """Whether it has its result. Diverging is one."""
+        return self.state in ("finished", "diverged")
+
+    def latest(self, metric: str) -> float | None:
+        return self.history[-1][1][metric] if self.history else None
+
+
+def _modified(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_mtime_ns
+    return None
+
+
+class SweepFeed:
+    """`poll` costs one listing of the folder, and reads only the runs that are live or new."""
+
+    def __init__(self, folder: StrPath, seeds: list[int] | None = None) -> None:
+        """With `seeds`, the folder's other runs are left out."""
+        self.folder = session_path(folder)
+        self.sweep = read_sweep(self.folder)
+        if seeds is not None:
+            self.sweep = replace(self.sweep, seeds=seeds)
+        self.outcomes = [Outcome(run, self.folder / run.file) for run in self.sweep.runs()]
+        self.manifest = self.folder / MANIFEST  # pause and stop requests go to this path
+        self.alive = False  # a process is working through the runs
+        self.progress = Progress()  # of that process; its steps are runs
+        self._seen: dict[str, tuple[int | None, ...]] = {}
+        self._followed: dict[str, Feed] = {}
+        self.poll()
+
+    def poll(self) -> bool:
+        """Whether anything has changed."""
+        before = (self.alive, self.progress)
+        try:
+            # Asked first, so that a sweep that has ended is never seen without its last runs.
+            sighting = sight(self.manifest)
+            with os.scandir(self.folder) as entries:
+                files = {entry.name: entry.inode() for entry in entries}
+        except OSError:
+            self.alive = False
+            return before[0]
+        self.alive = sighting is not None and sighting.alive
+        if sighting and sighting.progress:
+            self.progress = sighting.progress
+        changed = before != (self.alive, self.progress)
+        for outcome in self.outcomes:
+            name = outcome.run.file
+            marks: tuple[int | None, ...] = (
+                files.get(name),
+                files.get(name + JOURNAL),
+                files.get(name + LIVE),
+            )
+            if marks[0] and not outcome.complete:
+                # A run that is continued between two polls can get its old inode back.
+                marks += (_modified(outcome.path),)
+            if name in self._followed or marks != self._seen.get(name, (None, None, None)):
+                changed |= self.refresh(outcome)
+                self._seen[name] = marks[:3] if outcome.complete else marks
+        return changed
+
+    def counts(self) -> Counter[RunState]:
+        return Counter(outcome.state for outcome in self.outcomes)
+
+    @property
+    def trained(self) -> bool:
+        """If not, accuracy and loss say nothing."""
+        return any(len(outcome.history) > 1 for outcome in self.outcomes)
+
+    @property
+    def done(self) -> float:
+        """The share of the whole sweep."""
+        return statistics.fmean(1 if o.complete else o.done for o in self.outcomes)
+
+    def refresh(self, outcome: Outcome) -> bool:
+        """Read one run again. Whether it may have changed."""
+        feed = self._followed.pop(outcome.run.file, None)
+        followed = feed.session if feed else None
+        try:
+            changed = feed is None or feed.poll()
+            feed = feed or Feed(outcome.path)
+            feed.catch_up()
+        except InputError as error:
+            damaged = is_session(outcome.path)
+            outcome.state, outcome.message = ("failed", str(error)) if damaged else ("waiting", "")
+            outcome.verdict, outcome.done, outcome.history = Verdict(), 0.0, []
+            return True
+        session, live = feed.session, feed.state in LIVE_STATES
+        if live:
+            self._followed[outcome.run.file] = feed
+        known = outcome.history if session is followed else []
+        fresh = session.snapshots[len(known) :]
+        outcome.history = known + [(new.epoch, figures_of(session, new)) for new in fresh]
+        outcome.state = "running" if live else session.status
+        outcome.message, outcome.verdict = session.message, session.verdict
+        if feed.state != "starting":  # a run that is being continued has not lost its steps
+            outcome.seconds = feed.progress.seconds
+            outcome.done = min(1, feed.progress.step / (feed.progress.total_steps or 1))
+        return changed

@@ -1,0 +1,197 @@
+"""From `KEY=VALUES` and a run's options to a sweep, and to the folder that is that sweep's."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from critlab.config import OPTIONS, Config, changed_options, make_config
+from critlab.config.resolve import parse_options
+from critlab.errors import InputError
+from critlab.session.live import LiveFile
+from critlab.session.records import Values, recorded
+from critlab.session.storage import StrPath, session_path, sessions_folder
+from critlab.session.sweep import (
+    MANIFEST,
+    MOST_RUNS,
+    SCALE_OPTIONS,
+    Axis,
+    Point,
+    Sweep,
+    is_sweep,
+    read_sweep,
+    write_sweep,
+)
+
+_EXAMPLES = "Write depth=1,3,5, or alpha=0.5:1.5:11 for 11 even steps."
+
+
+def parse_axis(word: str) -> Axis:
+    """`depth=1,3,5`, `alpha=0.5:1.5:11` or `lr=1e-4:1e-1:4:log`. Numbers end up in order."""
+    key, equals, text = word.partition("=")
+    name = key.strip().lower().replace("-", "_")
+    if not equals:
+        raise InputError(f"{word!r} is not KEY=VALUES. {_EXAMPLES}")
+    if name not in OPTIONS:
+        parse_options({key: text})  # raises, with the nearest name
+    option = OPTIONS[name]
+    if option.group == "Place":
+        raise InputError(f"{name} cannot be swept: give {option.flag} once for the whole sweep.")
+    numeric = option.kind in (int, float)
+    typed = [part.strip() for part in text.split(",") if part.strip()]
+    if not typed:
+        raise InputError(f"{word!r} has no values. {_EXAMPLES}")
+    spelt = [
+        v for part in typed for v in (_steps(name, part) if numeric and ":" in part else [part])
+    ]
+    # Paths and names are made canonical as for one run, but alpha stays alpha.
+    values = [option.parse(v) if numeric else parse_options({name: v})[name] for v in spelt]
+    distinct = list(dict.fromkeys(values))
+    return Axis(name, sorted(distinct) if numeric else distinct)
+
+
+def _steps(name: str, text: str) -> list[str]:
+    option, parts = OPTIONS[name], [part.strip().lower() for part in text.split(":")]
+    logarithmic = parts[3:] == ["log"]
+    if len(parts) != 3 + logarithmic or not parts[2].isdecimal() or len(parts[2]) > 9:
+        raise InputError(f"{name}={text} is not FIRST:LAST:COUNT. {_EXAMPLES}")
+    first, last, count = option.parse(parts[0]), option.parse(parts[1]), int(parts[2])
+    if not 2 <= count <= MOST_RUNS:
+        raise InputError(f"{name}={text}: the count of steps must be from 2 to {MOST_RUNS:,}.")
+    if logarithmic and min(first, last) <= 0:
+        raise InputError(f"{name}={text}: logarithmic steps need ends above 0.")
+    shares = [index / (count - 1) for index in range(count)]
+    values = [
+        first ** (1 - share) * last**share if logarithmic else first + (last - first) * share
+        for share in shares
+    ]
+    if option.kind is int and any(abs(value - round(value)) > 1e-6 for value in values):
+        raise InputError(f"{name}={text} does not step by whole numbers: list them, as in 1,3,5.")
+    return [str(round(value)) if option.kind is int else f"{value:.7g}" for value in values]
+
+
+def plan_sweep(
+    words: Sequence[str], sources: Sequence[Mapping[str, object]], seed_count: int | None = None
+) -> Sweep:
+    """`sources` are as for `make_config`, the flags last. Every run's options are checked."""
+    axes = [parse_axis(word) for word in words]
+    swept = [_setting(axis.name) for axis in axes]
+    flags = parse_options(sources[-1]) if sources else {}
+    for axis, name in zip(axes, swept, strict=True):
+        if swept.count(name) > 1 or name in flags:
+            raise InputError(f"{axis.name} is swept and also set a second time: keep one.")
+    options: dict[str, Any] = {}
+    for source in sources:
+        options |= parse_options(source)
+    sweep = Sweep(
+        axes=[axis for axis in axes if axis.name != "seed"],
+        seeds=_seeds(axes, options.get("seed", Config.seed), seed_count),
+        options={
+            name: value
+            for name, value in options.items()
+            if name not in (*swept, "seed") and OPTIONS[name].group != "Place"
+        },
+    )
+    if sweep.run_count > MOST_RUNS:
+        raise InputError(
+            f"This sweep has {sweep.run_count:,} runs, and the limit is {MOST_RUNS:,}: split it."
+        )
+    for point in sweep.points():
+        run_config(sweep, point, sweep.seeds[-1])
+    return replace(sweep, critical=_critical_line(sweep))
+
+
+def _setting(name: str) -> str:
+    return "sigma_w2" if name in SCALE_OPTIONS else name
+
+
+def _seeds(axes: list[Axis], first: int, count: int | None) -> list[int]:
+    if listed := [int(seed) for axis in axes if axis.name == "seed" for seed in axis.values]:
+        if count is not None:
+            raise InputError("seed=... and --seeds both choose the seeds: keep one.")
+        return listed
+    if count is None and not axes:
+        raise InputError(f"There is nothing to sweep. {_EXAMPLES}")
+    if count is not None and not 1 <= count <= MOST_RUNS:
+        raise InputError(f"--seeds must be from 1 to {MOST_RUNS:,}, not {count}.")
+    return list(range(first, first + (count or 1)))
+
+
+def run_config(sweep: Sweep, point: Point, seed: int) -> Config:
+    return make_config(sweep.options, sweep.settings(point), {"seed": seed})
+
+
+def _critical_line(sweep: Sweep) -> Values:
+    scale = sweep.scale_axis
+    if scale is None or len(sweep.axes) > 2:
+        return []
+    from critlab.measure.theory import critical_sigma_w2
+
+    axis = sweep.axes[scale]
+    points = (point for point in sweep.points() if point[scale] == axis.values[0])
+    line = [critical_sigma_w2(run_config(sweep, point, 0)) for point in points]
+    unit = 2 if axis.name == "alpha" else 1
+    return [recorded(value and value / unit) for value in line] if any(line) else []
+
+
+def _identity(sweep: Sweep) -> str:
+    """The same for two commands that ask for the same runs, however they spell it. Seeds aside."""
+    digest = hashlib.sha256(msgspec.json.encode(sweep.axes))
+    for point in sweep.points():
+        digest.update(msgspec.json.encode(changed_options(run_config(sweep, point, 0))))
+    return digest.hexdigest()
+
+
+def folder_for(sweep: Sweep, out: StrPath | None) -> Path:
+    """With no `out`, a name that the same command finds again, even with more seeds."""
+    if out is not None:
+        return session_path(out)
+    names = "-".join(axis.name for axis in sweep.axes[:3]) or "seed"
+    mark = hashlib.sha256(f"{_identity(sweep)} {sweep.seeds[0]}".encode()).hexdigest()[:8]
+    return sessions_folder() / f"sweep-{names}-{mark}"
+
+
+def claim_folder(sweep: Sweep, folder: Path) -> LiveFile:
+    """Become the one process that works on `folder`, if it is this sweep's or holds no sessions."""
+    try:
+        new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as undo:
+            live = _lock(folder)
+            live.new_folders = new_folders
+            undo.callback(live.remove)
+            whole = _joined(sweep, folder)
+            if not is_sweep(folder) or whole != read_sweep(folder):
+                write_sweep(whole, folder)
+            undo.pop_all()
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"Cannot write in {folder}: {cause}. Choose another --out.") from None
+    return live
+
+
+def _lock(folder: Path) -> LiveFile:
+    with suppress(InputError):
+        return LiveFile.lock(folder / MANIFEST)
+    raise InputError(
+        f"A sweep is running in {folder}. Watch it with `critlab attach` or end it with "
+        "`critlab stop`, giving that folder."
+    )
+
+
+def _joined(sweep: Sweep, folder: Path) -> Sweep:
+    if not is_sweep(folder):
+        if any(folder.glob("*.json")):
+            raise InputError(f"{folder} holds other JSON files: give --out a folder of its own.")
+        return sweep
+    there = read_sweep(folder)
+    with suppress(InputError):  # options that this critlab does not know make it another sweep
+        if _identity(there) == _identity(sweep):
+            seeds = sorted({*there.seeds, *sweep.seeds})
+            if replace(there, seeds=seeds).run_count <= MOST_RUNS:
+                return replace(there, seeds=seeds)
+    raise InputError(f"{folder} holds a different sweep: choose another --out.")

@@ -1,0 +1,180 @@
+"""A sweep's results over seeds: one row for each point, curves, and the phase diagram."""
+
+import itertools
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from critlab.diagnose.verdict import phase_of
+from critlab.session.records import Phase, Values
+from critlab.session.sweep import Axis, Point, Sweep, Value
+from critlab.sweep.feed import Outcome
+from critlab.sweep.metrics import METRICS
+
+# Seeds spread these over orders of magnitude, so their mean is geometric.
+GEOMETRIC = ("net_gain", "top_singular_value")
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One figure over the seeds that have it."""
+
+    mean: float
+    low: float
+    high: float
+    count: int
+
+
+@dataclass(frozen=True)
+class Row:
+    point: Point
+    states: Counter[str]
+    figures: dict[str, Spread | None]  # over the finished runs
+
+    def mean(self, metric: str) -> float | None:
+        spread = self.figures[metric]
+        return spread.mean if spread else None
+
+    @property
+    def phase(self) -> Phase | None:
+        net_gain = self.mean("net_gain")
+        return None if net_gain is None else phase_of(net_gain)
+
+
+@dataclass(frozen=True)
+class Curve:
+    settings: dict[str, Value]  # what is fixed along it
+    x: list[float]
+    y: list[Spread]
+
+
+@dataclass(frozen=True)
+class Diagram:
+    """Lines are in cell coordinates: (0, 0) is the middle of `cells[0][0]`."""
+
+    x: Axis
+    y: Axis
+    cells: list[Values]  # cells[y][x]
+    theory: list[tuple[float, float]]  # the critical line, which may run off the edge
+    measured: list[tuple[float, float]]  # where the later layers' chi crosses 1
+
+
+def spread(values: Iterable[float | None], metric: str) -> Spread | None:
+    known = [value for value in values if value is not None]
+    if not known:
+        return None
+    low, high = min(known), max(known)
+    if low == high:
+        mean = low
+    elif metric in GEOMETRIC:
+        mean = statistics.geometric_mean(known) if low > 0 else 0.0
+    else:
+        mean = sum(value / len(known) for value in known)
+    return Spread(mean, low, high, len(known))
+
+
+def _by_point(outcomes: Iterable[Outcome]) -> dict[Point, list[Outcome]]:
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome.run.point].append(outcome)
+    return groups
+
+
+def rows(outcomes: Iterable[Outcome]) -> list[Row]:
+    """A run that is half trained or has diverged is counted, but enters no mean."""
+    return [
+        Row(
+            point,
+            Counter(outcome.state for outcome in group),
+            {
+                metric: spread((o.latest(metric) for o in group if o.state == "finished"), metric)
+                for metric in METRICS
+            },
+        )
+        for point, group in _by_point(outcomes).items()
+    ]
+
+
+def over_training(sweep: Sweep, outcomes: Iterable[Outcome], metric: str) -> list[Curve]:
+    """`metric` against the epoch: a curve for each point, from every seed that got so far."""
+    curves = []
+    for point, group in _by_point(outcomes).items():
+        by_epoch = defaultdict(list)
+        for epoch, figures in itertools.chain.from_iterable(o.history for o in group):
+            by_epoch[epoch].append(figures[metric])
+        spreads = {epoch: spread(by_epoch[epoch], metric) for epoch in sorted(by_epoch)}
+        curves.append(_curve(sweep.settings(point), spreads))
+    return [curve for curve in curves if curve.x]
+
+
+def over_first_axis(sweep: Sweep, table: Iterable[Row], metric: str) -> list[Curve]:
+    """`metric` at the end against the first axis, or against positions on it if it has words:
+    a curve for each setting of the other axes."""
+    if not sweep.axes:
+        return []
+    first, *others = sweep.axes
+    place = {value: float(value if first.numeric else i) for i, value in enumerate(first.values)}
+    groups: dict[Point, dict[float, Spread | None]] = defaultdict(dict)
+    for row in table:
+        groups[row.point[1:]][place[row.point[0]]] = row.figures[metric]
+    curves = (
+        _curve({axis.name: value for axis, value in zip(others, rest, strict=True)}, spreads)
+        for rest, spreads in groups.items()
+    )
+    return [curve for curve in curves if curve.x]
+
+
+def _curve(settings: dict[str, Value], spreads: dict[float, Spread | None]) -> Curve:
+    known = {x: y for x, y in spreads.items() if y}
+    return Curve(settings, list(known), list(known.values()))
+
+
+def crossings(sweep: Sweep, table: Sequence[Row]) -> Values:
+    """The measured counterpart of `Sweep.critical`: where the later layers' chi crosses 1."""
+    scale = sweep.scale_axis
+    if scale is None or len(sweep.axes) > 2 or not sweep.axes[scale].numeric:
+        return []
+    lines: dict[Point, list[tuple[float, float]]] = defaultdict(list)
+    for row in table:
+        line = lines[row.point[:scale] + row.point[scale + 1 :]]
+        if chi := row.mean("chi"):
+            line.append((float(row.point[scale]), chi))
+    return [_crossing(line) for line in lines.values()]
+
+
+def _crossing(line: list[tuple[float, float]]) -> float | None:
+    """Noise can make chi cross 1 several times: the mean of those places is taken."""
+    places = [
+        x0 + (x1 - x0) * (1 - chi0) / (chi1 - chi0)
+        for (x0, chi0), (x1, chi1) in itertools.pairwise(line)
+        if (chi0 < 1) != (chi1 < 1)
+    ]
+    return statistics.fmean(places) if places else None
+
+
+def diagram(sweep: Sweep, table: Sequence[Row], metric: str = "chi") -> Diagram | None:
+    """The first axis across and the second up. None unless the sweep has exactly two."""
+    if len(sweep.axes) != 2:
+        return None
+    x, y = sweep.axes
+    means = {row.point: row.mean(metric) for row in table}
+    cells = [[means.get((across, up)) for across in x.values] for up in y.values]
+    return Diagram(x, y, cells, _line(sweep, sweep.critical), _line(sweep, crossings(sweep, table)))
+
+
+def _line(sweep: Sweep, scales: Values) -> list[tuple[float, float]]:
+    scale = sweep.scale_axis
+    if scale is None or not sweep.axes[scale].numeric:
+        return []
+    values = [float(value) for value in sweep.axes[scale].values]
+    line = [(_cell(values, at), float(i)) for i, at in enumerate(scales) if at is not None]
+    return [(b, a) if scale else (a, b) for a, b in line if math.isfinite(a)]
+
+
+def _cell(values: list[float], at: float) -> float:
+    """Where `at` falls among ascending `values`, as a fractional index."""
+    index = min(max(sum(value <= at for value in values) - 1, 0), len(values) - 2)
+    step = values[index + 1] - values[index] if index >= 0 else 0
+    return index + (at - values[index]) / step if step else math.nan
