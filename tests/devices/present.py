@@ -2,7 +2,7 @@
 
 import os
 
-from critlab import devices
+from critlab.core import devices
 from critlab.core.devices.gpu.discover import usable_gpus
 
 SIMULATING = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"

@@ -44,6 +44,7 @@ def session(*snapshots, options=None, **fields):
     config = {} if options is None else make_config({"depth": depth}, options).to_dict()
     described = {
         "status": "finished",
+        "origin": "torch" if options is None else "built_in",
         "config": config,
         "layers": [Layer(f"dense{index + 1}", 256, 256) for index in range(depth)],
         "normalised": config.get("norm") == "layer",
