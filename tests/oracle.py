@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from critlab.config import make_config
-from critlab.core.devices.interface import LANES, blocks_for
+from critlab.core.devices.interface import LANES, packs_for
 from critlab.core.nn.initial import initial_values
 from critlab.core.nn.network import Network
 
@@ -21,7 +21,7 @@ ACTIVATIONS = {
 
 def to_tensor(device, samples):
     """(N, H, W, C) on the host as a device tensor, with zeros in the spare lanes."""
-    padded = np.zeros((blocks_for(len(samples)) * LANES, *samples.shape[1:]), np.float32)
+    padded = np.zeros((packs_for(len(samples)) * LANES, *samples.shape[1:]), np.float32)
     padded[: len(samples)] = samples
     blocked = padded.reshape(-1, LANES, *samples.shape[1:])
     return device.upload(np.ascontiguousarray(np.moveaxis(blocked, 1, -1)))
@@ -47,7 +47,7 @@ def assert_close(actual, expected, tolerance=2e-5):
 
 
 def placed_network(device, shape, classes, **options):
-    """A network with every parameter disturbed, so that no gain is 1 and no bias 0."""
+    """A network with every parameter disturbed, so that no gamma is 1 and no bias 0."""
     network = Network(make_config(options), shape, classes)
     flat = initial_values(network)
     random = np.random.default_rng(5)
@@ -78,9 +78,9 @@ class Oracle:
 
     def _activate(self, key, x):
         if self.config.norm == "layer":
-            gain, shift = self.weights[f"{key}.norm.weight"], self.weights[f"{key}.norm.bias"]
+            gamma, beta = self.weights[f"{key}.norm.weight"], self.weights[f"{key}.norm.bias"]
             variance, mean = torch.var_mean(x, tuple(range(1, x.ndim)), correction=0, keepdim=True)
-            x = (x - mean) / (variance + 1e-5).sqrt() * gain + shift
+            x = (x - mean) / (variance + 1e-5).sqrt() * gamma + beta
         return ACTIVATIONS[self.config.activation](x)
 
     def block(self, index, x):

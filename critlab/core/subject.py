@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from critlab.core.devices.interface import LANES, Array, Device, Samples, blocks_for
+from critlab.core.devices.interface import LANES, Array, Device, Samples, packs_for
 from critlab.core.nn.layers import Shape
 from critlab.core.nn.network import Network
-from critlab.core.nn.trainer import blocks_per_chunk
+from critlab.core.nn.trainer import packs_per_chunk
 from critlab.measure.spectrum import spectrum_of
 from critlab.measure.subject import Floats, Responses, Spectrum
 
@@ -20,7 +20,7 @@ class CoreSubject:
 
     def __init__(self, device: Device, network: Network, samples: Samples, count: int) -> None:
         self._device, self._network, self._samples, self._count = device, network, samples, count
-        self._chunk = blocks_per_chunk(device, network)
+        self._chunk = packs_per_chunk(device, network)
         self.layers = network.layers
         self.n_input = math.prod(network.shape)
         inputs = device.download(samples.x[:count]).reshape(count, -1)
@@ -58,12 +58,10 @@ class CoreSubject:
         chained = None
         for block, layer in zip(self._network.blocks, self.layers, strict=True):
             x, memo = block.forward(device, x)
-            local = block.tangent(
-                device, sign_probes(device, randoms, probes, block.shape_in), memo
-            )
+            local = block.jvp(device, sign_probes(device, randoms, probes, block.shape_in), memo)
             own = reduced(local)
             first = chained is None
-            chained = local if first else block.tangent(device, chained, memo)
+            chained = local if first else block.jvp(device, chained, memo)
             del local
             q = device.squared_norms(x).reshape(-1)[:count] / layer.n_out
             yield Responses(q, own, own if first else reduced(chained))
@@ -80,7 +78,7 @@ class CoreSubject:
     def jacobians(self, start: int, count: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """∂logits/∂input, shaped (inputs, classes, input values), and the logits."""
         device, network = self._device, self._network
-        blocks, classes = blocks_for(count), network.classes
+        blocks, classes = packs_for(count), network.classes
         memos: list[Any] = []
         x, _ = device.take(self._samples, start, count)
         logits, _ = network.head.forward(device, network.features(device, x, memos))
@@ -107,4 +105,4 @@ def sign_probes(
         for random in randoms
     ]
     by_probe = np.stack([block.reshape(probes, -1) for block in bits], axis=1)
-    return device.signs(by_probe.reshape(-1, *shape))
+    return device.rademacher(by_probe.reshape(-1, *shape))

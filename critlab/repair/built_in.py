@@ -47,7 +47,7 @@ class _TuningWalk:
             self._original = {layer: device.download(weight)}
         device.write(weight, self._original[layer] * np.float32(scale))
         x, memo = block.forward(device, self._x)
-        return x, block.tangent(device, self._tangents, memo)
+        return x, block.jvp(device, self._tangents, memo)
 
     def trial(self, layer: int, scale: float) -> Trial:
         x, tangents = self._through(layer, scale)

@@ -1,6 +1,5 @@
 """One run's network, data and optimiser on a device: it trains, and it can be measured."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from critlab.core.devices.interface import Samples
 from critlab.core.nn.footprint import require_room
 from critlab.core.nn.initial import initial_values
 from critlab.core.nn.network import Network
-from critlab.core.nn.trainer import MAX_BURST, Trainer, evaluate
+from critlab.core.nn.trainer import MAX_BURST, Trainer, evaluate, steps_per_epoch
 from critlab.core.nn.weights import read_weights
 from critlab.core.subject import CoreSubject
 from critlab.data import load_dataset
@@ -66,7 +65,7 @@ class Experiment:
             train = Samples(device.share(data.x_train), device.share(data.y_train))
             input_q = float(np.mean(np.square(data.x_train[:1024], dtype=np.float64)))
             self._trainer = Trainer(device, network, train, input_q)
-        self.steps_per_epoch = max(1, math.ceil(len(data.y_train) / config.batch_size))
+        self.steps_per_epoch = steps_per_epoch(len(data.y_train), config.batch_size)
         self.total_steps = config.epochs * self.steps_per_epoch
 
     @property

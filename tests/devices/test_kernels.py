@@ -33,12 +33,12 @@ def random_convolutions(count):
     random = np.random.default_rng(1)
     for _ in range(count):
         height, width, side = (int(n) for n in random.integers(1, [10, 10, 8]))
-        c_in, c_out, blocks = (int(n) for n in random.integers(1, [52, 28, 6]))
-        yield large(blocks, height, width, c_in, c_out, side, True)
+        c_in, c_out, packs = (int(n) for n in random.integers(1, [52, 28, 6]))
+        yield large(packs, height, width, c_in, c_out, side, True)
 
 
 @pytest.mark.parametrize(
-    ("blocks", "height", "width", "c_in", "c_out", "side", "padded"),
+    ("packs", "height", "width", "c_in", "c_out", "side", "padded"),
     [
         (1, 3, 4, 2, 3, 3, True),
         (2, 4, 3, 1, 2, 2, False),
@@ -54,8 +54,8 @@ def random_convolutions(count):
         *random_convolutions(40),
     ],
 )
-def test_convolution_and_its_gradients(device, blocks, height, width, c_in, c_out, side, padded):
-    x, weight = normal(blocks * LANES, height, width, c_in), normal(c_out, side, side, c_in)
+def test_convolution_and_its_gradients(device, packs, height, width, c_in, c_out, side, padded):
+    x, weight = normal(packs * LANES, height, width, c_in), normal(c_out, side, side, c_in)
     bias = normal(c_out)
     exact_x, exact_weight, exact_bias = exact(x), exact(weight), exact(bias)
     pad = (side - 1) // 2 if padded else 0
@@ -85,38 +85,36 @@ def test_convolution_and_its_gradients(device, blocks, height, width, c_in, c_ou
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activation_and_its_derivatives(device, activation, normalised):
     shape = (2, 3, 3)
-    z, gain, shift = 2 * normal(2 * LANES, *shape) + 1, normal(18) + 1, normal(18, seed=1)
+    z, gamma, beta = 2 * normal(2 * LANES, *shape) + 1, normal(18) + 1, normal(18, seed=1)
 
-    def function(z, gain, shift):
+    def function(z, gamma, beta):
         flat = z.flatten(1)
-        flat = functional.layer_norm(flat, (18,), gain, shift) if normalised else flat
+        flat = functional.layer_norm(flat, (18,), gamma, beta) if normalised else flat
         return ACTIVATIONS[activation](flat).reshape(z.shape)
 
-    norm = Norm(device.upload(gain), device.upload(shift)) if normalised else None
+    norm = Norm(device.upload(gamma), device.upload(beta)) if normalised else None
     h, at = device.activate(to_tensor(device, z), activation, norm)
-    assert_close(to_samples(device, h), function(exact(z), exact(gain), exact(shift)).detach())
+    assert_close(to_samples(device, h), function(exact(z), exact(gamma), exact(beta)).detach())
 
-    # Two rounds of probes over the same two blocks.
+    # Two rounds of probes over the same two packs.
     twice, probes = exact(np.concatenate([z, z])), normal(4 * LANES, *shape, seed=2)
     _, tangent = torch.func.jvp(
-        lambda z: function(z, exact(gain).detach(), exact(shift).detach()),
+        lambda z: function(z, exact(gamma).detach(), exact(beta).detach()),
         (twice.detach(),),
         (exact(probes).detach(),),
     )
-    assert_close(
-        to_samples(device, device.activate_tangent(to_tensor(device, probes), at)), tangent
-    )
-    function(twice, exact(gain), exact(shift)).backward(torch.tensor(probes))
+    assert_close(to_samples(device, device.activate_jvp(to_tensor(device, probes), at)), tangent)
+    function(twice, exact(gamma), exact(beta)).backward(torch.tensor(probes))
     pulled = device.activate_back(to_tensor(device, probes), at, None)
     assert_close(to_samples(device, pulled), twice.grad)
 
     if normalised:
-        d_norm, dh = Norm(device.upload(gain), device.upload(shift)), probes[: len(z)]
+        d_norm, dh = Norm(device.upload(gamma), device.upload(beta)), probes[: len(z)]
         device.activate_back(to_tensor(device, dh), at, d_norm)
-        gain, shift = exact(gain), exact(shift)
-        function(exact(z), gain, shift).backward(torch.tensor(dh))
-        assert_close(device.download(d_norm.gain), gain.grad)
-        assert_close(device.download(d_norm.shift), shift.grad)
+        gamma, beta = exact(gamma), exact(beta)
+        function(exact(z), gamma, beta).backward(torch.tensor(dh))
+        assert_close(device.download(d_norm.gamma), gamma.grad)
+        assert_close(device.download(d_norm.beta), beta.grad)
 
 
 @pytest.mark.large
@@ -162,7 +160,7 @@ def test_pooling_and_its_derivatives_with_ties(device, size):
     x = to_tensor(device, x)
     assert_close(to_samples(device, device.pool(x)), channels_last(pooled)[:LANES])
     assert_close(
-        to_samples(device, device.pool_tangent(to_tensor(device, dx), x)), channels_last(tangent)
+        to_samples(device, device.pool_jvp(to_tensor(device, dx), x)), channels_last(tangent)
     )
     assert_close(
         to_samples(device, device.pool_back(to_tensor(device, dy), x)), channels_last(twice.grad)
@@ -259,23 +257,23 @@ def test_take_and_draw(device):
     assert device.download(labels).ravel().tolist() == rows + [-1] * 31
     drawn = to_samples(device, tensor)
     assert np.array_equal(drawn[:17], x[rows])
-    signs = [maths.nudge_sign(position, 3, 9) for position in range(6 * LANES)]
+    signs = [maths.rademacher_sign(position, 3, 9) for position in range(6 * LANES)]
     assert_close(
         drawn[-LANES:] - drawn[:LANES],
         0.25 * np.reshape(signs, (6, LANES)).T.reshape(LANES, 2, 1, 3),
     )
 
 
-def test_signs(device):
+def test_rademacher(device):
     bits = np.random.default_rng(0).integers(0, 2**16, (2, 1, 2, 3), np.uint16)
     expected = 2 * (bits[..., None].astype(int) >> np.arange(LANES) & 1) - 1
-    assert np.array_equal(device.download(device.signs(bits)), expected)
+    assert np.array_equal(device.download(device.rademacher(bits)), expected)
 
 
 @pytest.mark.parametrize("scale", [1, 1e30, 1e-30, 0])
-@pytest.mark.parametrize(("blocks", "features"), [(3, 5), large(48, 3136), large(7, 301)])
-def test_norms_and_gram_matrices_at_any_scale(device, blocks, features, scale):
-    host = np.float32(scale) * normal(blocks, 1, 1, features, LANES)
+@pytest.mark.parametrize(("packs", "features"), [(3, 5), large(48, 3136), large(7, 301)])
+def test_norms_and_gram_matrices_at_any_scale(device, packs, features, scale):
+    host = np.float32(scale) * normal(packs, 1, 1, features, LANES)
     values, tensor = host[:, 0, 0].astype(np.float64), device.upload(host)
     assert_close(device.squared_norms(tensor), (values**2).sum(axis=1), 1e-12)
     assert_close(device.gram(tensor), np.einsum("ifl,jfl->lij", values, values), 2e-6)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from critlab.core.devices.maths import batch_sample, nudge_sign
+from critlab.core.devices.maths import batch_sample, rademacher_sign
 
 
 def epoch_order(epoch, total, batch_size, seed):
@@ -23,7 +23,9 @@ def test_orders_are_unrelated_across_epochs_and_seeds():
     assert abs(np.corrcoef(orders[1][1:], orders[1][:-1])[0, 1]) < 4 / 2000**0.5
 
 
-def test_nudges_are_balanced_and_new_at_each_step():
-    first, second = (np.array([nudge_sign(i, step, 0) for i in range(4000)]) for step in (0, 1))
+def test_rademacher_signs_are_balanced_and_new_at_each_step():
+    first, second = (
+        np.array([rademacher_sign(i, step, 0) for i in range(4000)]) for step in (0, 1)
+    )
     assert set(first) == {-1, 1}
     assert max(abs(first.mean()), abs((first * second).mean())) < 4 / 4000**0.5

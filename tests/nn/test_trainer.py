@@ -76,7 +76,7 @@ def test_holding_chi_descends_the_penalty(device, norm):
     network, oracle = placed_network(device, shape, 3, lr=0, hold_chi=5, sigma_w2=4, **options)
     samples, x, y = labelled(device, shape, 20, 3)
     first = x[[maths.batch_sample(i, 0, 20, 20, 0) for i in range(LANES)]]
-    signs = np.reshape([maths.nudge_sign(i, 0, 0) for i in range(16 * LANES)], (16, LANES))
+    signs = np.reshape([maths.rademacher_sign(i, 0, 0) for i in range(16 * LANES)], (16, LANES))
     probes = channels_first(signs.T.reshape(LANES, *shape))
     features = oracle.features(first)
     gain = ((oracle.features(first + 0.01 * probes) - features) / 0.01).square().mean()

@@ -1,12 +1,12 @@
 """The narrow set of primitives that a device supplies. Layers and probes are written over it.
 
-A *tensor* is a float32 array shaped (blocks, height, width, channels, LANES): sample `n` lives in
-block `n // LANES`, lane `n % LANES`, so one SIMD vector holds the same value of 16 samples. Its
+A *tensor* is a float32 array shaped (packs, height, width, channels, LANES): sample `n` lives in
+pack `n // LANES`, lane `n % LANES`, so one SIMD vector holds the same value of 16 samples. Its
 *features* are its height · width · channels values per sample. A dense layer is a 1×1 convolution
 of a 1×1 image. Weights are shaped (out channels, kernel, kernel, in channels).
 
-Tangents and cotangents may have more blocks than the forward pass that they belong to: their block
-`b` belongs to its block `b % blocks`. So many probes of the same inputs are only more blocks.
+Tangents and cotangents may have more packs than the forward pass that they belong to: their pack
+`b` belongs to its pack `b % packs`. So many probes of the same inputs are only more packs.
 
 Every sum is taken in a fixed order, so the same call always gives the same bits.
 """
@@ -23,15 +23,15 @@ LANES = 16
 Array: TypeAlias = Any
 
 
-def blocks_for(samples: int) -> int:
+def packs_for(samples: int) -> int:
     return -(-samples // LANES)
 
 
 class Norm(NamedTuple):
-    """LayerNorm's gain and shift, one of each per feature, or their gradients."""
+    """LayerNorm's gamma and beta, one of each per feature, or their gradients."""
 
-    gain: Array
-    shift: Array
+    gamma: Array
+    beta: Array
 
 
 class Activated(NamedTuple):
@@ -40,7 +40,7 @@ class Activated(NamedTuple):
     z: Array
     activation: str
     norm: Norm | None
-    moments: Array  # (blocks, 2, LANES): mean and 1/deviation of z; unset without a norm
+    moments: Array  # (packs, 2, LANES): mean and 1/deviation of z; unset without a norm
 
 
 class Samples(NamedTuple):
@@ -82,29 +82,29 @@ class Device(Protocol):
         """
 
     def for_batches_of(self, count: int) -> "Device":
-        """The device to take training steps of `count` samples and no nudge on: this one, or one
+        """The device to take training steps of `count` samples and no epsilon on: this one, or one
         with the same memory whose tensors have fewer lanes."""
 
     # Samples
 
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
-        """Consecutive samples as a tensor and int32 labels (blocks, LANES).
+        """Consecutive samples as a tensor and int32 labels (packs, LANES).
 
         Lanes past `count` repeat the last sample, with the label -1.
         """
 
     def draw(
-        self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, nudge: float
+        self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, epsilon: float
     ) -> tuple[Array, Array]:
         """Like `take`, the `count` samples of the batch of training step `step[0]` (int64).
 
-        Sample `i` is `maths.batch_sample(i, step[0], N, batch_size, seed)`. If `nudge` is not 0
-        there is one more block, labelled -1: the first again, with `nudge` times
-        `maths.nudge_sign(feature · LANES + lane, step[0], seed)` added to each value.
+        Sample `i` is `maths.batch_sample(i, step[0], N, batch_size, seed)`. If `epsilon` is not 0
+        there is one more pack, labelled -1: the first again, with `epsilon` times
+        `maths.rademacher_sign(feature · LANES + lane, step[0], seed)` added to each value.
         """
 
-    def signs(self, bits: NDArray[np.uint16]) -> Array:
-        """A tensor of ±1 from host words (blocks, height, width, channels): bit l set makes
+    def rademacher(self, bits: NDArray[np.uint16]) -> Array:
+        """A tensor of ±1 from host words (packs, height, width, channels): bit l set makes
         lane l +1."""
 
     # Layers
@@ -128,7 +128,7 @@ class Device(Protocol):
         A variance that overflows gives NaN, not zeros.
         """
 
-    def activate_tangent(self, dz: Array, at: Activated) -> Array: ...
+    def activate_jvp(self, dz: Array, at: Activated) -> Array: ...
 
     def activate_back(self, dh: Array, at: Activated, d_norm: Norm | None) -> Array:
         """The gradient of `z`. Overwrites `d_norm`, if given, with the norm's gradients."""
@@ -136,7 +136,7 @@ class Device(Protocol):
     def pool(self, x: Array) -> Array:
         """2×2 max-pooling that drops an odd last row or column. The first of equals wins."""
 
-    def pool_tangent(self, dx: Array, x: Array) -> Array: ...
+    def pool_jvp(self, dx: Array, x: Array) -> Array: ...
 
     def pool_back(self, dy: Array, x: Array) -> Array: ...
 
@@ -148,16 +148,16 @@ class Device(Protocol):
     def cross_entropy(self, logits: Array, labels: Array, count: int) -> tuple[Array, Array]:
         """Scores and the gradient of the softmax loss averaged over `count` samples.
 
-        Scores are float32 (blocks, 2, LANES): each sample's loss, and 1 if its first largest logit
+        Scores are float32 (packs, 2, LANES): each sample's loss, and 1 if its first largest logit
         is its label's. Samples labelled -1 score 0 and have no gradient.
         """
 
     def hold_gain(
-        self, x: Array, h: Array, dh: Array, weight: float, nudge: float, relative: bool
+        self, x: Array, h: Array, dh: Array, weight: float, epsilon: float, relative: bool
     ) -> None:
-        """Add to `dh` the gradient of weight · ln²(g), for a batch drawn with `nudge`.
+        """Add to `dh` the gradient of weight · ln²(g), for a batch drawn with `epsilon`.
 
-        g = mean((h[-1] - h[0])²) / nudge², times mean(x[0]²) / mean(h[0]²) if `relative`.
+        g = mean((h[-1] - h[0])²) / epsilon², times mean(x[0]²) / mean(h[0]²) if `relative`.
         `maths.hold_coefficients` turns those means into the gradient.
         """
 
@@ -176,10 +176,10 @@ class Device(Protocol):
     # Probes
 
     def squared_norms(self, tensor: Array) -> NDArray[np.float64]:
-        """Each sample's sum of squares in float64, on the host, shaped (blocks, LANES)."""
+        """Each sample's sum of squares in float64, on the host, shaped (packs, LANES)."""
 
     def gram(self, tensor: Array) -> NDArray[np.float64]:
-        """For each lane, the inner products of its samples: (LANES, blocks, blocks), on the host.
+        """For each lane, the inner products of its samples: (LANES, packs, packs), on the host.
 
         Right for any finite tensor, even one whose squares are outside float32's range.
         """

@@ -74,7 +74,7 @@ def batch_sample(slot: int, step: int, total: int, batch_size: int, seed: int) -
             return index
 
 
-def nudge_sign(position: int, step: int, seed: int) -> int:
+def rademacher_sign(position: int, step: int, seed: int) -> int:
     return (scramble(scramble(scramble(seed + 1) + step) ^ position) & 2) - 1
 
 
@@ -84,7 +84,7 @@ def hold_coefficients(
     input_q: float,
     size: int,
     weight: float,
-    nudge: float,
+    epsilon: float,
     relative: bool,
 ) -> tuple[float, float]:
     """(a, b) such that the gain penalty's gradient is a·δ at h[-1] and b·h[0] - a·δ at h[0].
@@ -93,7 +93,7 @@ def hold_coefficients(
     """
     if not (change > 0 and signal > 0 and input_q > 0):
         return 0.0, 0.0
-    gain = change / (nudge * nudge) * (input_q / signal if relative else 1.0)
+    gain = change / (epsilon * epsilon) * (input_q / signal if relative else 1.0)
     pull = 4 * weight * math.log(gain) / size
     return pull / change, -pull / signal if relative else 0.0
 
@@ -103,7 +103,7 @@ for _function in (
     unbias_factors,
     scramble,
     batch_sample,
-    nudge_sign,
+    rademacher_sign,
     hold_coefficients,
 ):
     register_jitable(_function)

@@ -2,9 +2,9 @@
 
 import math
 
-from critlab.core.devices.interface import LANES, Device, blocks_for
+from critlab.core.devices.interface import LANES, Device, packs_for
 from critlab.core.nn.network import Network
-from critlab.core.nn.trainer import blocks_per_chunk
+from critlab.core.nn.trainer import packs_per_chunk
 from critlab.data.dataset import Dataset
 from critlab.data.memory import require_memory
 from critlab.errors import InputError
@@ -15,13 +15,13 @@ _TENSORS_IN_FLIGHT = 5
 
 def require_room(device: Device, network: Network, data: Dataset) -> None:
     config = network.config
-    block = _FLOAT * LANES * network.widest
+    pack = _FLOAT * LANES * network.widest
     # A backward pass needs every module's input.
     kept = _FLOAT * LANES * sum(math.prod(m.shape_in) for b in network.blocks for m in b.modules)
-    in_flight = _TENSORS_IN_FLIGHT * block
+    in_flight = _TENSORS_IN_FLIGHT * pack
     vector = _FLOAT * network.parameters.size
-    batch = blocks_for(min(config.batch_size, len(data.y_train))) if config.epochs else 0
-    probed = max(config.probes, blocks_per_chunk(device, network))
+    batch = packs_for(min(config.batch_size, len(data.y_train))) if config.epochs else 0
+    probed = max(config.probes, packs_per_chunk(device, network))
     needs = {
         # Values, gradient and two moments; a checkpoint copies three of them.
         "Lower --depth, --channels, --width or --grid.": vector * (7 if batch else 2) + kept,

@@ -31,7 +31,7 @@ def initial_values(network: Network) -> NDArray[np.float32]:
         if affine.bias and not is_head:
             affine.bias.within(flat)[...] = math.sqrt(config.sigma_b2) * bias
     for parameter in network.parameters.by_name.values():
-        if parameter.role == "gain":
+        if parameter.role == "gamma":
             parameter.within(flat)[...] = 1
     return flat
 

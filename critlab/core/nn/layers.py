@@ -1,4 +1,4 @@
-"""Layers, each with its forward pass, tangent and backward pass side by side.
+"""Layers, each with its forward pass, jvp and backward pass side by side.
 
 `forward` returns the output and a memo of what the two derivatives need. `backward` also writes the
 parameters' gradients if it is to `learn`.
@@ -22,7 +22,7 @@ class Module(Protocol):
 
     def forward(self, device: Device, x: Array) -> tuple[Array, Any]: ...
 
-    def tangent(self, device: Device, dx: Array, memo: Any) -> Array: ...
+    def jvp(self, device: Device, dx: Array, memo: Any) -> Array: ...
 
     def backward(self, device: Device, dy: Array, memo: Any, learn: bool) -> Array: ...
 
@@ -68,7 +68,7 @@ class Affine:
     def forward(self, device: Device, x: Array) -> tuple[Array, Array]:
         return self._apply(device, x, self.bias and self.bias.value), x
 
-    def tangent(self, device: Device, dx: Array, memo: Array) -> Array:
+    def jvp(self, device: Device, dx: Array, memo: Array) -> Array:
         return self._apply(device, dx, None)
 
     def backward(self, device: Device, dy: Array, memo: Array, learn: bool) -> Array:
@@ -83,10 +83,10 @@ class Affine:
         weight = self.weight.value.reshape(self._kernel_shape)
         return _viewed(device.convolve_back(dy, weight, self.pad, self._seen_as[:2]), self.shape_in)
 
-    def rows(self, device: Device, outputs: slice, blocks: int) -> Array:
-        """A dense layer's gradients of these outputs, each repeated over `blocks` blocks."""
+    def rows(self, device: Device, outputs: slice, packs: int) -> Array:
+        """A dense layer's gradients of these outputs, each repeated over `packs` packs."""
         weight = self.weight.value.reshape(self._kernel_shape)[outputs]
-        seeds = np.eye(len(weight), dtype=np.float32).repeat(blocks, axis=0).repeat(LANES, axis=1)
+        seeds = np.eye(len(weight), dtype=np.float32).repeat(packs, axis=0).repeat(LANES, axis=1)
         d_outputs = device.upload(seeds.reshape(-1, 1, 1, len(weight), LANES))
         return _viewed(device.convolve_back(d_outputs, weight, 0, (1, 1)), self.shape_in)
 
@@ -110,16 +110,16 @@ class Activate:
             height, width, channels = shape
             file_shape = (channels,) if dense else (channels, height, width)
             self.norm = (
-                parameters.declare(f"{name}.norm.weight", "gain", shape, file_shape),
-                parameters.declare(f"{name}.norm.bias", "shift", shape, file_shape),
+                parameters.declare(f"{name}.norm.weight", "gamma", shape, file_shape),
+                parameters.declare(f"{name}.norm.bias", "beta", shape, file_shape),
             )
 
     def forward(self, device: Device, x: Array) -> tuple[Array, Activated]:
         norm = Norm(*(p.value.reshape(-1) for p in self.norm)) if self.norm else None
         return device.activate(x, self.activation, norm)
 
-    def tangent(self, device: Device, dx: Array, memo: Activated) -> Array:
-        return device.activate_tangent(dx, memo)
+    def jvp(self, device: Device, dx: Array, memo: Activated) -> Array:
+        return device.activate_jvp(dx, memo)
 
     def backward(self, device: Device, dy: Array, memo: Activated, learn: bool) -> Array:
         d_norm = Norm(*(p.gradient.reshape(-1) for p in self.norm)) if self.norm and learn else None
@@ -134,8 +134,8 @@ class MaxPool:
     def forward(self, device: Device, x: Array) -> tuple[Array, Array]:
         return device.pool(x), x
 
-    def tangent(self, device: Device, dx: Array, memo: Array) -> Array:
-        return device.pool_tangent(dx, memo)
+    def jvp(self, device: Device, dx: Array, memo: Array) -> Array:
+        return device.pool_jvp(dx, memo)
 
     def backward(self, device: Device, dy: Array, memo: Array, learn: bool) -> Array:
         return device.pool_back(dy, memo)
@@ -161,10 +161,10 @@ class Block:
             memos.append(memo)
         return self._with_skip(device, y, x), memos
 
-    def tangent(self, device: Device, dx: Array, memo: list[Any]) -> Array:
+    def jvp(self, device: Device, dx: Array, memo: list[Any]) -> Array:
         dy = dx
         for module, own in zip(self.modules, memo, strict=True):
-            dy = module.tangent(device, dy, own)
+            dy = module.jvp(device, dy, own)
         return self._with_skip(device, dy, dx)
 
     def backward(self, device: Device, dy: Array, memo: list[Any], learn: bool) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from critlab.core.devices.interface import LANES, Array, Device
 
-Role = Literal["weight", "bias", "gain", "shift"]
+Role = Literal["weight", "bias", "gamma", "beta"]
 
 
 @dataclass(eq=False)

@@ -13,7 +13,12 @@ from critlab.core.nn.network import Network
 
 MAX_BURST = 4096
 # The gain penalty's finite difference, relative to the input: far above float32's rounding.
-_NUDGE = 0.01
+_EPSILON = 0.01
+
+
+def steps_per_epoch(samples: int, batch_size: int) -> int:
+    """The last batch may be short. With no samples it is 1, so that it can divide."""
+    return max(1, math.ceil(samples / batch_size))
 
 
 class _Step:
@@ -22,27 +27,27 @@ class _Step:
     def __init__(self, device: Device, network: Network, samples: Samples, input_q: float) -> None:
         self._network, self._samples = network, samples
         self.batch_size = min(network.config.batch_size, len(samples.y))
-        self._nudge = _NUDGE * math.sqrt(input_q) if network.config.hold_chi else 0.0
+        self._epsilon = _EPSILON * math.sqrt(input_q) if network.config.hold_chi else 0.0
         self.moments = device.zeros((2, network.parameters.size))
         self.counter = device.zeros((1,), np.int64)
         self.losses = device.zeros((MAX_BURST,))
 
     def replayable(self, device: Device, count: int) -> Callable[[], None]:
-        device = device if self._nudge else device.for_batches_of(count)
+        device = device if self._epsilon else device.for_batches_of(count)
         return device.replayable(functools.partial(self._take, device, count))
 
     def _take(self, device: Device, count: int) -> None:
-        network, config, nudge = self._network, self._network.config, self._nudge
+        network, config, epsilon = self._network, self._network.config, self._epsilon
         x, labels = device.draw(
-            self._samples, self.counter, config.seed, self.batch_size, count, nudge
+            self._samples, self.counter, config.seed, self.batch_size, count, epsilon
         )
         memos: list[Any] = []
         features = network.features(device, x, memos)
         logits, head_memo = network.head.forward(device, features)
         scores, d_logits = device.cross_entropy(logits, labels, count)
         d_features = network.head.backward(device, d_logits, head_memo, learn=True)
-        if nudge:
-            device.hold_gain(x, features, d_features, config.hold_chi, nudge, network.normalised)
+        if epsilon:
+            device.hold_gain(x, features, d_features, config.hold_chi, epsilon, network.normalised)
         del features, head_memo
         network.backward(device, d_features, memos, learn=True)
         values, gradient = network.parameters.values, network.parameters.gradient
@@ -56,7 +61,7 @@ class Trainer:
     def __init__(self, device: Device, network: Network, samples: Samples, input_q: float) -> None:
         self._device, self._work = device, _Step(device, network, samples, input_q)
         total, full = len(samples.y), self._work.batch_size
-        self._steps_per_epoch = math.ceil(total / full)
+        self._steps_per_epoch = steps_per_epoch(total, full)
         last = total - (self._steps_per_epoch - 1) * full
         steps = {count: self._work.replayable(device, count) for count in {full, last}}
         self._full_step, self._last_step = steps[full], steps[last]
@@ -76,14 +81,14 @@ class Trainer:
         return self._device.download(self._work.losses)[np.arange(start, self.step) % MAX_BURST]
 
 
-def blocks_per_chunk(device: Device, network: Network) -> int:
-    """How many blocks to pass through the network at once: an even number, for two threads."""
+def packs_per_chunk(device: Device, network: Network) -> int:
+    """How many packs to pass through the network at once: an even number, for two threads."""
     return 2 * max(2, device.chunk_bytes // (2 * 4 * LANES * network.widest))
 
 
 def evaluate(device: Device, network: Network, samples: Samples) -> tuple[float, float]:
     """Mean loss and accuracy; both NaN if any logit is not finite."""
-    total, chunk = len(samples.y), blocks_per_chunk(device, network) * LANES
+    total, chunk = len(samples.y), packs_per_chunk(device, network) * LANES
     sums = np.zeros(2)
     for start in range(0, total, chunk):
         count = min(chunk, total - start)

@@ -23,12 +23,12 @@ CASES = {
 }
 
 
-def convolution_results(device, blocks, shape):
+def convolution_results(device, packs, shape):
     """Pairs of what the device finds and what float64 does, tap by tap."""
     random = np.random.default_rng(0)
     (in_height, in_width, inputs), (height, width, outputs), size, pad = shape
-    x = random.standard_normal((blocks, *shape.source, LANES), np.float32)
-    dz = random.standard_normal((blocks, *shape.target, LANES), np.float32)
+    x = random.standard_normal((packs, *shape.source, LANES), np.float32)
+    dz = random.standard_normal((packs, *shape.target, LANES), np.float32)
     weight = random.standard_normal((outputs, size, size, inputs), np.float32)
     bias = random.standard_normal(outputs, np.float32)
 
@@ -61,9 +61,9 @@ def assert_close(found, expected):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_tiling_gives_the_float64_convolution(gpu, monkeypatch, case):
-    blocks, shape, multiprocessors = CASES[case]
+    packs, shape, multiprocessors = CASES[case]
     monkeypatch.setattr(gpu.runtime, "multiprocessors", multiprocessors)
-    for found, expected in convolution_results(gpu, blocks, shape):
+    for found, expected in convolution_results(gpu, packs, shape):
         assert_close(found, expected)
 
 
@@ -90,7 +90,7 @@ def test_a_norm_in_uneven_parts_keeps_its_precision_far_from_zero(gpu, monkeypat
     norm = Norm(gpu.upload(np.ones(features, np.float32)), gpu.zeros((features,)))
 
     h, at = gpu.activate(gpu.upload(z), "linear", norm)
-    dh = gpu.activate_tangent(gpu.upload(dz), at)
+    dh = gpu.activate_jvp(gpu.upload(dz), at)
 
     def normalise(z):
         return (z - z.mean(3, keepdims=True)) / np.sqrt(z.var(3, keepdims=True) + NORM_EPSILON)
@@ -107,14 +107,14 @@ def test_a_norm_in_uneven_parts_keeps_its_precision_far_from_zero(gpu, monkeypat
     inputs=st.integers(1, 5000),
     outputs=st.integers(1, 5000),
     size=st.integers(1, 11),
-    many_blocks=st.booleans(),
+    many_packs=st.booleans(),
     multiprocessors=st.integers(1, 200),
 )
 def test_any_layer_is_tiled_within_the_hardware_s_limits(
-    side, inputs, outputs, size, many_blocks, multiprocessors
+    side, inputs, outputs, size, many_packs, multiprocessors
 ):
     shape = Geometry((side, side, inputs), (side, side, outputs), size, size // 2)
-    tiling = convolution.choose_tiling(shape, many_blocks, multiprocessors)
+    tiling = convolution.choose_tiling(shape, many_packs, multiprocessors)
     staged = tiling.channels * tiling.channel_groups * tiling.slices * tiling.turns * tiling.strip
     sums = tiling.channels * tiling.sites * tiling.threads * (tiling.slices > 1)
     assert tiling.threads <= 256
@@ -132,7 +132,7 @@ def test_any_layer_is_tiled_within_the_hardware_s_limits(
 )
 def test_the_usual_layers_spread_over_an_h100_at_batch_128(shape):
     forward = convolution.choose_tiling(shape, False, 132)
-    assert convolution.count_ctas(shape, forward, blocks=8) >= 128
+    assert convolution.count_ctas(shape, forward, packs=8) >= 128
     gradient = weight_gradient.choose_tiling(shape, False)
     sites = 8 * shape.target[0] * shape.target[1]
     parts = -(-sites // weight_gradient.sites_per_part(gradient, sites, 132))

@@ -1,7 +1,7 @@
-"""LayerNorm fused with an activation: forward, tangent and backward.
+"""LayerNorm fused with an activation: forward, jvp and backward.
 
-A lane is a sample, so the norm's sums need no step across lanes. Tensors here are (blocks,
-features, LANES), and an empty `gain` means no norm.
+A lane is a sample, so the norm's sums need no step across lanes. Tensors here are (packs,
+features, LANES), and an empty `gamma` means no norm.
 """
 
 import functools
@@ -22,7 +22,7 @@ _RUN = 256
 
 class ActivationKernels(NamedTuple):
     forward: Kernel
-    tangent: Kernel
+    jvp: Kernel
     backward: Kernel
 
 
@@ -30,32 +30,32 @@ class ActivationKernels(NamedTuple):
 def activation_kernels(name: str) -> ActivationKernels:
     activation = helper(ACTIVATIONS[name])
 
-    def forward(z: Array, gain: Array, shift: Array, moments: Array, h: Array) -> None:
-        for block in prange(len(z)):
-            _forward(activation, z[block], gain, shift, moments[block], h[block])
+    def forward(z: Array, gamma: Array, beta: Array, moments: Array, h: Array) -> None:
+        for pack in prange(len(z)):
+            _forward(activation, z[pack], gamma, beta, moments[pack], h[pack])
 
-    def tangent(z: Array, gain: Array, shift: Array, moments: Array, dz: Array, dh: Array) -> None:
-        for block in prange(len(dz)):
-            at = signed(block) % len(z)
-            _tangent(activation, z[at], gain, shift, moments[at], dz[block], dh[block])
+    def jvp(z: Array, gamma: Array, beta: Array, moments: Array, dz: Array, dh: Array) -> None:
+        for pack in prange(len(dz)):
+            at = signed(pack) % len(z)
+            _jvp(activation, z[at], gamma, beta, moments[at], dz[pack], dh[pack])
 
     def backward(
-        z: Array, gain: Array, shift: Array, moments: Array, dh: Array, dz: Array, d_norm: Array
+        z: Array, gamma: Array, beta: Array, moments: Array, dh: Array, dz: Array, d_norm: Array
     ) -> None:
-        """`d_norm` gets each block's share, (2, blocks, features), unless it has no features."""
-        for block in prange(len(dh)):
-            at = signed(block) % len(z)
-            shares = d_norm[0, block], d_norm[1, block]
-            _backward(activation, z[at], gain, shift, moments[at], dh[block], dz[block], shares)
+        """`d_norm` gets each pack's share, (2, packs, features), unless it has no features."""
+        for pack in prange(len(dh)):
+            at = signed(pack) % len(z)
+            shares = d_norm[0, pack], d_norm[1, pack]
+            _backward(activation, z[at], gamma, beta, moments[at], dh[pack], dz[pack], shares)
 
-    return ActivationKernels(kernel(forward, name), kernel(tangent, name), kernel(backward, name))
+    return ActivationKernels(kernel(forward, name), kernel(jvp, name), kernel(backward, name))
 
 
 @helper
 def _forward(
-    activation: Activation, z: Array, gain: Array, shift: Array, moments: Array, h: Array
+    activation: Activation, z: Array, gamma: Array, beta: Array, moments: Array, h: Array
 ) -> None:
-    if not len(gain):
+    if not len(gamma):
         for at in range(0, z.size, LANES):
             store(h, at, activation(load(z, at), splat)[0])
         return
@@ -64,7 +64,7 @@ def _forward(
     store(moments, LANES, scale)
     for feature in range(len(z)):
         unit = (load(z, feature * LANES) - mean) * scale
-        store(h, feature * LANES, activation(fma(unit, gain[feature], shift[feature]), splat)[0])
+        store(h, feature * LANES, activation(fma(unit, gamma[feature], beta[feature]), splat)[0])
 
 
 @helper
@@ -90,16 +90,16 @@ def _mean_and_scale(z: Array) -> tuple[Vector, Vector]:
 
 
 @helper
-def _tangent(
+def _jvp(
     activation: Activation,
     z: Array,
-    gain: Array,
-    shift: Array,
+    gamma: Array,
+    beta: Array,
     moments: Array,
     dz: Array,
     dh: Array,
 ) -> None:
-    if not len(gain):
+    if not len(gamma):
         _times_slope(activation, z, dz, dh)
         return
     features, mean, scale = len(z), load(moments, 0), load(moments, LANES)
@@ -110,35 +110,35 @@ def _tangent(
     along_ones, along_unit = along_ones / features, along_unit / features
     for feature in range(features):
         unit = (load(z, feature * LANES) - mean) * scale
-        slope = activation(fma(unit, gain[feature], shift[feature]), splat)[1]
+        slope = activation(fma(unit, gamma[feature], beta[feature]), splat)[1]
         projected = (load(dz, feature * LANES) - along_ones - unit * along_unit) * scale
-        store(dh, feature * LANES, projected * gain[feature] * slope)
+        store(dh, feature * LANES, projected * gamma[feature] * slope)
 
 
 @helper
 def _backward(
     activation: Activation,
     z: Array,
-    gain: Array,
-    shift: Array,
+    gamma: Array,
+    beta: Array,
     moments: Array,
     dh: Array,
     dz: Array,
     d_norm: tuple[Array, Array],
 ) -> None:
-    if not len(gain):
+    if not len(gamma):
         _times_slope(activation, z, dh, dz)
         return
     features, mean, scale = len(z), load(moments, 0), load(moments, LANES)
-    d_gain, d_shift = d_norm
+    d_gamma, d_beta = d_norm
     along_ones = along_unit = splat(0)
     for feature in range(features):
         unit = (load(z, feature * LANES) - mean) * scale
-        slope = activation(fma(unit, gain[feature], shift[feature]), splat)[1]
+        slope = activation(fma(unit, gamma[feature], beta[feature]), splat)[1]
         d_affine = load(dh, feature * LANES) * slope
-        if len(d_gain):
-            d_gain[feature], d_shift[feature] = sum_lanes(d_affine * unit), sum_lanes(d_affine)
-        d_unit = d_affine * gain[feature]
+        if len(d_gamma):
+            d_gamma[feature], d_beta[feature] = sum_lanes(d_affine * unit), sum_lanes(d_affine)
+        d_unit = d_affine * gamma[feature]
         store(dz, feature * LANES, d_unit)
         along_ones += d_unit
         along_unit += d_unit * unit

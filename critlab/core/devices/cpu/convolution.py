@@ -9,13 +9,13 @@ from critlab.core.devices.cpu.transpose import transpose_tile
 from critlab.core.devices.interface import LANES, Array
 
 # Pairs divide the usual batches evenly between threads, and are as fast as threes.
-_BLOCKS_PER_TILE = min(2, PRODUCT_COLUMNS)
+_PACKS_PER_TILE = min(2, PRODUCT_COLUMNS)
 
 
 @kernel
 def convolve(x: Array, weight: Array, bias: Array, pad: int, z: Array) -> None:
     """An empty `bias` is no bias."""
-    groups, tiles = parts_of(z.shape[0], _BLOCKS_PER_TILE), parts_of(z.shape[3], PRODUCT_ROWS)
+    groups, tiles = parts_of(z.shape[0], _PACKS_PER_TILE), parts_of(z.shape[3], PRODUCT_ROWS)
     for task in prange(groups * z.shape[1] * tiles):
         _convolve_row(x, weight, bias, pad, z, task, groups, tiles)
 
@@ -24,32 +24,32 @@ def convolve(x: Array, weight: Array, bias: Array, pad: int, z: Array) -> None:
 def _convolve_row(
     x: Array, weight: Array, bias: Array, pad: int, z: Array, task: int, groups: int, tiles: int
 ) -> None:
-    blocks, height, width, c_in, _ = x.shape
+    packs, height, width, c_in, _ = x.shape
     _, out_height, out_width, c_out, _ = z.shape
     side = weight.shape[1]
     line, tile = divmod(signed(task), tiles)
     group, row = divmod(line, out_height)
-    block, n_blocks = part(group, groups, blocks)
+    pack, n_packs = part(group, groups, packs)
     channel, n_channels = part(tile, tiles, c_out)
-    x_block, z_block = height * width * c_in * LANES, out_height * out_width * c_out * LANES
+    x_pack, z_pack = height * width * c_in * LANES, out_height * out_width * c_out * LANES
     # Taps that fall on padding are skipped. Those left in a kernel row are one run in memory.
     top, bottom = max(0, pad - row), min(side, height + pad - row)
     for column in range(out_width):
         left, right = max(0, pad - column), min(side, width + pad - column)
-        x_at = block * x_block + ((row + top - pad) * width + column + left - pad) * c_in * LANES
-        z_at = block * z_block + ((row * out_width + column) * c_out + channel) * LANES
+        x_at = pack * x_pack + ((row + top - pad) * width + column + left - pad) * c_in * LANES
+        z_at = pack * z_pack + ((row * out_width + column) * c_out + channel) * LANES
         if len(bias):
             for c in range(n_channels):
-                for b in range(n_blocks):
-                    store(z, z_at + b * z_block + c * LANES, splat(bias[channel + c]))
+                for b in range(n_packs):
+                    store(z, z_at + b * z_pack + c * LANES, splat(bias[channel + c]))
         product_tile(
-            (n_channels, n_blocks, bottom - top, (right - left) * c_in),
+            (n_channels, n_packs, bottom - top, (right - left) * c_in),
             weight,
             (((channel * side + top) * side + left) * c_in, side * side * c_in, side * c_in, 1),
             x,
-            (x_at, x_block, width * c_in * LANES, LANES),
+            (x_at, x_pack, width * c_in * LANES, LANES),
             z,
-            (z_at, LANES, z_block),
+            (z_at, LANES, z_pack),
             len(bias) > 0,
         )
 

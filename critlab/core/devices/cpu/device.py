@@ -23,7 +23,7 @@ from critlab.core.devices.cpu.activation import activation_kernels
 from critlab.core.devices.cpu.compile import Kernel, parts_of, thread_count
 from critlab.core.devices.cpu.memory import Pool, aligned, unowned
 from critlab.core.devices.cpu.tiles import PRODUCT_COLUMNS, link_tiles
-from critlab.core.devices.interface import LANES, Activated, Array, Norm, Samples, blocks_for
+from critlab.core.devices.interface import LANES, Activated, Array, Norm, Samples, packs_for
 
 NOTHING = np.empty(0, np.float32)
 # Sums are cut into about this many tasks. More would feed more threads, and cost more to add up.
@@ -97,27 +97,27 @@ class CpuDevice:
         return FewSamplesDevice() if count <= _FEW_SAMPLES else self
 
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
-        return self._gather(samples, np.arange(start, start + count), spare_blocks=0)
+        return self._gather(samples, np.arange(start, start + count), spare_packs=0)
 
     def draw(
-        self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, nudge: float
+        self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, epsilon: float
     ) -> tuple[Array, Array]:
         rows = self._pool.empty((count,), np.int64)
         self._launch(filling.choose, step, len(samples.y), batch_size, seed, rows)
-        tensor, labels = self._gather(samples, rows, spare_blocks=int(nudge != 0))
-        if nudge:
-            self._launch(filling.add_twin, step, seed, nudge, _flat(tensor), labels)
+        tensor, labels = self._gather(samples, rows, spare_packs=int(epsilon != 0))
+        if epsilon:
+            self._launch(filling.add_twin, step, seed, epsilon, _flat(tensor), labels)
         return tensor, labels
 
-    def _gather(self, samples: Samples, rows: Array, spare_blocks: int) -> tuple[Array, Array]:
-        blocks = blocks_for(len(rows))
-        tensor = self._pool.empty((blocks + spare_blocks, *samples.x.shape[1:], LANES))
+    def _gather(self, samples: Samples, rows: Array, spare_packs: int) -> tuple[Array, Array]:
+        packs = packs_for(len(rows))
+        tensor = self._pool.empty((packs + spare_packs, *samples.x.shape[1:], LANES))
         labels = self._pool.empty((len(tensor), LANES), np.int32)
         table = samples.x.reshape(len(samples.x), -1)
-        self._launch(filling.gather, table, samples.y, rows, _flat(tensor)[:blocks], labels)
+        self._launch(filling.gather, table, samples.y, rows, _flat(tensor)[:packs], labels)
         return tensor, labels
 
-    def signs(self, bits: NDArray[np.uint16]) -> Array:
+    def rademacher(self, bits: NDArray[np.uint16]) -> Array:
         tensor = self._pool.empty((*bits.shape, LANES))
         self._launch(filling.expand_signs, bits.reshape(len(bits), -1), _flat(tensor))
         return tensor
@@ -142,7 +142,7 @@ class CpuDevice:
     ) -> None:
         _, side, _, c_in = d_weight.shape
         if side == 1 and x.shape[1:3] == (1, 1):
-            # A dense layer's blocks are summed over just as a row of pixels is.
+            # A dense layer's packs are summed over just as a row of pixels is.
             x, dz = (tensor.reshape(1, 1, len(tensor), -1, LANES) for tensor in (x, dz))
             self._gradient_across_channels(x, dz, pad, d_weight)
         elif c_in <= 12 or 16 < c_in <= 20:  # too few to fill vectors of channels
@@ -191,16 +191,14 @@ class CpuDevice:
         self._launch(activation_kernels(activation).forward, *_unpacked(at), _flat(h))
         return h, at
 
-    def activate_tangent(self, dz: Array, at: Activated) -> Array:
+    def activate_jvp(self, dz: Array, at: Activated) -> Array:
         dh = self._pool.empty(dz.shape)
-        self._launch(
-            activation_kernels(at.activation).tangent, *_unpacked(at), _flat(dz), _flat(dh)
-        )
+        self._launch(activation_kernels(at.activation).jvp, *_unpacked(at), _flat(dz), _flat(dh))
         return dh
 
     def activate_back(self, dh: Array, at: Activated, d_norm: Norm | None) -> Array:
         dz = self._pool.empty(dh.shape)
-        partials = self._pool.empty((2, len(dh), d_norm.gain.size if d_norm else 0))
+        partials = self._pool.empty((2, len(dh), d_norm.gamma.size if d_norm else 0))
         backward = activation_kernels(at.activation).backward
         self._launch(backward, *_unpacked(at), _flat(dh), _flat(dz), partials)
         for shares, total in zip(partials, d_norm or (), strict=False):
@@ -208,11 +206,11 @@ class CpuDevice:
         return dz
 
     def pool(self, x: Array) -> Array:
-        return self.pool_tangent(x, x)
+        return self.pool_jvp(x, x)
 
-    def pool_tangent(self, dx: Array, x: Array) -> Array:
-        blocks, height, width, channels, _ = dx.shape
-        dy = self._pool.empty((blocks, height // 2, width // 2, channels, LANES))
+    def pool_jvp(self, dx: Array, x: Array) -> Array:
+        packs, height, width, channels, _ = dx.shape
+        dy = self._pool.empty((packs, height // 2, width // 2, channels, LANES))
         self._launch(pooling.pick, x, dx, dy)
         return dy
 
@@ -230,10 +228,10 @@ class CpuDevice:
         return scores, d_logits
 
     def hold_gain(
-        self, x: Array, h: Array, dh: Array, weight: float, nudge: float, relative: bool
+        self, x: Array, h: Array, dh: Array, weight: float, epsilon: float, relative: bool
     ) -> None:
-        by_block = (tensor.reshape(len(tensor), -1) for tensor in (x, h, dh))
-        self._launch(training.hold_gain, *by_block, weight, nudge, relative)
+        by_pack = (tensor.reshape(len(tensor), -1) for tensor in (x, h, dh))
+        self._launch(training.hold_gain, *by_pack, weight, epsilon, relative)
 
     def update(
         self, rule: str, values: Array, gradient: Array, moments: Array, step: Array, lr: float
@@ -249,12 +247,12 @@ class CpuDevice:
         return norms
 
     def gram(self, tensor: Array) -> NDArray[np.float64]:
-        blocks, features, _ = _flat(tensor).shape
-        scale, gram = np.empty(LANES, np.float32), np.empty((blocks, blocks, LANES))
-        parts = min(_TASKS // 2, parts_of(features, 8 * blocks))
-        partials = self._pool.empty((parts, blocks, blocks, LANES))
-        # An odd run keeps the blocks' rows out of each other's cache sets.
-        scratch = self._pool.empty((min(self._workers, parts), blocks, 67, LANES))
+        packs, features, _ = _flat(tensor).shape
+        scale, gram = np.empty(LANES, np.float32), np.empty((packs, packs, LANES))
+        parts = min(_TASKS // 2, parts_of(features, 8 * packs))
+        partials = self._pool.empty((parts, packs, packs, LANES))
+        # An odd run keeps the packs' rows out of each other's cache sets.
+        scratch = self._pool.empty((min(self._workers, parts), packs, 67, LANES))
         reductions.gram_scale(self.squared_norms(tensor), scale)
         reductions.gram_partials(_flat(tensor), scale, scratch, partials)
         reductions.gram_total(partials, scale, gram)
@@ -272,8 +270,8 @@ def _flat(tensor: Array) -> Array:
 
 
 def _unpacked(at: Activated) -> tuple[Array, ...]:
-    gain, shift = at.norm or (NOTHING, NOTHING)
-    return _flat(at.z), gain.reshape(-1), shift.reshape(-1), at.moments
+    gamma, beta = at.norm or (NOTHING, NOTHING)
+    return _flat(at.z), gamma.reshape(-1), beta.reshape(-1), at.moments
 
 
 def _processor_name() -> str:

@@ -17,13 +17,13 @@ class FewSamplesDevice(CpuDevice):
     """
 
     def _to_lanes(self, tensor: Array) -> Array:
-        block = self._pool.empty((1, *tensor.shape[1:-1], LANES))
-        self._launch(few_kernels.transposed, _rows(tensor), block.reshape(-1, LANES))
-        return block
+        pack = self._pool.empty((1, *tensor.shape[1:-1], LANES))
+        self._launch(few_kernels.transposed, _rows(tensor), pack.reshape(-1, LANES))
+        return pack
 
-    def _from_lanes(self, block: Array, count: int) -> Array:
-        tensor = self._pool.empty((count, *block.shape[1:-1], 1))
-        self._launch(few_kernels.transposed, block.reshape(-1, LANES), _rows(tensor))
+    def _from_lanes(self, pack: Array, count: int) -> Array:
+        tensor = self._pool.empty((count, *pack.shape[1:-1], 1))
+        self._launch(few_kernels.transposed, pack.reshape(-1, LANES), _rows(tensor))
         return tensor
 
     def _to_patches(self, x: Array, pad: int, size: Size, side: int) -> Array:
@@ -34,10 +34,10 @@ class FewSamplesDevice(CpuDevice):
         return patches
 
     def draw(
-        self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, nudge: float
+        self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, epsilon: float
     ) -> tuple[Array, Array]:
-        block, labels = super().draw(samples, step, seed, batch_size, count, nudge)
-        return self._from_lanes(block, count), labels
+        pack, labels = super().draw(samples, step, seed, batch_size, count, epsilon)
+        return self._from_lanes(pack, count), labels
 
     def convolve(self, x: Array, weight: Array, bias: Array | None, pad: int, size: Size) -> Array:
         z = self._pool.empty((len(x), *size, len(weight), 1))
@@ -88,7 +88,7 @@ class FewSamplesDevice(CpuDevice):
         if not (at.norm and d_norm):
             return dy
         dz = self._pool.empty(dh.shape)
-        arguments = _rows(dy), at.norm.gain, *at.moments, _rows(dz), *d_norm
+        arguments = _rows(dy), at.norm.gamma, *at.moments, _rows(dz), *d_norm
         self._launch(few_kernels.normalise_back, *arguments)
         return dz
 
@@ -108,7 +108,7 @@ def _rows(array: Array) -> Array:
 
 
 def _as_one(tensor: Array) -> Array:
-    """As one block, for kernels that walk whole vectors: a pool's buffers end on one."""
+    """As one pack, for kernels that walk whole vectors: a pool's buffers end on one."""
     return tensor.reshape(1, -1, 1)
 
 

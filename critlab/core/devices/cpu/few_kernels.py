@@ -117,33 +117,33 @@ def _standardise(z: Array, unit: Array) -> float:
 
 
 @kernel
-def normalise(z: Array, gain: Array, shift: Array, unit: Array, scales: Array, y: Array) -> None:
+def normalise(z: Array, gamma: Array, beta: Array, unit: Array, scales: Array, y: Array) -> None:
     for sample in range(len(z)):
         scales[sample] = _standardise(z[sample], unit[sample])
-        for index in range(len(gain)):
-            y[sample, index] = unit[sample, index] * gain[index] + shift[index]
+        for index in range(len(gamma)):
+            y[sample, index] = unit[sample, index] * gamma[index] + beta[index]
 
 
 @reordering_helper
-def _project(dy: Array, gain: Array, unit: Array, scale: float, dz: Array) -> None:
+def _project(dy: Array, gamma: Array, unit: Array, scale: float, dz: Array) -> None:
     along_ones = along_unit = np.float32(0)
     for index in range(len(dz)):
-        along_ones += dy[index] * gain[index]
-        along_unit += dy[index] * gain[index] * unit[index]
+        along_ones += dy[index] * gamma[index]
+        along_unit += dy[index] * gamma[index] * unit[index]
     along_ones, along_unit = np.float32(along_ones / len(dz)), np.float32(along_unit / len(dz))
     for index in range(len(dz)):
-        dz[index] = (dy[index] * gain[index] - along_ones - unit[index] * along_unit) * scale
+        dz[index] = (dy[index] * gamma[index] - along_ones - unit[index] * along_unit) * scale
 
 
 @kernel
 def normalise_back(
-    dy: Array, gain: Array, unit: Array, scales: Array, dz: Array, d_gain: Array, d_shift: Array
+    dy: Array, gamma: Array, unit: Array, scales: Array, dz: Array, d_gamma: Array, d_beta: Array
 ) -> None:
     for sample in range(len(dy)):
-        _project(dy[sample], gain, unit[sample], scales[sample], dz[sample])
-        for index in range(len(gain)):
+        _project(dy[sample], gamma, unit[sample], scales[sample], dz[sample])
+        for index in range(len(gamma)):
             slope = dy[sample, index]
-            d_gain[index] = slope * unit[sample, index] + (
-                d_gain[index] if sample else np.float32(0)
+            d_gamma[index] = slope * unit[sample, index] + (
+                d_gamma[index] if sample else np.float32(0)
             )
-            d_shift[index] = slope + (d_shift[index] if sample else np.float32(0))
+            d_beta[index] = slope + (d_beta[index] if sample else np.float32(0))

@@ -1,4 +1,4 @@
-"""Kernels that fill tensors (blocks, features, LANES): with samples, or with probes."""
+"""Kernels that fill tensors (packs, features, LANES): with samples, or with probes."""
 
 from numba import prange
 
@@ -16,17 +16,15 @@ def choose(step: Array, total: int, batch_size: int, seed: int, rows: Array) -> 
 
 @kernel
 def gather(x: Array, y: Array, rows: Array, tensor: Array, labels: Array) -> None:
-    for block in prange(len(tensor)):
-        _gather_block(x, y, rows, tensor[block], labels[block], block)
+    for pack in prange(len(tensor)):
+        _gather_pack(x, y, rows, tensor[pack], labels[pack], pack)
 
 
 @helper
-def _gather_block(
-    x: Array, y: Array, rows: Array, values: Array, labels: Array, block: int
-) -> None:
+def _gather_pack(x: Array, y: Array, rows: Array, values: Array, labels: Array, pack: int) -> None:
     for start in range(0, len(values), 256):  # so that the lines being filled stay in cache
         for lane in range(LANES):
-            slot = signed(block) * LANES + lane
+            slot = signed(pack) * LANES + lane
             row = rows[min(slot, len(rows) - 1)]
             labels[lane] = y[row] if slot < len(rows) else -1
             source, target = x[row, start : start + 256], values[start : start + 256]
@@ -35,21 +33,21 @@ def _gather_block(
 
 
 @kernel
-def add_twin(step: Array, seed: int, nudge: float, tensor: Array, labels: Array) -> None:
+def add_twin(step: Array, seed: int, epsilon: float, tensor: Array, labels: Array) -> None:
     for feature in range(tensor.shape[1]):
         for lane in range(LANES):
-            sign = maths.nudge_sign(feature * LANES + lane, step[0], seed)
-            tensor[-1, feature, lane] = tensor[0, feature, lane] + nudge * sign
+            sign = maths.rademacher_sign(feature * LANES + lane, step[0], seed)
+            tensor[-1, feature, lane] = tensor[0, feature, lane] + epsilon * sign
             labels[-1, lane] = -1
 
 
 @kernel
 def expand_signs(bits: Array, tensor: Array) -> None:
-    for block in prange(len(bits)):
-        _expand_block(bits[block], tensor[block])
+    for pack in prange(len(bits)):
+        _expand_pack(bits[pack], tensor[pack])
 
 
 @helper
-def _expand_block(bits: Array, values: Array) -> None:
+def _expand_pack(bits: Array, values: Array) -> None:
     for feature in range(len(bits)):
         store(values, feature * LANES, signs_of(bits[feature]))

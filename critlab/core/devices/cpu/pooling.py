@@ -10,15 +10,15 @@ from critlab.core.devices.interface import LANES, Array
 @kernel
 def pick(x: Array, values: Array, picked: Array) -> None:
     """From each window of `values`, the entry where `x` is largest."""
-    for block in prange(len(values)):
-        _pick_block(x, values[block], picked[block], block)
+    for pack in prange(len(values)):
+        _pick_pack(x, values[pack], picked[pack], pack)
 
 
 @kernel
 def spread(x: Array, picked: Array, values: Array) -> None:
     """The transpose of `pick`."""
-    for block in prange(len(values)):
-        _spread_block(x, picked[block], values[block], block)
+    for pack in prange(len(values)):
+        _spread_pack(x, picked[pack], values[pack], pack)
 
 
 @helper
@@ -30,8 +30,8 @@ def _winners(x: Array, at: int, right: int, down: int) -> tuple[Vector, Vector, 
 
 
 @helper
-def _pick_block(inputs: Array, values: Array, picked: Array, block: int) -> None:
-    x = inputs[signed(block) % len(inputs)]
+def _pick_pack(inputs: Array, values: Array, picked: Array, pack: int) -> None:
+    x = inputs[signed(pack) % len(inputs)]
     height, width, channels, _ = picked.shape
     right, down = channels * LANES, x.shape[1] * channels * LANES
     for pixel in range(height * width):
@@ -47,8 +47,8 @@ def _pick_block(inputs: Array, values: Array, picked: Array, block: int) -> None
 
 
 @helper
-def _spread_block(inputs: Array, picked: Array, values: Array, block: int) -> None:
-    x = inputs[signed(block) % len(inputs)]
+def _spread_pack(inputs: Array, picked: Array, values: Array, pack: int) -> None:
+    x = inputs[signed(pack) % len(inputs)]
     height, width, channels, _ = picked.shape
     right, down = channels * LANES, x.shape[1] * channels * LANES
     if values.size != 4 * picked.size:

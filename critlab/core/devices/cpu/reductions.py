@@ -1,4 +1,4 @@
-"""Norms and Gram matrices of tensors shaped (blocks, features, LANES)."""
+"""Norms and Gram matrices of tensors shaped (packs, features, LANES)."""
 
 import math
 
@@ -12,12 +12,12 @@ from critlab.core.devices.interface import LANES, Array
 
 @kernel
 def squared_norms(tensor: Array, norms: Array) -> None:
-    for block in prange(len(tensor)):
-        _block_norms(tensor[block], norms[block])
+    for pack in prange(len(tensor)):
+        _pack_norms(tensor[pack], norms[pack])
 
 
 @helper
-def _block_norms(values: Array, norms: Array) -> None:
+def _pack_norms(values: Array, norms: Array) -> None:
     total = widen(splat(0))
     for at in range(0, values.size, LANES):
         value = widen(load(values, at))
@@ -29,7 +29,7 @@ def _block_norms(values: Array, norms: Array) -> None:
 def gram_partials(tensor: Array, scale: Array, scratch: Array, partials: Array) -> None:
     """The lower triangles of `scale · tensor`'s Gram matrices, one for each part of the features.
 
-    `partials` is (parts, blocks, blocks, LANES), and `scratch` (workers, blocks, run, LANES).
+    `partials` is (parts, packs, packs, LANES), and `scratch` (workers, packs, run, LANES).
     """
     workers = len(scratch)
     for worker in prange(workers):
@@ -43,16 +43,16 @@ def gram_partials(tensor: Array, scale: Array, scratch: Array, partials: Array) 
 def _gram_of_part(
     tensor: Array, scale: Array, features: tuple[int, int], packed: Array, gram: Array
 ) -> None:
-    blocks, run, _ = packed.shape
+    packs, run, _ = packed.shape
     first, count = features
     for start in range(first, first + count, run):
         length = min(run, first + count - start)
-        for block in range(blocks):
+        for pack in range(packs):
             for feature in range(length):
-                value = load(tensor, (block * tensor.shape[1] + start + feature) * LANES)
-                store(packed, (block * run + feature) * LANES, value * load(scale, 0))
-        for row in range(0, blocks, LANEWISE_ROWS):
-            end = min(row + LANEWISE_ROWS, blocks)
+                value = load(tensor, (pack * tensor.shape[1] + start + feature) * LANES)
+                store(packed, (pack * run + feature) * LANES, value * load(scale, 0))
+        for row in range(0, packs, LANEWISE_ROWS):
+            end = min(row + LANEWISE_ROWS, packs)
             tiles = parts_of(end, LANEWISE_COLUMNS)
             for tile in range(tiles):
                 column, n_columns = part(tile, tiles, end)
@@ -63,7 +63,7 @@ def _gram_of_part(
                     packed,
                     (column * run * LANES, run * LANES, 0, LANES),
                     gram,
-                    ((row * blocks + column) * LANES, blocks * LANES, LANES),
+                    ((row * packs + column) * LANES, packs * LANES, LANES),
                     start > first,
                 )
 
@@ -73,21 +73,21 @@ def gram_scale(norms: Array, scale: Array) -> None:
     """For each lane, a power of two that brings its products into float32's range."""
     for lane in range(LANES):
         largest = 0.0
-        for block in range(len(norms)):
-            largest = max(largest, norms[block, lane])
+        for pack in range(len(norms)):
+            largest = max(largest, norms[pack, lane])
         exponent = round(math.log2(largest) / 2) if 0 < largest < math.inf else 0
         scale[lane] = 2.0 ** -min(max(exponent, -126), 126)
 
 
 @kernel
 def gram_total(partials: Array, scale: Array, gram: Array) -> None:
-    """Add the parts in float64 and undo the scale. `gram` is (blocks, blocks, LANES)."""
-    parts, blocks = partials.shape[:2]
+    """Add the parts in float64 and undo the scale. `gram` is (packs, packs, LANES)."""
+    parts, packs = partials.shape[:2]
     unscale = 1 / (widen(load(scale, 0)) * widen(load(scale, 0)))
-    for row in range(blocks):
+    for row in range(packs):
         for column in range(row + 1):
             total = widen(splat(0))
             for index in range(parts):
-                total += widen(load(partials, ((index * blocks + row) * blocks + column) * LANES))
-            store(gram, (row * blocks + column) * LANES, total * unscale)
-            store(gram, (column * blocks + row) * LANES, total * unscale)
+                total += widen(load(partials, ((index * packs + row) * packs + column) * LANES))
+            store(gram, (row * packs + column) * LANES, total * unscale)
+            store(gram, (column * packs + row) * LANES, total * unscale)

@@ -17,9 +17,9 @@ _PIECE = 4096  # values in one thread's task
 
 @kernel
 def cross_entropy(logits: Array, labels: Array, count: int, scores: Array, d_logits: Array) -> None:
-    blocks, classes, _ = logits.shape
-    for block in range(blocks):
-        row, d_row, score = logits[block], d_logits[block], scores[block]
+    packs, classes, _ = logits.shape
+    for pack in range(packs):
+        row, d_row, score = logits[pack], d_logits[pack], scores[pack]
         top, predicted, total = load(row, 0), splat(0), splat(0)
         for index in range(1, classes):
             logit = load(row, index * LANES)
@@ -28,14 +28,14 @@ def cross_entropy(logits: Array, labels: Array, count: int, scores: Array, d_log
             store(d_row, at, math.exp(load(row, at) - top))
             total += load(d_row, at)
         for lane in range(LANES):
-            score[0, lane] = labels[block, lane] >= 0
+            score[0, lane] = labels[pack, lane] >= 0
         weight = load(score, 0) / (total * count)
         for at in range(0, row.size, LANES):
             store(d_row, at, load(d_row, at) * weight)
         store(score, 0, total)
         store(score, LANES, predicted)
         for lane in range(LANES):
-            label, best = labels[block, lane], int(score[1, lane])
+            label, best = labels[pack, lane], int(score[1, lane])
             if label < 0:
                 score[0, lane] = score[1, lane] = 0
                 continue
@@ -47,16 +47,16 @@ def cross_entropy(logits: Array, labels: Array, count: int, scores: Array, d_log
 @kernel
 def finish_step(scores: Array, count: int, losses: Array, step: Array) -> None:
     total = 0.0
-    for block in range(len(scores)):
+    for pack in range(len(scores)):
         for lane in range(LANES):
-            total += scores[block, 0, lane]
+            total += scores[pack, 0, lane]
     losses[step[0] % len(losses)] = total / count
     step[0] += 1
 
 
 @kernel
-def hold_gain(x: Array, h: Array, dh: Array, weight: float, nudge: float, relative: bool) -> None:
-    """Tensors are (blocks, values)."""
+def hold_gain(x: Array, h: Array, dh: Array, weight: float, epsilon: float, relative: bool) -> None:
+    """Tensors are (packs, values)."""
     size = h.shape[1]
     change = signal = input_q = 0.0
     for index in range(size):
@@ -65,7 +65,7 @@ def hold_gain(x: Array, h: Array, dh: Array, weight: float, nudge: float, relati
     for value in x[0]:
         input_q += np.float64(value) ** 2
     on_change, on_signal = maths.hold_coefficients(
-        change / size, signal / size, input_q / x.shape[1], size, weight, nudge, relative
+        change / size, signal / size, input_q / x.shape[1], size, weight, epsilon, relative
     )
     twin = (len(h) - 1) * size
     for at in range(0, size, LANES):

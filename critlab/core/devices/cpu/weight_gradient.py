@@ -41,14 +41,14 @@ def across_channels(x: Array, dz: Array, pad: int, scratch: Array, partials: Arr
 def _strip_across_channels(
     x: Array, dz: Array, pad: int, line: Array, partials: Array, task: int
 ) -> None:
-    blocks, height, width, c_in, _ = x.shape
+    packs, height, width, c_in, _ = x.shape
     _, out_height, out_width, c_out, _ = dz.shape
     strips, _, side, _, vectors, _ = partials.shape
     pixels, span = line.shape[:2]
     chunks = parts_of(vectors, span)
     strip, chunk = divmod(task, chunks)
     vector, n_vectors = part(chunk, chunks, vectors)
-    first_row, n_rows = part(strip, strips, blocks * height)
+    first_row, n_rows = part(strip, strips, packs * height)
     tap_stride = vectors * LANES
     out_stride = side * side * tap_stride
     start = strip * c_out * out_stride + vector * LANES
@@ -69,9 +69,9 @@ def _strip_across_channels(
                 source = (((row * width + pixel) * c_in + channel) * LANES, LANES)
                 target = (((pad + pixel) * span + v) * _SQUARE, LANES)
                 transpose_tile(x, source, c_in - channel, line, target)
-        block, y = divmod(row, height)
+        pack, y = divmod(row, height)
         for ky in range(max(0, y + pad - out_height + 1), min(side, y + pad + 1)):
-            dz_row = (block * out_height + y + pad - ky) * out_width * c_out
+            dz_row = (pack * out_height + y + pad - ky) * out_width * c_out
             for tile in range(row_tiles * column_tiles):
                 out, n_out = part(tile // column_tiles, row_tiles, c_out)
                 column, n_columns = part(tile % column_tiles, column_tiles, columns)
@@ -108,7 +108,7 @@ def across_lanes(
 def _strip_across_lanes(
     x: Array, dz: Array, pad: int, band: Array, sums: Array, partials: Array, strip: int
 ) -> None:
-    blocks, height, width, c_in, _ = x.shape
+    packs, height, width, c_in, _ = x.shape
     _, out_height, out_width, c_out, _ = dz.shape
     strips, _, side, _, _ = partials.shape
     run = side * c_in
@@ -117,10 +117,10 @@ def _strip_across_lanes(
 
     _clear(sums, 0, len(sums))
     _clear(band, 0, band.size // LANES)
-    row, n_rows = part(strip, strips, blocks * height)
+    row, n_rows = part(strip, strips, packs * height)
     end = row + n_rows
     while row < end:
-        block, y = divmod(row, height)
+        pack, y = divmod(row, height)
         n_rows = min(len(band), end - row, height - y)
         for r in range(n_rows):
             for i in range(width * c_in):
@@ -130,7 +130,7 @@ def _strip_across_lanes(
             out, n_out = part(row_tile, row_tiles, c_out)
             for ky in range(side):
                 top, bottom = max(0, ky - pad - y), min(n_rows, out_height + ky - pad - y)
-                dz_at = (block * out_height + y + top + pad - ky) * dz_row + out * LANES
+                dz_at = (pack * out_height + y + top + pad - ky) * dz_row + out * LANES
                 for column_tile in range(column_tiles):
                     column, n_columns = part(column_tile, column_tiles, run)
                     lanewise_tile(
@@ -151,13 +151,13 @@ def _strip_across_lanes(
 
 @kernel
 def bias_partials(dz: Array, partials: Array) -> None:
-    """`partials` is (blocks, channels)."""
-    for block in prange(len(dz)):
-        _block_bias(dz[block], partials[block])
+    """`partials` is (packs, channels)."""
+    for pack in prange(len(dz)):
+        _pack_bias(dz[pack], partials[pack])
 
 
 @helper
-def _block_bias(dz: Array, partial: Array) -> None:
+def _pack_bias(dz: Array, partial: Array) -> None:
     height, width, channels, _ = dz.shape
     for channel in range(channels):
         partial[channel] = 0

@@ -48,9 +48,9 @@ def part_moments(z: Floats, sums: Floats, features: int, parts: int, length: int
     """Each part's sum, and its sum of squares about its own mean."""
     scratch = cuda.shared.array(SCRATCH, real)
     group, lane = split(cuda.threadIdx.x, LANES)
-    block, part = split(cuda.blockIdx.x, parts)
+    pack, part = split(cuda.blockIdx.x, parts)
     count = min(length, features - part * length)
-    start = (block * features + part * length) * LANES + lane
+    start = (pack * features + part * length) * LANES + lane
     plain, squares = real(0), real(0)
     for f in range(group, count, GROUPS):
         plain += z[start + f * LANES]
@@ -67,15 +67,15 @@ def part_moments(z: Floats, sums: Floats, features: int, parts: int, length: int
 
 @device_function
 def _merge_moments(
-    scratch: Any, sums: Floats, block: int, features: int, parts: int, length: int
+    scratch: Any, sums: Floats, pack: int, features: int, parts: int, length: int
 ) -> tuple[float, float]:
     group, lane = split(cuda.threadIdx.x, LANES)
     plain, squares = real(0), real(0)
     for part in range(group, parts, GROUPS):
-        plain += sums[_pair(block * parts + part, lane)[0]]
+        plain += sums[_pair(pack * parts + part, lane)[0]]
     mean = total(scratch, plain, lane, group) / real(features)
     for part in range(group, parts, GROUPS):
-        first, second = _pair(block * parts + part, lane)
+        first, second = _pair(pack * parts + part, lane)
         count = real(min(length, features - part * length))
         offset = sums[first] / count - mean
         squares += sums[second] + count * offset * offset
@@ -91,14 +91,14 @@ def _compiled(activation: str) -> Callable[..., tuple[float, float]]:
 
 @functools.cache
 def activate(activation: str, normed: bool) -> Kernel:
-    """A CTA takes SPAN features of one block."""
+    """A CTA takes SPAN features of one pack."""
     function = _compiled(activation)
 
     @kernel(activation, normed)
     def activate(
         z: Floats,
-        gain: Floats,
-        shift: Floats,
+        gamma: Floats,
+        beta: Floats,
         sums: Floats,
         h: Floats,
         moments: Floats,
@@ -109,20 +109,20 @@ def activate(activation: str, normed: bool) -> Kernel:
         scratch = cuda.shared.array(SCRATCH, real)
         results = cuda.local.array(RUN, real)
         group, lane = split(cuda.threadIdx.x, LANES)
-        block, span = split(cuda.blockIdx.x, (features + SPAN - 1) // SPAN)
+        pack, span = split(cuda.blockIdx.x, (features + SPAN - 1) // SPAN)
         mean, scale = real(0), real(1)
         if normed:
-            mean, scale = _merge_moments(scratch, sums, block, features, parts, length)
+            mean, scale = _merge_moments(scratch, sums, pack, features, parts, length)
         for i in range(RUN):
             f = min(span * SPAN + i * GROUPS + group, features - 1)
-            value = z[(block * features + f) * LANES + lane]
-            results[i] = (value - mean) * scale * gain[f] + shift[f] if normed else value
+            value = z[(pack * features + f) * LANES + lane]
+            results[i] = (value - mean) * scale * gamma[f] + beta[f] if normed else value
         for i in range(RUN):
             f = span * SPAN + i * GROUPS + group
             if f < features:
-                h[(block * features + f) * LANES + lane] = function(results[i], real)[0]
+                h[(pack * features + f) * LANES + lane] = function(results[i], real)[0]
         if normed & (span == 0) & (group == 0):
-            first, second = _pair(block, lane)
+            first, second = _pair(pack, lane)
             moments[first], moments[second] = mean, scale
 
     return activate
@@ -133,12 +133,12 @@ def _normed_slope(activation: str) -> Callable[..., tuple[float, float]]:
     function = _compiled(activation)
 
     def normed_slope(
-        value: float, moments: Floats, block: int, lane: int, gain: float, shift: float
+        value: float, moments: Floats, pack: int, lane: int, gamma: float, beta: float
     ) -> tuple[float, float]:
-        """The normalised value, and the activation's slope after gain and shift."""
-        first, second = _pair(block, lane)
+        """The normalised value, and the activation's slope after gamma and beta."""
+        first, second = _pair(pack, lane)
         unit = (value - moments[first]) * moments[second]
-        return unit, function(unit * gain + shift, real)[1]
+        return unit, function(unit * gamma + beta, real)[1]
 
     return device_function(normed_slope)
 
@@ -147,7 +147,7 @@ def _normed_slope(activation: str) -> Callable[..., tuple[float, float]]:
 def part_projections(activation: str, back: bool) -> Kernel:
     """Each part's sums of u and of u · normalised z, where u is what enters the norm's Jacobian.
 
-    CTAs beyond those, if any, each find the gradients of 16 gains and shifts.
+    CTAs beyond those, if any, each find the gradients of 16 gammas and betas.
     """
     normed_slope = _normed_slope(activation)
 
@@ -155,30 +155,30 @@ def part_projections(activation: str, back: bool) -> Kernel:
     def part_projections(
         change: Floats,
         z: Floats,
-        gain: Floats,
-        shift: Floats,
+        gamma: Floats,
+        beta: Floats,
         moments: Floats,
         sums: Floats,
-        d_gain: Floats,
-        d_shift: Floats,
-        blocks: int,
-        z_blocks: int,
+        d_gamma: Floats,
+        d_beta: Floats,
+        packs: int,
+        z_packs: int,
         features: int,
         parts: int,
         length: int,
     ) -> None:
         scratch = cuda.shared.array(SCRATCH, real)
         group, lane = split(cuda.threadIdx.x, LANES)
-        block, part = split(cuda.blockIdx.x, parts)
+        pack, part = split(cuda.blockIdx.x, parts)
         plain, weighted = real(0), real(0)
-        if block < blocks:
-            own = split(block, z_blocks)[1]
+        if pack < packs:
+            own = split(pack, z_packs)[1]
             for f in range(part * length + group, min((part + 1) * length, features), GROUPS):
                 value = z[(own * features + f) * LANES + lane]
-                unit, slope = normed_slope(value, moments, own, lane, gain[f], shift[f])
-                u = change[(block * features + f) * LANES + lane]
+                unit, slope = normed_slope(value, moments, own, lane, gamma[f], beta[f])
+                u = change[(pack * features + f) * LANES + lane]
                 if back:
-                    u *= slope * gain[f]
+                    u *= slope * gamma[f]
                 plain += u
                 weighted += u * unit
             plain = total(scratch, plain, lane, group)
@@ -187,49 +187,49 @@ def part_projections(activation: str, back: bool) -> Kernel:
                 first, second = _pair(cuda.blockIdx.x, lane)
                 sums[first], sums[second] = plain, weighted
         elif back:
-            f = (cuda.blockIdx.x - blocks * parts) * GROUPS + group
-            for block in range(blocks if f < features else 0):
-                own = split(block, z_blocks)[1]
+            f = (cuda.blockIdx.x - packs * parts) * GROUPS + group
+            for pack in range(packs if f < features else 0):
+                own = split(pack, z_packs)[1]
                 value = z[(own * features + f) * LANES + lane]
-                unit, slope = normed_slope(value, moments, own, lane, gain[f], shift[f])
-                u = change[(block * features + f) * LANES + lane] * slope
+                unit, slope = normed_slope(value, moments, own, lane, gamma[f], beta[f])
+                u = change[(pack * features + f) * LANES + lane] * slope
                 plain += u
                 weighted += u * unit
             plain = total(scratch, plain, group, lane)
             weighted = total(scratch, weighted, group, lane)
             if (lane == 0) & (f < features):
-                d_gain[f], d_shift[f] = weighted, plain
+                d_gamma[f], d_beta[f] = weighted, plain
 
     return part_projections
 
 
 @functools.cache
 def differentiate(activation: str, normed: bool, back: bool) -> Kernel:
-    """Push a tangent, or with `back` pull a cotangent. A CTA takes SPAN features of one block."""
+    """Push a tangent, or with `back` pull a cotangent. A CTA takes SPAN features of one pack."""
     function, normed_slope = _compiled(activation), _normed_slope(activation)
 
     @kernel(activation, normed, back)
     def differentiate(
         change: Floats,
         z: Floats,
-        gain: Floats,
-        shift: Floats,
+        gamma: Floats,
+        beta: Floats,
         moments: Floats,
         sums: Floats,
         out: Floats,
-        z_blocks: int,
+        z_packs: int,
         features: int,
         parts: int,
     ) -> None:
         scratch = cuda.shared.array(SCRATCH, real)
         results = cuda.local.array(RUN, real)
         group, lane = split(cuda.threadIdx.x, LANES)
-        block, span = split(cuda.blockIdx.x, (features + SPAN - 1) // SPAN)
-        own = split(block, z_blocks)[1]
+        pack, span = split(cuda.blockIdx.x, (features + SPAN - 1) // SPAN)
+        own = split(pack, z_packs)[1]
         plain, weighted = real(0), real(0)
         if normed:
             for part in range(group, parts, GROUPS):
-                first, second = _pair(block * parts + part, lane)
+                first, second = _pair(pack * parts + part, lane)
                 plain += sums[first]
                 weighted += sums[second]
             plain = total(scratch, plain, lane, group) / real(features)
@@ -237,18 +237,18 @@ def differentiate(activation: str, normed: bool, back: bool) -> Kernel:
         for i in range(RUN):
             f = min(span * SPAN + i * GROUPS + group, features - 1)
             value = z[(own * features + f) * LANES + lane]
-            u = change[(block * features + f) * LANES + lane]
+            u = change[(pack * features + f) * LANES + lane]
             if normed:
-                unit, slope = normed_slope(value, moments, own, lane, gain[f], shift[f])
+                unit, slope = normed_slope(value, moments, own, lane, gamma[f], beta[f])
                 if back:
-                    u *= slope * gain[f]
+                    u *= slope * gamma[f]
                 u = (u - plain - unit * weighted) * moments[_pair(own, lane)[1]]
-                results[i] = u if back else u * slope * gain[f]
+                results[i] = u if back else u * slope * gamma[f]
             else:
                 results[i] = u * function(value, real)[1]
         for i in range(RUN):
             f = span * SPAN + i * GROUPS + group
             if f < features:
-                out[(block * features + f) * LANES + lane] = results[i]
+                out[(pack * features + f) * LANES + lane] = results[i]
 
     return differentiate

@@ -1,6 +1,6 @@
 """Convolution, its input gradient and dense layers, as one implicit matrix product.
 
-A *site* is one pixel of one block. A thread keeps the sums of a few output channels at a few sites
+A *site* is one pixel of one pack. A thread keeps the sums of a few output channels at a few sites
 in registers, for its own lane. The lane axis makes its loads of the input coalesced as they are, so
 only the weights pass through shared memory. The sum runs over *strips*: consecutive input channels
 of one tap. Where a layer has too few outputs to fill the GPU, *slices* of a CTA share the strips.
@@ -70,10 +70,10 @@ def _aligned_share(count: int, most: int) -> int:
 
 
 @functools.cache
-def choose_tiling(shape: Geometry, many_blocks: bool, multiprocessors: int) -> Tiling:
-    """The largest thread tile that fills the GPU with 64 blocks if `many_blocks`, else with 8."""
+def choose_tiling(shape: Geometry, many_packs: bool, multiprocessors: int) -> Tiling:
+    """The largest thread tile that fills the GPU with 64 packs if `many_packs`, else with 8."""
     height, width, outputs = shape.target
-    all_sites = (64 if many_blocks else 8) * height * width
+    all_sites = (64 if many_packs else 8) * height * width
     for most_channels, sites, most_slices in _THREAD_TILES:
         channels = _aligned_share(outputs, most_channels)
         strip = _aligned_share(shape.source[2], 8 if sites == 4 else 16)
@@ -93,9 +93,9 @@ def choose_tiling(shape: Geometry, many_blocks: bool, multiprocessors: int) -> T
     return Tiling(channels, sites, channel_groups, site_groups, slices, strip, turns)
 
 
-def count_ctas(shape: Geometry, tiling: Tiling, blocks: int) -> int:
+def count_ctas(shape: Geometry, tiling: Tiling, packs: int) -> int:
     height, width, outputs = shape.target
-    site_tiles = ceil_div(blocks * height * width, tiling.sites * tiling.site_groups)
+    site_tiles = ceil_div(packs * height * width, tiling.sites * tiling.site_groups)
     return site_tiles * ceil_div(outputs, tiling.channels * tiling.channel_groups)
 
 
@@ -185,9 +185,9 @@ def convolve(shape: Geometry, tiling: Tiling, back: bool) -> Kernel:
         for n in range(sites):
             # Sites past the end repeat the last, and are not stored.
             line, column = split(min(first_site + n * site_groups, all_sites - 1), width)
-            block, row = split(line, height)
+            pack, row = split(line, height)
             place[n, 0], place[n, 1] = row - pad, column - pad
-            place[n, 2] = (block * in_height + row - pad) * in_width + column - pad
+            place[n, 2] = (pack * in_height + row - pad) * in_width + column - pad
         first_channel = channel_tile * tile_channels + channel_group * channels
         for m in range(channels):
             adds_bias = (biased != 0) & (own_slice == 0) & within(first_channel + m, outputs)

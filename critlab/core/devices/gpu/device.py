@@ -13,7 +13,7 @@ from critlab.core.devices.gpu import samples as inputs
 from critlab.core.devices.gpu.convolution import Geometry
 from critlab.core.devices.gpu.kernel import GROUPS, SPAN, THREADS, Kernel, ceil_div
 from critlab.core.devices.gpu.runtime import Replay, Runtime
-from critlab.core.devices.interface import LANES, Activated, Array, Norm, Samples, blocks_for
+from critlab.core.devices.interface import LANES, Activated, Array, Norm, Samples, packs_for
 
 
 def _features(tensor: Array) -> int:
@@ -59,26 +59,26 @@ class GpuDevice:
         return self
 
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
-        return self._gather(inputs.take, samples, blocks_for(count), count, int(start))
+        return self._gather(inputs.take, samples, packs_for(count), count, int(start))
 
     def draw(
-        self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, nudge: float
+        self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, epsilon: float
     ) -> tuple[Array, Array]:
-        blocks = blocks_for(count) + (nudge != 0)
-        order = (step, len(samples.x), batch_size, seed, np.float32(nudge))
-        return self._gather(inputs.draw, samples, blocks, count, *order)
+        packs = packs_for(count) + (epsilon != 0)
+        order = (step, len(samples.x), batch_size, seed, np.float32(epsilon))
+        return self._gather(inputs.draw, samples, packs, count, *order)
 
     def _gather(
-        self, kernel: Kernel, samples: Samples, blocks: int, count: int, *which: Any
+        self, kernel: Kernel, samples: Samples, packs: int, count: int, *which: Any
     ) -> tuple[Array, Array]:
-        out = self._empty((blocks, *samples.x.shape[1:], LANES))
-        labels = self._empty((blocks, LANES), np.int32)
+        out = self._empty((packs, *samples.x.shape[1:], LANES))
+        labels = self._empty((packs, LANES), np.int32)
         features = _features(out)
-        ctas = blocks * ceil_div(features, SPAN)
+        ctas = packs * ceil_div(features, SPAN)
         self._launch(kernel, ctas, *samples, out, labels, features, count, *which)
         return out, labels
 
-    def signs(self, bits: NDArray[np.uint16]) -> Array:
+    def rademacher(self, bits: NDArray[np.uint16]) -> Array:
         out = self._empty((*bits.shape, LANES))
         self._launch(inputs.signs, ceil_div(out.size, THREADS), self.upload(bits), out, out.size)
         return out
@@ -97,14 +97,14 @@ class GpuDevice:
     def _convolve(
         self, x: Array, weight: Array, bias: Array | None, shape: Geometry, back: bool
     ) -> Array:
-        blocks = len(x)
-        out = self._empty((blocks, *shape.target, LANES))
-        tiling = convolution.choose_tiling(shape, blocks >= 48, self.runtime.multiprocessors)
+        packs = len(x)
+        out = self._empty((packs, *shape.target, LANES))
+        tiling = convolution.choose_tiling(shape, packs >= 48, self.runtime.multiprocessors)
         self._launch(
             convolution.convolve(shape, tiling, back),
-            convolution.count_ctas(shape, tiling, blocks),
+            convolution.count_ctas(shape, tiling, packs),
             *(x, weight, weight if bias is None else bias, out),
-            blocks * shape.target[0] * shape.target[1],
+            packs * shape.target[0] * shape.target[1],
             int(bias is not None),
         )
         return out
@@ -130,20 +130,20 @@ class GpuDevice:
             self._launch(weight_gradient.add_parts, ctas, *targets, *gradients, parts, *counts)
 
     def activate(self, z: Array, activation: str, norm: Norm | None) -> tuple[Array, Activated]:
-        blocks, features = len(z), _features(z)
+        packs, features = len(z), _features(z)
         parts, length = activations.partition(features)
-        h, moments, sums = self._empty(z.shape), self._empty((blocks, 2, LANES)), z
+        h, moments, sums = self._empty(z.shape), self._empty((packs, 2, LANES)), z
         if norm:
-            sums = self._empty((blocks, parts, 2, LANES))
-            self._launch(activations.part_moments, blocks * parts, z, sums, features, parts, length)
+            sums = self._empty((packs, parts, 2, LANES))
+            self._launch(activations.part_moments, packs * parts, z, sums, features, parts, length)
         self._launch(
             activations.activate(activation, norm is not None),
-            blocks * ceil_div(features, SPAN),
+            packs * ceil_div(features, SPAN),
             *(z, *(norm or (z, z)), sums, h, moments, features, parts, length),
         )
         return h, Activated(z, activation, norm, moments)
 
-    def activate_tangent(self, dz: Array, at: Activated) -> Array:
+    def activate_jvp(self, dz: Array, at: Activated) -> Array:
         return self._differentiate(dz, at, None, back=False)
 
     def activate_back(self, dh: Array, at: Activated, d_norm: Norm | None) -> Array:
@@ -152,29 +152,29 @@ class GpuDevice:
     def _differentiate(
         self, change: Array, at: Activated, d_norm: Norm | None, back: bool
     ) -> Array:
-        blocks, features = len(change), _features(change)
+        packs, features = len(change), _features(change)
         parts, length = activations.partition(features)
         given = (change, at.z, *(at.norm or (at.z, at.z)), at.moments)
         out, sums = self._empty(change.shape), change
         if at.norm:
-            sums = self._empty((blocks, parts, 2, LANES))
+            sums = self._empty((packs, parts, 2, LANES))
             self._launch(
                 activations.part_projections(at.activation, back),
-                blocks * parts + (ceil_div(features, GROUPS) if d_norm else 0),
+                packs * parts + (ceil_div(features, GROUPS) if d_norm else 0),
                 *(*given, sums, *(d_norm or (sums, sums))),
-                *(blocks, len(at.z), features, parts, length),
+                *(packs, len(at.z), features, parts, length),
             )
         self._launch(
             activations.differentiate(at.activation, at.norm is not None, back),
-            blocks * ceil_div(features, SPAN),
+            packs * ceil_div(features, SPAN),
             *(*given, sums, out, len(at.z), features, parts),
         )
         return out
 
     def pool(self, x: Array) -> Array:
-        return self.pool_tangent(x, x)
+        return self.pool_jvp(x, x)
 
-    def pool_tangent(self, dx: Array, x: Array) -> Array:
+    def pool_jvp(self, dx: Array, x: Array) -> Array:
         return self._pool(pooling.pool, dx, x, (x.shape[1] // 2, x.shape[2] // 2))
 
     def pool_back(self, dy: Array, x: Array) -> Array:
@@ -191,19 +191,19 @@ class GpuDevice:
         self._launch(training.add_scaled, ctas, y, x, np.float32(scale), y.size)
 
     def cross_entropy(self, logits: Array, labels: Array, count: int) -> tuple[Array, Array]:
-        blocks, classes = len(logits), _features(logits)
-        results = self._empty((blocks, 2, LANES)), self._empty(logits.shape)
-        self._launch(training.cross_entropy, blocks, logits, labels, *results, classes, count)
+        packs, classes = len(logits), _features(logits)
+        results = self._empty((packs, 2, LANES)), self._empty(logits.shape)
+        self._launch(training.cross_entropy, packs, logits, labels, *results, classes, count)
         return results
 
     def hold_gain(
-        self, x: Array, h: Array, dh: Array, weight: float, nudge: float, relative: bool
+        self, x: Array, h: Array, dh: Array, weight: float, epsilon: float, relative: bool
     ) -> None:
         size = h.size // len(h)
         sizes = (x.size // len(x), size, h.size - size)
         sums = self._empty((3, training.HOLD_PARTS), np.float64)
         self._launch(training.hold_sums, training.HOLD_PARTS, x, h, sums, *sizes)
-        settings = (np.float32(weight), np.float32(nudge), int(relative))
+        settings = (np.float32(weight), np.float32(epsilon), int(relative))
         self._launch(training.hold_gain, ceil_div(size, THREADS), h, dh, sums, *sizes, *settings)
 
     def update(
@@ -217,18 +217,18 @@ class GpuDevice:
         self._launch(training.finish_step, 1, scores, losses, step, len(scores), count, len(losses))
 
     def squared_norms(self, tensor: Array) -> NDArray[np.float64]:
-        blocks, features = len(tensor), _features(tensor)
-        # Parts are for filling the GPU when blocks are few.
-        length = max(SPAN, ceil_div(features * blocks, 8 * self.runtime.multiprocessors))
+        packs, features = len(tensor), _features(tensor)
+        # Parts are for filling the GPU when packs are few.
+        length = max(SPAN, ceil_div(features * packs, 8 * self.runtime.multiprocessors))
         parts = ceil_div(features, length)
-        out = self._empty((blocks, parts, LANES), np.float64)
-        self._launch(reductions.squared_norms, blocks * parts, tensor, out, features, parts, length)
+        out = self._empty((packs, parts, LANES), np.float64)
+        self._launch(reductions.squared_norms, packs * parts, tensor, out, features, parts, length)
         norms: NDArray[np.float64] = self.download(out).sum(axis=1)
         return norms
 
     def gram(self, tensor: Array) -> NDArray[np.float64]:
-        blocks = len(tensor)
-        out = self._empty((LANES, blocks, blocks), np.float64)
-        ctas = ceil_div(blocks, reductions.GRAM_TILE) ** 2
-        self._launch(reductions.gram, ctas, tensor, out, _features(tensor), blocks)
+        packs = len(tensor)
+        out = self._empty((LANES, packs, packs), np.float64)
+        ctas = ceil_div(packs, reductions.GRAM_TILE) ** 2
+        self._launch(reductions.gram, ctas, tensor, out, _features(tensor), packs)
         return self.download(out)

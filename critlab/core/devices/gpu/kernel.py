@@ -1,7 +1,7 @@
 """What all GPU kernels are built from.
 
 A kernel takes flat arrays, int64s and float32s, as its annotations say, on a one-dimensional grid.
-CUDA's thread blocks are called CTAs here, since a block is 16 samples. Unless a kernel says
+CUDA's thread blocks are called CTAs here, since a block is a layer. Unless a kernel says
 otherwise, a CTA is GROUPS groups of LANES threads, so that a group reads 64 consecutive bytes.
 """
 

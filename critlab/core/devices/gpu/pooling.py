@@ -20,7 +20,7 @@ def _winner(x: Floats, corner: int, width: int, channels: int) -> int:
 
 @kernel()
 def pool(
-    dx: Floats, x: Floats, out: Floats, rows: int, blocks: int, height: int, width: int, depth: int
+    dx: Floats, x: Floats, out: Floats, rows: int, packs: int, height: int, width: int, depth: int
 ) -> None:
     """The value of `dx` where `x` is largest."""
     group, lane = split(cuda.threadIdx.x, LANES)
@@ -28,29 +28,29 @@ def pool(
     if index < rows:
         site, channel = split(index, depth)
         line, column = split(site, width // 2)
-        block, row = split(line, height // 2)
-        block_size = height * width * depth * LANES
+        pack, row = split(line, height // 2)
+        pack_size = height * width * depth * LANES
         corner = ((2 * row * width + 2 * column) * depth + channel) * LANES + lane
-        winner = _winner(x, split(block, blocks)[1] * block_size + corner, width, depth)
-        out[index * LANES + lane] = dx[block * block_size + corner + winner]
+        winner = _winner(x, split(pack, packs)[1] * pack_size + corner, width, depth)
+        out[index * LANES + lane] = dx[pack * pack_size + corner + winner]
 
 
 @kernel()
 def pool_back(
-    dy: Floats, x: Floats, out: Floats, rows: int, blocks: int, height: int, width: int, depth: int
+    dy: Floats, x: Floats, out: Floats, rows: int, packs: int, height: int, width: int, depth: int
 ) -> None:
     group, lane = split(cuda.threadIdx.x, LANES)
     index = cuda.blockIdx.x * GROUPS + group
     if index < rows:
         site, channel = split(index, depth)
         line, column = split(site, width)
-        block, row = split(line, height)
+        pack, row = split(line, height)
         result = real(0)
         if (row // 2 < height // 2) & (column // 2 < width // 2):
-            own_site = (split(block, blocks)[1] * height + row) * width + column
+            own_site = (split(pack, packs)[1] * height + row) * width + column
             offset = (row % 2 * width + column % 2) * depth * LANES
             corner = (own_site * depth + channel) * LANES + lane - offset
             if _winner(x, corner, width, depth) == offset:
-                pooled_site = (block * (height // 2) + row // 2) * (width // 2) + column // 2
+                pooled_site = (pack * (height // 2) + row // 2) * (width // 2) + column // 2
                 result = dy[(pooled_site * depth + channel) * LANES + lane]
         out[index * LANES + lane] = result

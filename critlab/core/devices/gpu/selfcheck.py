@@ -13,8 +13,8 @@ _TOLERANCE = 1e-3  # of a result's largest value; rounding gives about 1e-6
 _SIDE, _CHANNELS, _CLASSES, _BATCH = 4, 3, 3, 20
 _SHAPES = {
     "convolution": (_CHANNELS, 3, 3, 2),
-    "gain": (_SIDE, _SIDE, _CHANNELS),
-    "shift": (_SIDE, _SIDE, _CHANNELS),
+    "gamma": (_SIDE, _SIDE, _CHANNELS),
+    "beta": (_SIDE, _SIDE, _CHANNELS),
     "dense": (_CLASSES, 1, 1, _SIDE * _SIDE // 4 * _CHANNELS),
     "bias": (_CLASSES,),
 }
@@ -58,7 +58,7 @@ def exercise(device: Device) -> dict[str, NDArray[Any]]:
     gradient, moments = device.zeros((_SIZE,)), device.zeros((2, _SIZE))
     step, losses = device.zeros((1,), np.int64), device.zeros((3,))
     weights, d = _views(values), _views(gradient)
-    image, norm = (_SIDE, _SIDE), Norm(weights["gain"], weights["shift"])
+    image, norm = (_SIDE, _SIDE), Norm(weights["gamma"], weights["beta"])
 
     def convolve(x: Array) -> Array:
         return device.convolve(x, weights["convolution"], None, 1, image)
@@ -74,7 +74,7 @@ def exercise(device: Device) -> dict[str, NDArray[Any]]:
         d_flat = device.convolve_back(d_logits, weights["dense"], 0, (1, 1))
         dh = device.pool_back(d_flat.reshape(pooled.shape), h)
         device.hold_gain(x, h, dh, 0.1, 0.1, True)
-        dz = device.activate_back(dh, at, Norm(d["gain"], d["shift"]))
+        dz = device.activate_back(dh, at, Norm(d["gamma"], d["beta"]))
         device.convolve_gradient(x, dz, 1, d["convolution"], None)
         device.update("adam", values, gradient, moments, step, 0.01)
         device.finish_step(scores, _BATCH, losses, step)
@@ -84,9 +84,11 @@ def exercise(device: Device) -> dict[str, NDArray[Any]]:
         replay()
 
     x, _ = device.take(samples, 5, 10)
-    probes = device.signs(random.integers(1 << LANES, size=(3, *x.shape[1:4]), dtype=np.uint16))
+    probes = device.rademacher(
+        random.integers(1 << LANES, size=(3, *x.shape[1:4]), dtype=np.uint16)
+    )
     h, at = device.activate(convolve(x), "relu", norm)
-    tangent = device.pool_tangent(device.activate_tangent(convolve(probes), at), h)
+    tangent = device.pool_jvp(device.activate_jvp(convolve(probes), at), h)
     device.add_scaled(tangent[:1], 0.5, tangent[1:2])
     return {
         "the loss": device.download(losses),

@@ -38,12 +38,12 @@ def add_scaled(y: Floats, x: Floats, scale: float, size: int) -> None:
 def cross_entropy(
     logits: Floats, labels: Labels, scores: Floats, gradient: Floats, classes: int, count: int
 ) -> None:
-    """A CTA takes one block. Its groups share the classes."""
+    """A CTA takes one pack. Its groups share the classes."""
     scratch = cuda.shared.array(SCRATCH, real)
     group, lane = split(cuda.threadIdx.x, LANES)
-    block = cuda.blockIdx.x
-    start = block * classes * LANES + lane
-    label = labels[block * LANES + lane]
+    pack = cuda.blockIdx.x
+    start = pack * classes * LANES + lane
+    label = labels[pack * LANES + lane]
     largest, guess = logits[start], 0
     for c in range(1, classes):
         if logits[start + c * LANES] > largest:
@@ -60,8 +60,8 @@ def cross_entropy(
         loss = real(0)
         if label >= 0:
             loss = math.log(mass) + (largest - logits[start + label * LANES])
-        scores[2 * block * LANES + lane] = loss
-        scores[(2 * block + 1) * LANES + lane] = real(1) if guess == label else real(0)
+        scores[2 * pack * LANES + lane] = loss
+        scores[(2 * pack + 1) * LANES + lane] = real(1) if guess == label else real(0)
 
 
 @kernel()
@@ -93,7 +93,7 @@ def hold_gain(
     size: int,
     last: int,
     weight: float,
-    nudge: float,
+    epsilon: float,
     relative: int,
 ) -> None:
     coefficients = cuda.shared.array(2, real)
@@ -104,7 +104,7 @@ def hold_gain(
             signal += sums[HOLD_PARTS + part] / size
             input_q += sums[2 * HOLD_PARTS + part] / x_size
         coefficients[0], coefficients[1] = hold_coefficients(
-            change, signal, input_q, size, double(weight), double(nudge), relative != 0
+            change, signal, input_q, size, double(weight), double(epsilon), relative != 0
         )
     cuda.syncthreads()
     index = cuda.blockIdx.x * THREADS + cuda.threadIdx.x
@@ -146,14 +146,14 @@ def update(rule: str) -> Kernel:
 
 @kernel()
 def finish_step(
-    scores: Floats, losses: Floats, step: Counter, blocks: int, count: int, kept: int
+    scores: Floats, losses: Floats, step: Counter, packs: int, count: int, kept: int
 ) -> None:
     """Runs as one CTA."""
     scratch = cuda.shared.array(SCRATCH, real)
     group, lane = split(cuda.threadIdx.x, LANES)
     loss = real(0)
-    for block in range(group, blocks, GROUPS):
-        loss += scores[2 * block * LANES + lane] / real(count)
+    for pack in range(group, packs, GROUPS):
+        loss += scores[2 * pack * LANES + lane] / real(count)
     loss = total(scratch, total(scratch, loss, lane, group), group, lane)
     if cuda.threadIdx.x == 0:
         losses[step[0] % kept] = loss

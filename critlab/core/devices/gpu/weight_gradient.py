@@ -117,8 +117,8 @@ def weight_gradient(shape: Geometry, biased: bool) -> Kernel:
         for site in range(first_site, end + 1):
             if site < end:
                 line, left = split(site, width)
-                block, top = split(line, height)
-                corner = ((block * in_height + top) * in_width + left) * inputs * LANES + lane
+                pack, top = split(line, height)
+                corner = ((pack * in_height + top) * in_width + left) * inputs * LANES + lane
                 start = (site * outputs + first_row + loader) * LANES + lane
                 for i in range(row_loads):
                     next_dz[i] = 0
