@@ -5,21 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from critlab.config.schema import NAMED_DATA, Config
-from critlab.data.dataset import Dataset
-from critlab.data.default import shipped_fashion
-from critlab.data.noise import noise
-from critlab.data.prepare import prepare
+from critlab.data.dataset import Dataset, Scaling
+from critlab.data.files import fingerprint
 
-__all__ = ["Dataset", "load_dataset"]
+__all__ = ["Dataset", "Scaling", "fingerprint", "load_dataset"]
 
 
 def load_dataset(config: Config, announce: Callable[[str], None]) -> Dataset:
     """The data that `config` names. `announce` hears of slow steps, such as a download."""
+    # `fingerprint` starts sooner without NumPy, and the default run without the readers.
+    from critlab.data.default import shipped_fashion
+    from critlab.data.noise import noise
+    from critlab.data.prepare import prepare
+
     if config.data == "noise":
         return noise(config)
     if config.data == "fashion" and (shipped := shipped_fashion(config)):
         return shipped
-    # The default run starts sooner without the readers.
     from critlab.data.named import read_named
     from critlab.data.read import read_path
 

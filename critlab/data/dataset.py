@@ -1,9 +1,24 @@
 """A data set ready for training."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `critlab.data.fingerprint` starts without NumPy
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """network input = (value in the file - offset) / scale: /255 and standardisation in one.
+
+    Each array has shape () or (features,). Resizing by --grid commutes with this.
+    """
+
+    offset: NDArray[np.float64]
+    scale: NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -15,8 +30,13 @@ class Dataset:
     x_test: NDArray[np.float32]
     y_test: NDArray[np.int32]
     classes: tuple[str, ...]
+    scaling: Scaling
     notes: tuple[str, ...] = ()  # choices made in reading it that its user should know of
     checksum: int | None = None  # of a user's file, which unlike a named set may change
+    # For a CSV table, one entry for each input. A column of words gives a 0/1 input for each
+    # word, named as in "island=Biscoe". `fill` stands for a gap, before `scaling` is applied.
+    features: tuple[str, ...] = ()
+    fill: NDArray[np.float64] | None = None
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -1,11 +1,12 @@
 """The part of Fashion-MNIST that ships with critlab, so that the default run needs no network."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from critlab.config.schema import STACK_CUT, Config
-from critlab.data.dataset import Dataset
+from critlab.data.dataset import Dataset, Scaling
 from critlab.data.prepare import assemble
 from critlab.data.source import Samples, Source
 from critlab.data.split import pooled_order
@@ -30,7 +31,10 @@ def shipped_fashion(config: Config) -> Dataset | None:
         sums |= arrays["low"]
     source = Source("fashion", (Samples(sums, y, divisor=4 * 255),))
     train, test = np.split(np.arange(config.n_train + config.n_test), [config.n_train])
-    return assemble(source, config, y, FASHION_CLASSES, train, test)
+    data = assemble(source, config, y, FASHION_CLASSES, train, test)
+    # Users have pixels, not sums of four.
+    offset, scale = np.asarray(data.scaling.offset / 4), np.asarray(data.scaling.scale / 4)
+    return replace(data, scaling=Scaling(offset, scale))
 
 
 def write_shipped(full: Source, path: Path) -> None:

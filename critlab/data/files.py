@@ -1,13 +1,16 @@
 """Opening users' data files, with errors that name the file and the cause."""
 
 import gzip
+import hashlib
 import io
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from critlab.config.schema import NAMED_DATA
 from critlab.errors import InputError
 
 _IMPOSTORS = {
@@ -16,6 +19,33 @@ _IMPOSTORS = {
     ),
     (b"version https://git-lfs",): "is a Git LFS pointer, not data. Run `git lfs pull`.",
 }
+
+
+def fingerprint(data: str | Path) -> str:
+    """A checksum of the bytes of the file or folder that --data names, wherever it lies.
+
+    Nothing is parsed. A named set never changes, so its name serves.
+    """
+    if data in NAMED_DATA:
+        return str(data)
+    root, digest = Path(data), hashlib.sha256()
+    try:
+        for path in _visible_files(root) if root.is_dir() else [root]:
+            with path.open("rb") as stream:
+                digest.update(os.fsencode(path.relative_to(root)))
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+    except OSError as error:
+        raise _unreadable(root, error) from None
+    return digest.hexdigest()[:16]
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path for path in paths if "/." not in f"/{path.relative_to(folder)}")
+
+
+def _unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot read {path}: {error.strerror or error}.")
 
 
 def cut_off(path: Path) -> InputError:
@@ -41,7 +71,7 @@ def open_data(path: Path) -> Iterator[io.BufferedIOBase]:
     except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error):
         raise cut_off(path) from None
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+        raise _unreadable(path, error) from None
 
 
 def _peek(stream: io.BufferedIOBase) -> bytes:

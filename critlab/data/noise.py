@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from critlab.config.schema import Config
-from critlab.data.dataset import Dataset
+from critlab.data.dataset import Dataset, Scaling
 from critlab.data.memory import require_memory
 
 _CLASSES = tuple("0123456789")
@@ -32,4 +32,5 @@ def noise(config: Config) -> Dataset:
             labels.integers(len(_CLASSES), size=count, dtype=np.int32),
         )
 
-    return Dataset(*draw(0, n_train), *draw(1, n_test), _CLASSES)
+    unscaled = Scaling(np.zeros(()), np.ones(()))
+    return Dataset(*draw(0, n_train), *draw(1, n_test), _CLASSES, unscaled)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from critlab.config.schema import Config
-from critlab.data.dataset import Dataset
+from critlab.data.dataset import Dataset, Scaling
 from critlab.data.labels import encode_labels
 from critlab.data.memory import require_memory
 from critlab.data.resize import area_mean
@@ -42,12 +42,15 @@ def assemble(
         "Lower --n-train, --n-test or --grid.",
     )
     x_train, x_test = _inputs(source, train, shape), _inputs(source, test, shape)
+    fill = x_train.mean((0, 1, 2), dtype=np.float64) if source.features else None
+    divisor = source.parts[0].divisor
+    mean, deviation = np.zeros(()), np.ones(())
     if config.standardize:
         # Flattened bytes are pixels too: by its own deviation, a rarely lit one would be huge.
-        per_column = source.is_table and source.parts[0].divisor == 1
+        per_column = source.is_table and divisor == 1
         try:
             with np.errstate(over="raise"):
-                _standardize(x_train, x_test, per_column)
+                mean, deviation = _standardize(x_train, x_test, per_column)
         except FloatingPointError:
             raise InputError(
                 f"{source.name}: a test value is so far from the training set that it overflows "
@@ -65,7 +68,17 @@ def assemble(
             f"No training sample has the class of {len(unseen):,} test samples, "
             f"such as {classes[unseen[0]]!r}."
         )
-    return Dataset(x_train, y[train], x_test, y[test], classes, tuple(filter(None, notes)))
+    return Dataset(
+        x_train,
+        y[train],
+        x_test,
+        y[test],
+        classes,
+        Scaling(np.asarray(mean * divisor), np.asarray(deviation * divisor)),
+        tuple(filter(None, notes)),
+        features=source.features,
+        fill=fill,
+    )
 
 
 def _target_shape(source: Source, grid: int | None) -> tuple[int, int, int]:
@@ -101,8 +114,13 @@ def _inputs(source: Source, rows: Rows, shape: tuple[int, int, int]) -> NDArray[
     return inputs
 
 
-def _standardize(train: NDArray[np.float32], test: NDArray[np.float32], per_column: bool) -> None:
-    """Shift and scale both in place, by the training set. What is constant is only shifted."""
+def _standardize(
+    train: NDArray[np.float32], test: NDArray[np.float32], per_column: bool
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Shift and scale both in place by the training set's mean and deviation, and return those.
+
+    What is constant is only shifted.
+    """
     columns = train.shape[3] if per_column else 1
     train_rows, test_rows = train.reshape(-1, columns), test.reshape(-1, columns)
     mean = train_rows.mean(0, dtype=np.float64)
@@ -111,7 +129,9 @@ def _standardize(train: NDArray[np.float32], test: NDArray[np.float32], per_colu
         centred = train_rows[chunk] - mean
         squares += np.einsum("ij,ij->j", centred, centred)
     deviation = np.sqrt(squares / len(train_rows))
-    scale = 1 / np.where(deviation > 1e-12 * np.abs(mean), deviation, 1)
+    deviation = np.where(deviation > 1e-12 * np.abs(mean), deviation, 1)
+    scale = 1 / deviation
     for rows in (train_rows, test_rows):
         for chunk in _chunks(len(rows), columns):
             rows[chunk] = (rows[chunk] - mean) * scale
+    return (mean, deviation) if per_column else (mean.reshape(()), deviation.reshape(()))

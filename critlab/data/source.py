@@ -26,6 +26,7 @@ class Source:
     parts: tuple[Samples, ...]  # the training part, then the test part if there is one
     class_names: tuple[str, ...] | None = None  # if the labels are known to index these
     notes: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()  # the names of a CSV table's inputs
 
     def __post_init__(self) -> None:
         shapes = [describe_shape(part.x.shape[1:]) for part in self.parts]
@@ -45,7 +46,10 @@ class Source:
         return self.shape[:2] == (1, 1)
 
     def checksum(self) -> int:
-        """Of the values as read. Those computed from them may round otherwise on another CPU."""
+        """Of the values as read. Those computed from them may round otherwise on another CPU.
+
+        Checkpoints hold it, so the number types that readers give are part of their format.
+        """
         checksum = 0
         for array in (array for part in self.parts for array in (part.x, part.labels)):
             rows = max(1, _CHECKSUM_BYTES // max(1, array[:1].nbytes))

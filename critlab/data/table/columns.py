@@ -53,7 +53,9 @@ def make_source(layout: Layout, cells: Cells) -> Source:
         samples = Samples(x[:, None, None], labels)
         if are_pixels:
             notes.append(f"Its {len(features):,} pixels make no square, and are read as a table.")
-    return Source(str(layout.path), (samples,), notes=tuple(notes))
+    is_table = samples.x.shape[1:3] == (1, 1)
+    inputs = tuple(names[i] or f"column {i + 1}" for i in features) if is_table else ()
+    return Source(str(layout.path), (samples,), notes=tuple(notes), features=inputs)
 
 
 def _describes_rows(layout: Layout, cells: Cells, index: int, leads: bool) -> bool:
