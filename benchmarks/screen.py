@@ -21,8 +21,9 @@ import psutil
 
 from critlab.config import make_config
 from critlab.run.control import launch
-from critlab.run.feed import LIVE_STATES, Feed, load
+from critlab.run.feed import Feed, load
 from critlab.session.files import save
+from critlab.session.live import LIVE_STATES
 from critlab.session.records import Layer, Session, Snapshot
 
 LAYERS = 50

@@ -6,6 +6,10 @@ import unicodedata
 MISSING = "-"
 
 
+class Update(str):
+    """An announcement that only brings the last one up to date, as a download's share does."""
+
+
 def number(value: float | None, digits: int = 3) -> str:
     """`digits` significant digits: 0.970, 18.3, 1,022, 1.2e-7. Three fit in eight characters."""
     if value is None or not math.isfinite(value):

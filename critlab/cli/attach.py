@@ -33,7 +33,8 @@ def _follow(path: Path, args: argparse.Namespace) -> int:
     from critlab.cli.output import print_session
     from critlab.cli.running import EXIT_STATUS
     from critlab.report.progress import ProgressDisplay
-    from critlab.run.feed import LIVE_STATES, Feed
+    from critlab.run.feed import Feed
+    from critlab.session.live import LIVE_STATES
 
     feed = Feed(path)
     with ProgressDisplay(args.ascii) as display:

@@ -10,7 +10,7 @@ import msgspec
 
 from critlab.formatting import MISSING, duration, percent, printable
 from critlab.report.phase import phase_word, whole_course
-from critlab.run.catalogue import Entry, list_sessions
+from critlab.run.catalogue import Listing, list_sessions
 
 _HEADS = ("NAME", "STATUS", "STEP", "PHASE", "RANK", "ACCURACY", "UPDATED", "FOLDER")
 
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _record(entry: Entry) -> dict[str, Any]:
+def _record(entry: Listing) -> dict[str, Any]:
     return {
         "name": printable(entry.name),
         "path": printable(str(entry.path)),
@@ -47,7 +47,7 @@ def _record(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _row(entry: Entry) -> tuple[str, ...]:
+def _row(entry: Listing) -> tuple[str, ...]:
     step, total = entry.progress.step, entry.progress.total_steps
     return (
         printable(entry.name),

@@ -51,7 +51,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from critlab.report.progress import ProgressDisplay
-    from critlab.session.live import Progress
     from critlab.sweep.coordinator import Order, check_ready, launch_sweep
     from critlab.sweep.plan import claim_folder, folder_for, plan_sweep
 
@@ -72,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
 
         check_theme(place.theme)
     with ProgressDisplay(args.ascii) as display:
-        check_ready(sweep, order, lambda activity: display(Progress(activity=activity)))
+        check_ready(sweep, order, display.announce)
     live = claim_folder(sweep, folder)
     if is_headless(args):
         return _in_foreground(live, order, args)

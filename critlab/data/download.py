@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from critlab.formatting import Update
+
 _SECONDS_TO_CONNECT = 5
 _SECONDS_OF_SILENCE = 30
 
@@ -68,4 +70,4 @@ class _Progress:
             amount = f"|{'#' * int(10 * share):-<10}| {share:.0%} of {self.total / 1e6:.1f} MB"
         else:
             amount = f"{self._done / 1e6:.1f} MB"
-        self._announce(f"Downloading {self._name} {amount}")
+        self._announce(Update(f"Downloading {self._name} {amount}"))

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from critlab.formatting import duration, number, printable
+from critlab.formatting import Update, duration, number, printable
 from critlab.session.live import Progress
 
 _BAR_CELLS = 40
@@ -36,19 +36,18 @@ class ProgressDisplay:
 
     def __call__(self, progress: Progress) -> None:
         now = time.monotonic()
-        doing = "Paused" if progress.stage == "paused" else printable(progress.activity)
-        # A download announces each percent: only a change of words is news.
-        words = "".join(filter(str.isalpha, doing))
+        doing = "Paused" if progress.state == "paused" else printable(progress.activity)
+        news = doing != self._doing and not (doing and progress.is_update)
         last = not doing and progress.step == progress.total_steps
-        if progress.stage in ("refused", "failed") or not (doing or progress.step):
+        if progress.state in ("refused", "failed") or not (doing or progress.step):
             return
         # In a log, input that is refused at once should leave its one line and no other.
-        early = progress.stage == "starting" and now - self._opened < _FIRST_LOG_GAP
+        early = progress.state == "starting" and now - self._opened < _FIRST_LOG_GAP
         if early and doing and not self._terminal:
             return
-        if now < self._quiet_until and words == self._doing and not last:
+        if now < self._quiet_until and not news and not last:
             return
-        self._doing = words
+        self._doing = doing
         if self._terminal:
             self._quiet_until = now + _REDRAW_SECONDS
             with suppress(OSError):
@@ -59,6 +58,9 @@ class ProgressDisplay:
             self._quiet_until = now + min(gap, _LONGEST_LOG_GAP)
             self._logged = line
             self._write(f"{line}\n")
+
+    def announce(self, activity: str) -> None:
+        self(Progress(activity=activity, is_update=isinstance(activity, Update)))
 
     def _bar(self, progress: Progress, width: int) -> str:
         cells = min(_BAR_CELLS, width // 4)

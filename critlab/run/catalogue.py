@@ -7,10 +7,11 @@ from pathlib import Path
 
 from critlab.config.option import did_you_mean
 from critlab.errors import InputError
+from critlab.formatting import counted
 from critlab.paths import example_sessions
-from critlab.run.feed import LIVE_STATES, Feed
+from critlab.run.feed import Feed
 from critlab.session.index import indexed_runs
-from critlab.session.live import Progress, is_alive, sight
+from critlab.session.live import LIVE_STATES, Progress, State, is_alive, read_live
 from critlab.session.records import Session
 from critlab.session.storage import (
     CHECKPOINT,
@@ -25,11 +26,11 @@ from critlab.session.sweep import MANIFEST, is_sweep, read_sweep
 
 
 @dataclass(frozen=True)
-class Entry:
+class Listing:
     """A session or a sweep at a glance."""
 
     path: Path
-    status: str  # the session's own, or "starting", "paused", "dead", "unreadable" or "sweep"
+    state: State
     session: Session  # with only its first and last snapshots; of a sweep, a note on its runs
     progress: Progress
     modified: float
@@ -41,7 +42,12 @@ class Entry:
 
     @property
     def live(self) -> bool:
-        return self.status in LIVE_STATES
+        return self.state in LIVE_STATES
+
+    @property
+    def status(self) -> str:
+        """The word that lists show. A sweep at rest has as many states as runs."""
+        return "sweep" if self.state == "finished" and self.path.is_dir() else self.state
 
     @property
     def accuracy(self) -> float | None:
@@ -56,14 +62,14 @@ def examples() -> list[Path]:
     return [session_path(path) for path in example_sessions()]
 
 
-def list_sessions() -> list[Entry]:
+def list_sessions() -> list[Listing]:
     """Live runs first, then the newest, then the examples."""
     shipped = examples()
     entries = [_entry(path, path in shipped) for path in _known()]
     return sorted(entries, key=lambda e: (not e.live, e.example, 0 if e.example else -e.modified))
 
 
-def _entry(path: Path, example: bool) -> Entry:
+def _entry(path: Path, example: bool) -> Listing:
     modified = 0.0
     for suffix in ("", JOURNAL, LIVE):
         with suppress(OSError):
@@ -73,24 +79,22 @@ def _entry(path: Path, example: bool) -> Entry:
     except (InputError, OSError) as error:
         unread = Session(status="failed", message=str(error), notes=[str(error)])
         glance = "unreadable", unread, Progress()
-    return Entry(path, *glance, modified, example)
+    return Listing(path, *glance, modified, example)
 
 
-def _glance_at_run(path: Path) -> tuple[str, Session, Progress]:
+def _glance_at_run(path: Path) -> tuple[State, Session, Progress]:
     feed = Feed(path, skim=True)
-    status = feed.session.status if feed.state in ("ended", "refused") else feed.state
-    return status, feed.session, feed.progress
+    return feed.state, feed.session, feed.progress
 
 
-def _glance_at_sweep(folder: Path) -> tuple[str, Session, Progress]:
-    sweep, live = read_sweep(folder), sight(folder / MANIFEST)
-    runs = f"{sweep.run_count:,} run{'s' * (sweep.run_count > 1)}"
+def _glance_at_sweep(folder: Path) -> tuple[State, Session, Progress]:
+    sweep, live = read_sweep(folder), read_live(folder / MANIFEST)
     axes = ", ".join(axis.name for axis in sweep.axes) or "seeds"
-    about = Session(notes=[f"{runs} over {axes}"])
+    about = Session(notes=[f"{counted(sweep.run_count, 'run')} over {axes}"])
     if live and live.alive:
         progress = live.progress or Progress()
-        return "paused" if progress.stage == "paused" else "running", about, progress
-    return "sweep", about, Progress()
+        return "paused" if progress.state == "paused" else "running", about, progress
+    return "finished", about, Progress()
 
 
 def _known() -> list[Path]:

@@ -13,14 +13,14 @@ from critlab.config import Config
 from critlab.errors import InputError
 from critlab.run.job import Job, fresh_job
 from critlab.session import index
-from critlab.session.live import STOP, LiveFile, send, sight
+from critlab.session.live import STOP, LiveFile, read_live, send
 from critlab.session.storage import StrPath, is_session, session_path
 
 
 def launch(config: Config, *, overwrite: bool = False) -> Path:
     """Start a run that outlives this process, and return its session's path at once.
 
-    Bad input that only the worker can find shows as the state "refused" of a `Feed`.
+    Bad input that only the worker can find shows as the `error` of a `Feed`.
     """
     return launch_job(fresh_job(config, overwrite=overwrite))
 
@@ -53,8 +53,8 @@ def detach(module: str, live: LiveFile, *arguments: str) -> None:
 def clear_refusal(path: Path, new_folders: Sequence[Path] = ()) -> None:
     """By now the user has been told. One who left earlier finds the reason in `critlab list`."""
     with suppress(OSError, InputError):
-        sighting = sight(path)
-        if sighting and sighting.progress and sighting.progress.stage == "refused":
+        status = read_live(path)
+        if status and status.progress and status.progress.state == "refused":
             live = LiveFile.lock(path)
             live.new_folders = list(new_folders)
             live.remove()

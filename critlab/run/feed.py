@@ -1,18 +1,14 @@
 """One reader for every session: starting, live, killed or long finished."""
 
 import os
-from typing import Literal
 
 from critlab.diagnose.verdict import final_verdict
 from critlab.errors import CritlabError, InputError
 from critlab.session.codec import read_session, skim_session
 from critlab.session.journal import JournalReader
-from critlab.session.live import Progress, Sighting, sight
+from critlab.session.live import LIVE_STATES, LiveStatus, Progress, State, read_live
 from critlab.session.records import Session
 from critlab.session.storage import StrPath, session_path
-
-State = Literal["starting", "running", "paused", "dead", "ended", "refused"]
-LIVE_STATES = ("starting", "running", "paused")
 
 _BYTES_PER_POLL = 2 << 20
 _DEAD = "No process is writing this session: the run was killed, or this is a copy of a live one."
@@ -22,7 +18,7 @@ class Feed:
     """A session as it stands on disk. `poll` brings it up to date in a bounded time.
 
     While a run is live, `session.snapshots` only grows. `session` becomes another object when the
-    run begins, ends or is resumed. In the state "refused" it never began, and `error` says why.
+    run begins, ends or is resumed. If it was refused, it has failed and `error` says why.
     """
 
     def __init__(self, path: StrPath, *, skim: bool = False) -> None:
@@ -44,7 +40,7 @@ class Feed:
         session, count = self.session, len(self.session.snapshots)
         before = (self.state, self.progress)
         try:
-            self._update(sight(self.path))
+            self._update(read_live(self.path))
         except OSError as error:
             # A session that is moved or deleted under a viewer stays on its screen.
             if not self._found:
@@ -61,17 +57,18 @@ class Feed:
         while self.behind:
             self.poll()
 
-    def _update(self, live: Sighting | None) -> None:
+    def _update(self, live: LiveStatus | None) -> None:
         if live and live.progress:
             self.progress = live.progress
-        stage, self.behind, self.error = self.progress.stage, False, None
-        if live and live.alive and stage in ("starting", "refused"):
+        state, self.behind, self.error = self.progress.state, False, None
+        file_seen, self._file_seen = self._file_seen, None
+        if live and live.alive and state in ("starting", "refused"):
             # Whatever is on disk is about to be replaced.
             self._show_options(live)
             self.state = "starting"
-        elif live and stage == "refused" and self._refusal_matters():
+        elif live and state == "refused" and self._refusal_matters():
             kind = InputError if self.progress.exit_status == 2 else CritlabError
-            self.state, self.error = "refused", kind(self.progress.activity)
+            self.state, self.error = "failed", kind(self.progress.activity)
             self.error.exit_status = self.progress.exit_status
             self.session.status, self.session.message = "failed", self.progress.activity
         elif self._journal.read(_BYTES_PER_POLL):
@@ -80,9 +77,9 @@ class Feed:
             self._show_options(live)
             self._mark_dead(live)
         else:
-            self._read_file()
+            self._read_file(file_seen)
 
-    def _show_options(self, live: Sighting) -> None:
+    def _show_options(self, live: LiveStatus) -> None:
         if not self.session.config and live.config:
             self.session = Session(config=live.config)
 
@@ -90,22 +87,21 @@ class Feed:
         """A refused resume is news to whoever asked for it; to others the session is as it was."""
         return self.progress.launcher == os.getpid() or not self.path.exists()
 
-    def _follow_journal(self, live: Sighting | None) -> None:
+    def _follow_journal(self, live: LiveStatus | None) -> None:
         assert self._journal.session is not None
         self.session, self.behind = self._journal.session, self._journal.behind
         self.session.verdict = final_verdict(self.session)
-        self._file_seen = None
         if live and live.alive:
-            self.state = "paused" if self.progress.stage == "paused" else "running"
+            self.state = "paused" if self.progress.state == "paused" else "running"
             self.session.status, self.session.message = "running", ""
         else:
             self._mark_dead(live)
 
-    def _read_file(self) -> None:
+    def _read_file(self, seen: tuple[int, int] | None) -> None:
         status = self.path.stat()
-        if self._file_seen != (status.st_ino, status.st_mtime_ns):
+        version = (status.st_ino, status.st_mtime_ns)
+        if version != seen:
             self.session = (skim_session if self._skim else read_session)(self.path)
-            self._file_seen = (status.st_ino, status.st_mtime_ns)
             self._journal = JournalReader(self.path)
             last = self.session.snapshots[-1] if self.session.snapshots else None
             self.progress = Progress(
@@ -114,14 +110,14 @@ class Feed:
                 train_loss=last.train_loss if last else None,
                 seconds=last.seconds if last else 0.0,
             )
-        if self.session.status == "running" or self.session.message == _DEAD:
-            self._mark_dead(None)
-        else:
-            self.state = "ended"
+            self.state = self.session.status
+            if self.state == "running":
+                self._mark_dead(None)
+        self._file_seen = version
 
-    def _mark_dead(self, live: Sighting | None) -> None:
-        said_why = live is not None and self.progress.stage == "failed"
-        self.state = "ended" if said_why else "dead"
+    def _mark_dead(self, live: LiveStatus | None) -> None:
+        said_why = live is not None and self.progress.state == "failed"
+        self.state = "failed" if said_why else "dead"
         self.session.status = "failed"
         self.session.message = self.progress.activity if said_why else _DEAD
 

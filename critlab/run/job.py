@@ -12,7 +12,7 @@ from critlab.errors import InputError
 from critlab.run.catalogue import examples, find_session
 from critlab.run.feed import Feed
 from critlab.session.claim import claim
-from critlab.session.live import LiveFile
+from critlab.session.live import LIVE_STATES, LiveFile
 from critlab.session.records import Session
 from critlab.session.storage import CHECKPOINT, StrPath, beside
 
@@ -51,7 +51,7 @@ def resumed_job(path: Path, *, epochs: int | None = None, device: str | None = N
     place = {"device": device or session.config.get("device", Config.device)}
     longer = {} if epochs is None else {"epochs": epochs}
     config = make_config(session_options(session, path), place | longer)
-    if feed.state in ("ended", "dead"):
+    if feed.state not in LIVE_STATES and not feed.error:
         _check_resumable(session, path, config)
     return Job(config, claim(path, config.to_dict(), overwrite=True), resumed=True)
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from critlab.diagnose.verdict import final_verdict
 from critlab.errors import CritlabError, describe_failure
+from critlab.formatting import Update
 from critlab.session import index
 from critlab.session.files import save
 from critlab.session.journal import JournalWriter
@@ -59,7 +60,7 @@ class Recorder:
 
     def announce(self, activity: str) -> None:
         """Say what is taking time. The next `report` clears it."""
-        self._publish(activity=activity)
+        self._publish(activity=str(activity), is_update=isinstance(activity, Update))
 
     def begin(self, session: Session) -> None:
         """Take over `session`, which has snapshots already if the run is being resumed."""
@@ -68,7 +69,9 @@ class Recorder:
         spent = session.snapshots[-1].seconds if session.snapshots else 0
         self._origin = time.monotonic() - spent
         self._store_beginning()
-        self._publish(stage="running", total_steps=session.total_steps)
+        kind, _, index = session.environment.get("device", "").partition(":")
+        gpu = int(index or 0) if kind in ("gpu", "cuda") else None
+        self._publish(state="running", total_steps=session.total_steps, gpu=gpu)
 
     def add(self, snapshot: Snapshot) -> None:
         """Record `snapshot`, stamped with the time."""
@@ -168,12 +171,12 @@ class LiveRecorder(Recorder):
     def should_stop(self, unless: Callable[[], object] = bool) -> bool:
         if self._journal and self._live.request() == PAUSE:
             self.sync()
-            self._publish(stage="paused")
+            self._publish(state="paused")
             seconds = self.seconds
             while self._live.request() == PAUSE and not unless():
                 time.sleep(0.1)
             self._origin = time.monotonic() - seconds
-            self._publish(stage="running")
+            self._publish(state="running")
         return self._live.request() == STOP
 
     def refuse(self, error: Exception, launcher: int) -> None:
@@ -183,7 +186,7 @@ class LiveRecorder(Recorder):
         self._ended = True
         status = error.exit_status if isinstance(error, CritlabError) else 1
         reason = describe_failure(error)
-        self._publish(stage="refused", activity=reason, exit_status=status, launcher=launcher)
+        self._publish(state="refused", activity=reason, exit_status=status, launcher=launcher)
         self._live.close()
 
     def _publish(self, **changes: Any) -> None:
@@ -221,7 +224,7 @@ class LiveRecorder(Recorder):
                 "far: make room, then continue with `critlab resume`."
             )
             try:
-                self._publish(stage="failed", activity=reason)
+                self._publish(state="failed", activity=reason)
             finally:
                 self._live.close()
             raise CritlabError(reason) from None

@@ -11,7 +11,7 @@ from critlab.run.interrupts import Interrupted, Interrupts
 from critlab.run.job import Job
 from critlab.run.recorder import LiveRecorder
 from critlab.session.files import stored_session
-from critlab.session.live import STOP, LiveFile, Progress, sight
+from critlab.session.live import STOP, LiveFile, Progress, read_live
 from critlab.session.records import Session
 
 
@@ -48,9 +48,9 @@ def _train(job: Job, recorder: LiveRecorder, interrupts: Interrupts) -> Session:
 def _main(path: str, descriptor: str, launcher: str, mode: str) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     live = LiveFile(Path(path), int(descriptor))
-    sighting = sight(live.path)
-    assert sighting is not None
-    job = Job(make_config(sighting.config), live, resumed=mode == "resume")
+    status = read_live(live.path)
+    assert status is not None
+    job = Job(make_config(status.config), live, resumed=mode == "resume")
     run_job(job, Interrupts(), launcher=int(launcher))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from critlab.errors import InputError
 from critlab.session.checks import check_snapshot
 from critlab.session.codec import DAMAGE, decode_session
 from critlab.session.records import Session, Snapshot
@@ -74,6 +75,8 @@ class JournalReader:
             identity = (os.fstat(file.fileno()).st_ino, head)
             if self.session is None or identity != self._identity:
                 self.session = decode_session(head, self._path)
+                if not self.session.layers:
+                    raise InputError(f"{self._path} is damaged: it names no layers. Delete it.")
                 self._identity, self._offset = identity, len(head)
             file.seek(self._offset)
             lines = outer_lines(file, 2) if self._skim else file.readlines(limit)

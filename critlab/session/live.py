@@ -18,8 +18,21 @@ import msgspec
 
 from critlab.errors import InputError
 from critlab.session.codec import DAMAGE
+from critlab.session.records import Status
 from critlab.session.storage import LIVE, beside
 from critlab.session.sweep import MANIFEST
+
+# The one vocabulary for where a run is. A session's file holds only a `Status`.
+State = Literal[
+    Status,
+    "waiting",  # in a sweep, for its turn
+    "starting",
+    "paused",
+    "refused",  # it never began
+    "dead",  # nothing is writing it, and it has no ending
+    "unreadable",
+]
+LIVE_STATES = ("starting", "running", "paused")
 
 Request = Literal[b"r", b"p", b"s"]
 RUN: Request = b"r"
@@ -34,8 +47,9 @@ _LOCK_TRIES = 25
 class Progress(msgspec.Struct, frozen=True, kw_only=True):
     """Where a run is between its snapshots."""
 
-    stage: Literal["starting", "running", "paused", "refused", "failed"] = "starting"
+    state: State = "starting"
     activity: str = ""  # such as "Loading data"; empty while training; the cause of a failure
+    is_update: bool = False  # the activity is the one before, with a new figure
     step: int = 0
     total_steps: int | None = None
     train_loss: float | None = None  # over the last few steps
@@ -43,11 +57,12 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     steps_per_second: float | None = None
     seconds_left: float | None = None
     pid: int = 0
+    gpu: int | None = None  # the index of the one in use
     launcher: int = 0  # the process that waits to hear of a refusal
     exit_status: int = 0  # of a refusal
 
 
-class Sighting(NamedTuple):
+class LiveStatus(NamedTuple):
     alive: bool
     progress: Progress | None  # None if it was caught half written
     config: dict[str, Any]
@@ -110,7 +125,7 @@ class LiveFile:
                 folder.rmdir()
 
 
-def sight(path: Path) -> Sighting | None:
+def read_live(path: Path) -> LiveStatus | None:
     """What the live file of the session at `path` says, if there is one."""
     try:
         file = beside(path, LIVE).open("rb")
@@ -125,9 +140,9 @@ def sight(path: Path) -> Sighting | None:
         text = file.read()
     try:
         progress = msgspec.json.decode(text[1:_PAGE], type=Progress)
-        return Sighting(alive, progress, msgspec.json.decode(text[_PAGE:], type=dict[str, Any]))
+        return LiveStatus(alive, progress, msgspec.json.decode(text[_PAGE:], type=dict[str, Any]))
     except DAMAGE:
-        return Sighting(alive, None, {})
+        return LiveStatus(alive, None, {})
 
 
 def _written_file(path: Path) -> Path:
@@ -136,8 +151,8 @@ def _written_file(path: Path) -> Path:
 
 def is_alive(path: Path) -> bool:
     """Whether a process is at work on this session, or on the sweep in this folder."""
-    sighting = sight(_written_file(path))
-    return sighting is not None and sighting.alive
+    status = read_live(_written_file(path))
+    return status is not None and status.alive
 
 
 def send(path: Path, request: Request) -> bool:

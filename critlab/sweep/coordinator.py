@@ -19,7 +19,7 @@ from critlab.run.control import detach
 from critlab.run.interrupts import Interrupts
 from critlab.session import index
 from critlab.session.files import save
-from critlab.session.live import PAUSE, RUN, STOP, LiveFile, Progress, sight
+from critlab.session.live import PAUSE, RUN, STOP, LiveFile, Progress, read_live
 from critlab.session.records import Session
 from critlab.session.storage import JOURNAL, LIVE, beside
 from critlab.session.sweep import Sweep
@@ -154,7 +154,7 @@ class Coordinator:
         since, done_then = self._warm or (0.0, done)
         gained = done - done_then
         progress = Progress(
-            stage="paused" if self._paused else "running",
+            state="paused" if self._paused else "running",
             activity=pool.activity or ("" if ended else f"Running: {done:.0%}"),
             step=min(ended, len(self.feed.outcomes)),
             total_steps=len(self.feed.outcomes),
@@ -170,12 +170,12 @@ class Coordinator:
 def _main(manifest: str, descriptor: str) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     live = LiveFile(Path(manifest), int(descriptor))
-    sighting = sight(live.path)
-    assert sighting is not None
+    status = read_live(live.path)
+    assert status is not None
     try:
-        Coordinator(live, Order(**sighting.config), Interrupts()).run()
+        Coordinator(live, Order(**status.config), Interrupts()).run()
     except Exception as error:
-        live.publish(Progress(stage="failed", activity=describe_failure(error)))
+        live.publish(Progress(state="failed", activity=describe_failure(error)))
         raise
     live.remove()
 

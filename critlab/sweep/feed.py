@@ -6,19 +6,16 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from msgspec.structs import replace
 
 from critlab.errors import InputError
-from critlab.run.feed import LIVE_STATES, Feed
-from critlab.session.live import Progress, sight
+from critlab.run.feed import Feed
+from critlab.session.live import LIVE_STATES, Progress, State, read_live
 from critlab.session.records import Verdict
 from critlab.session.storage import JOURNAL, LIVE, StrPath, is_session, session_path
 from critlab.session.sweep import MANIFEST, Run, read_sweep
 from critlab.sweep.metrics import Figures, figures_of
-
-RunState = Literal["waiting", "running", "finished", "stopped", "diverged", "failed"]
 
 
 @dataclass
@@ -27,7 +24,7 @@ class Outcome:
 
     run: Run
     path: Path
-    state: RunState = "waiting"
+    state: State = "waiting"
     message: str = ""  # why it stopped, diverged or failed
     verdict: Verdict = field(default_factory=Verdict)
     done: float = 0.0  # the share of its steps
@@ -71,15 +68,15 @@ class SweepFeed:
         before = (self.alive, self.progress)
         try:
             # Asked first, so that a sweep that has ended is never seen without its last runs.
-            sighting = sight(self.manifest)
+            status = read_live(self.manifest)
             with os.scandir(self.folder) as entries:
                 files = {entry.name: entry.inode() for entry in entries}
         except OSError:
             self.alive = False
             return before[0]
-        self.alive = sighting is not None and sighting.alive
-        if sighting and sighting.progress:
-            self.progress = sighting.progress
+        self.alive = status is not None and status.alive
+        if status and status.progress:
+            self.progress = status.progress
         changed = before != (self.alive, self.progress)
         for outcome in self.outcomes:
             name = outcome.run.file
@@ -96,7 +93,7 @@ class SweepFeed:
                 self._seen[name] = marks[:3] if outcome.complete else marks
         return changed
 
-    def counts(self) -> Counter[RunState]:
+    def counts(self) -> Counter[State]:
         return Counter(outcome.state for outcome in self.outcomes)
 
     @property

@@ -1,12 +1,12 @@
 """The lines around the panels: what the run is, its state, its verdict and how far it has come."""
 
-import re
 from collections.abc import Sequence
 
 from critlab.diagnose.course import Course
 from critlab.formatting import counted, duration, number, option_value, percent
 from critlab.report.readout import headline
-from critlab.run.feed import LIVE_STATES, Feed
+from critlab.run.feed import Feed
+from critlab.session.live import LIVE_STATES
 from critlab.session.records import Session, Snapshot
 from critlab.tui.drawing.box import reading
 from critlab.tui.drawing.canvas import Canvas, Span, fitting, length, shorten
@@ -23,10 +23,6 @@ STATE_INKS = {
     "dead": "chaotic",
     "unreadable": "chaotic",
 }
-
-
-def state_of(feed: Feed) -> str:
-    return feed.session.status if feed.state in ("ended", "refused") else feed.state
 
 
 def badge(state: str) -> list[Span]:
@@ -105,11 +101,10 @@ def device_words(feed: Feed) -> list[Span]:
     """The device, and for a live run on a GPU its load and memory."""
     device = feed.session.environment.get("device", "")
     spans = [(shorten(device, 24), "muted")] if device else []
-    gpu = re.match(r"(?:gpu|cuda)(?::(\d{1,4}))?", device, re.IGNORECASE)
-    if gpu and feed.state in LIVE_STATES:
+    if feed.progress.gpu is not None and feed.state in LIVE_STATES:
         from critlab.core.devices.gpu.load import gpu_load
 
-        if load := gpu_load(feed.progress.pid, int(gpu[1] or 0)):
+        if load := gpu_load(feed.progress.pid, feed.progress.gpu):
             memory = f"{load.used_bytes / 2**30:.1f}/{load.total_bytes / 2**30:.0f} GiB"
             spans.append((f" {load.percent:.0f}% {memory}", ""))
     return spans

@@ -109,7 +109,7 @@ def test_a_background_run_is_paused_continued_and_stopped(path):
     send(path, PAUSE)
     wait_for(path, lambda feed: feed.state == "paused")
     control.stop(path)
-    assert wait_for(path, lambda feed: feed.state == "ended").session.status == "stopped"
+    assert wait_for(path, lambda feed: feed.state == "stopped").session.status == "stopped"
 
 
 def test_a_write_cut_short_by_the_system_loses_no_complete_snapshot(path, tmp_path_factory):

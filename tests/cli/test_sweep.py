@@ -9,7 +9,7 @@ import pytest
 
 from critlab.cli.main import main
 from critlab.run.feed import load
-from critlab.session.live import PAUSE, send, sight
+from critlab.session.live import PAUSE, read_live, send
 from critlab.session.storage import sessions_folder
 from critlab.sweep.coordinator import Order, launch_sweep
 from critlab.sweep.feed import SweepFeed
@@ -104,7 +104,7 @@ def test_a_detached_sweep_pauses_and_stops_on_request(tmp_path):
     try:
         first = watch(tmp_path, lambda feed: feed.outcomes[0].done).outcomes[0]
         send(tmp_path, PAUSE)
-        wait_until(lambda: getattr(sight(first.path).progress, "stage", "") == "paused")
+        wait_until(lambda: getattr(read_live(first.path).progress, "state", "") == "paused")
     finally:
         assert main(["stop", str(tmp_path)]) == 0
     assert SweepFeed(tmp_path).counts() == {"stopped": 1, "waiting": 1}

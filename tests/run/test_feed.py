@@ -5,9 +5,9 @@ import pytest
 
 from critlab.errors import InputError
 from critlab.run import control
+from critlab.run import feed as feed_module
 from critlab.run.feed import Feed, load
 from critlab.run.recorder import LiveRecorder, Recorder
-from critlab.session import feed as feed_module
 from critlab.session.claim import claim
 from critlab.session.files import save
 from critlab.session.live import PAUSE, RUN, send
@@ -40,7 +40,7 @@ def test_a_feed_follows_a_run_from_its_start_to_its_end(path):
     recorder.add(snapshot(10))
     recorder.end("finished")
     assert feed.poll()
-    assert (feed.state, feed.session) == ("ended", recorder.session)
+    assert (feed.state, feed.session) == ("finished", recorder.session)
     assert not feed.poll()
     assert list(path.parent.iterdir()) == [path]
 

@@ -10,13 +10,12 @@ import pytest
 
 import critlab
 from critlab.errors import CritlabError, InputError
-from critlab.run import control, training
+from critlab.run import control, recorder, training
 from critlab.run.catalogue import list_sessions
 from critlab.run.checkpoint import read_checkpoint
 from critlab.run.experiment import Experiment
 from critlab.run.feed import load
 from critlab.run.recorder import Recorder
-from critlab.session import recorder
 from critlab.session.storage import is_session
 from tests.run.small import FILES, SMALL, config, names, outcome, resume, run
 from tests.session.recording import steps
@@ -50,7 +49,7 @@ def restless(monkeypatch):
 
 
 def at_step(step, action):
-    return lambda progress: progress.step == step and progress.stage == "running" and action()
+    return lambda progress: progress.step == step and progress.state == "running" and action()
 
 
 def test_a_finished_run_leaves_its_session_and_checkpoint(path):

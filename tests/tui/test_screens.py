@@ -53,7 +53,7 @@ async def test_the_form_starts_a_real_run_and_keeps_a_refused_one_to_mend(tmp_pa
         assert "Preset" in await user.sees("No such file")
         next(field for field in user.app.screen.query("Input") if field.name == "weights").clear()
         await user.press("enter")
-        wait_for(out, lambda feed: feed.state == "ended")
+        wait_for(out, lambda feed: feed.state == "finished")
         await user.sees("FINISHED")
     assert (load(out).config["width"], len(load(out).layers)) == (8, 2)
 

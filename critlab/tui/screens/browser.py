@@ -13,7 +13,7 @@ from critlab.config import command_line
 from critlab.diagnose.advice import built_in_config
 from critlab.formatting import MISSING, counted, duration, number, percent
 from critlab.report.phase import phase_word, whole_course
-from critlab.run.catalogue import Entry, list_sessions
+from critlab.run.catalogue import Listing, list_sessions
 from critlab.session.records import Session
 from critlab.tui import status
 from critlab.tui.actions import bindings
@@ -35,29 +35,29 @@ _REFRESH_SECONDS = 2.0
 @dataclass(frozen=True)
 class _Field:
     title: str
-    cell: Callable[[Entry], Span]
-    size: Callable[[Entry], float | None] | None = None  # what a numeric column sorts by
+    cell: Callable[[Listing], Span]
+    size: Callable[[Listing], float | None] | None = None  # what a numeric column sorts by
 
-    def sort_key(self, entry: Entry) -> Any:
+    def sort_key(self, entry: Listing) -> Any:
         if self.size is None:
             return self.cell(entry)[0].casefold()
         size = self.size(entry)
         return (size is None, -(size or 0))
 
 
-def _phase(entry: Entry) -> Span:
+def _phase(entry: Listing) -> Span:
     course = whole_course(entry.session)
     if course is None or course.verdict.phase is None:
         return MISSING, "muted"
     return f"● {phase_word(course)}", status.phase_ink(course)
 
 
-def _age(entry: Entry) -> Span:
+def _age(entry: Listing) -> Span:
     age = duration(max(time.time() - entry.modified, 10)).split()[0]
     return "example" if entry.example else "now" if entry.live else age, "muted"
 
 
-def _network(entry: Entry) -> Span:
+def _network(entry: Listing) -> Span:
     about = (
         ", ".join(entry.session.notes) if entry.path.is_dir() else status.describe(entry.session)
     )
@@ -95,7 +95,7 @@ class Browser(BenchScreen):
         self._words: list[str] = []
 
     @property
-    def entry(self) -> Entry | None:
+    def entry(self) -> Listing | None:
         return self._shown[self._selected] if self._shown else None
 
     def compose(self) -> ComposeResult:
@@ -143,7 +143,7 @@ class Browser(BenchScreen):
         self._selected = paths.index(before.path) if stays and before else 0
         self.redraw()
 
-    def _matches(self, entry: Entry) -> bool:
+    def _matches(self, entry: Listing) -> bool:
         if not self._words:
             return True
         texts = [*(field.cell(entry)[0] for field in _FIELDS), str(entry.path), _command(entry)]
@@ -239,6 +239,6 @@ class Browser(BenchScreen):
         self.bench.open(*self._marked)
 
 
-def _command(entry: Entry) -> str:
+def _command(entry: Listing) -> str:
     config = built_in_config(entry.session)
     return command_line(config) if config else ""

@@ -10,7 +10,8 @@ from textual.timer import Timer
 from critlab.diagnose.verdict import judge, last_usable
 from critlab.formatting import counted
 from critlab.report.compare import differing_options
-from critlab.run.feed import LIVE_STATES, Feed
+from critlab.run.feed import Feed
+from critlab.session.live import LIVE_STATES
 from critlab.session.records import Session
 from critlab.tui import status
 from critlab.tui.actions import bindings
@@ -126,14 +127,13 @@ class Dashboard(PagedScreen[View]):
         return offered.get(action, True)
 
     def banner(self) -> Span:
-        state = status.state_of(self.feed)
-        if self.view.comparing or state not in ("dead", "failed", "diverged"):
+        if self.view.comparing or self.feed.state not in ("dead", "failed", "diverged"):
             return "", ""
         return self.feed.session.message, "chaotic"
 
     def draw_header(self, canvas: Canvas) -> None:
         view, feed = self.view, self.feed
-        state = "replay" if self._player else status.state_of(feed)
+        state = "replay" if self._player else feed.state
         if view.comparing:
             about = counted(len(view.sessions), "session")
             status.draw_title(canvas, "compare", about, status.badge(state) if self._player else [])

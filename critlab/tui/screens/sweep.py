@@ -44,7 +44,7 @@ class SweepScreen(PagedScreen[SweepView]):
         return self.view.feed.folder if self.view.feed.alive else None
 
     def is_paused(self) -> bool:
-        return self.view.feed.progress.stage == "paused"
+        return self.view.feed.progress.state == "paused"
 
     def session_in_view(self) -> Session:
         sweep, run = self.view.feed.sweep, self.view.outcome.run
