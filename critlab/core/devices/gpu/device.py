@@ -80,7 +80,9 @@ class GpuDevice:
 
     def rademacher(self, bits: NDArray[np.uint16]) -> Array:
         out = self._empty((*bits.shape, LANES))
-        self._launch(inputs.signs, ceil_div(out.size, THREADS), self.upload(bits), out, out.size)
+        self._launch(
+            inputs.rademacher, ceil_div(out.size, THREADS), self.upload(bits), out, out.size
+        )
         return out
 
     def convolve(
