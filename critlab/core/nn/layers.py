@@ -5,7 +5,7 @@ parameters' gradients if it is to `learn`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +14,8 @@ from critlab.core.devices.interface import LANES, Activated, Array, Device, Norm
 from critlab.core.nn.parameters import Parameters
 
 Shape = tuple[int, int, int]  # height, width, channels
+# Is shown an affine layer, its input, and the gradient of its output.
+AffineHook = Callable[["Affine", Array, Array], None]
 
 
 class Module(Protocol):
@@ -66,22 +68,25 @@ class Affine:
         )
 
     def forward(self, device: Device, x: Array) -> tuple[Array, Array]:
-        return self._apply(device, x, self.bias and self.bias.value), x
+        return self._apply(device, x, self.bias.value if self.bias else None), x
 
     def jvp(self, device: Device, dx: Array, memo: Array) -> Array:
         return self._apply(device, dx, None)
 
     def backward(self, device: Device, dy: Array, memo: Array, learn: bool) -> Array:
         if learn:
-            x, d_weight = (
-                _viewed(memo, self._seen_as),
-                self.weight.gradient.reshape(self._kernel_shape),
-            )
-            device.convolve_gradient(x, dy, self.pad, d_weight, self.bias and self.bias.gradient)
+            d_bias = self.bias.gradient if self.bias else None
+            self.write_gradients(device, memo, dy, self.weight.gradient, d_bias)
             if self.reads_data:
                 return None
         weight = self.weight.value.reshape(self._kernel_shape)
         return _viewed(device.convolve_back(dy, weight, self.pad, self._seen_as[:2]), self.shape_in)
+
+    def write_gradients(
+        self, device: Device, x: Array, dy: Array, d_weight: Array, d_bias: Array | None
+    ) -> None:
+        d_weight = d_weight.reshape(self._kernel_shape)
+        device.convolve_gradient(_viewed(x, self._seen_as), dy, self.pad, d_weight, d_bias)
 
     def rows(self, device: Device, outputs: slice, packs: int) -> Array:
         """A dense layer's gradients of these outputs, each repeated over `packs` packs."""
@@ -167,9 +172,18 @@ class Block:
             dy = module.jvp(device, dy, own)
         return self._with_skip(device, dy, dx)
 
-    def backward(self, device: Device, dy: Array, memo: list[Any], learn: bool) -> Array:
+    def backward(
+        self,
+        device: Device,
+        dy: Array,
+        memo: list[Any],
+        learn: bool,
+        on_affine: AffineHook | None = None,
+    ) -> Array:
         dx = dy
         for module, own in zip(reversed(self.modules), reversed(memo), strict=True):
+            if on_affine and module is self.affine:
+                on_affine(self.affine, own, dx)
             dx = module.backward(device, dx, own, learn)
         return self._with_skip(device, dx, dy)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from critlab.config import Config
 from critlab.core.devices.interface import Array, Device
-from critlab.core.nn.layers import Activate, Affine, Block, MaxPool, Module, Shape
+from critlab.core.nn.layers import Activate, Affine, AffineHook, Block, MaxPool, Module, Shape
 from critlab.core.nn.parameters import Parameters
 from critlab.errors import InputError
 from critlab.session.records import Layer
@@ -93,8 +93,15 @@ class Network:
                 memos.append(memo)
         return x
 
-    def backward(self, device: Device, d_features: Array, memos: list[Any], learn: bool) -> Array:
+    def backward(
+        self,
+        device: Device,
+        d_features: Array,
+        memos: list[Any],
+        learn: bool,
+        on_affine: AffineHook | None = None,
+    ) -> Array:
         """Empties `memos` as it goes, so that their memory is reused."""
         for block in reversed(self.blocks):
-            d_features = block.backward(device, d_features, memos.pop(), learn)
+            d_features = block.backward(device, d_features, memos.pop(), learn, on_affine)
         return d_features

@@ -1,0 +1,41 @@
+"""The size of the loss's gradient in each block, measured without touching the training state."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from critlab.core.devices.interface import LANES, Array, Device, Samples
+from critlab.core.nn.layers import Affine
+from critlab.core.nn.network import Network
+
+
+def gradient_norms(
+    device: Device, network: Network, samples: Samples, count: int
+) -> NDArray[np.float64]:
+    """‖∂L/∂W‖ of each block's weight, for the mean cross-entropy L of the first `count` samples.
+
+    Squares are summed in float64. A norm is not finite only if the gradient itself has overflowed.
+    """
+    count = min(count, len(samples.y))
+    squares = []
+
+    @functools.cache
+    def scratch(size: int) -> Array:
+        """Shared by weights of one size, and padded with zeros so that it passes for a tensor."""
+        return device.zeros((1, 1, 1, math.ceil(size / LANES), LANES))
+
+    def measure(affine: Affine, x: Array, dz: Array) -> None:
+        padded = scratch(affine.weight.size)
+        affine.write_gradients(device, x, dz, padded.reshape(-1)[: affine.weight.size], None)
+        squares.append(device.squared_norms(padded).sum())
+
+    x, labels = device.take(samples, 0, count)
+    memos: list[Any] = []
+    logits, features = network.head.forward(device, network.features(device, x, memos))
+    _, d_logits = device.cross_entropy(logits, labels, count)
+    d_features = network.head.backward(device, d_logits, features, learn=False)
+    network.backward(device, d_features, memos, learn=False, on_affine=measure)
+    return np.sqrt(np.array(squares[::-1], np.float64))
