@@ -2,9 +2,9 @@
 
 import math
 
+from critlab.session.measures import MEASURES, Measure
 from critlab.session.records import Maps, Pictures, Session, Snapshot
 
-_PER_LAYER = ("chi", "chi_error", "gain", "q", "participation", "probe_participation", "surviving")
 _LARGEST = 2**53  # counts past this are no longer exact as floats
 
 
@@ -41,21 +41,33 @@ def check_snapshot(snapshot: Snapshot, depth: int, previous: Snapshot | None) ->
     earliest = previous.step if previous else 0
     _require(earliest <= snapshot.step < _LARGEST, f"{where} is out of order")
     _require(min(snapshot.epoch, snapshot.seconds) >= 0, f"{where} has a negative time")
-    for name in _PER_LAYER:
-        if (count := len(getattr(snapshot, name))) != depth:
-            raise Inconsistent(f"{where} has {count} values of {name} for {depth} layers")
-    squares = filter(None, (*snapshot.chi, *snapshot.gain, *snapshot.q, snapshot.q_input))
-    _require(min(squares, default=0) >= 0, f"{where} has a negative chi, gain or q")
+    for measure in MEASURES.values():
+        if not measure.derive and (problem := _problem(measure, snapshot, depth)):
+            raise Inconsistent(f"{where} has {problem}")
     if fault := snapshot.range_fault:
         _require(0 <= fault.layer < depth, f"{where} names a layer that is not there")
     if not all(map(_maps_fit, snapshot.maps)):
         raise Inconsistent(f"{where} has maps of the wrong size")
 
 
+def _problem(measure: Measure, snapshot: Snapshot, depth: int) -> str | None:
+    values = getattr(snapshot, measure.key)
+    if isinstance(values, list) != measure.per_layer:
+        return f"{'no' if measure.per_layer else 'a'} list for {measure.key}"
+    if not measure.per_layer:
+        values = [values]
+    elif len(values) not in (0, depth):
+        return f"{len(values)} values of {measure.key} for {depth} layers"
+    if not measure.signed and min(filter(None, values), default=0) < 0:
+        return f"a negative {measure.key}"
+    return None
+
+
 def _maps_fit(maps: Maps) -> bool:
+    pictures = filter(None, (maps.image, maps.sensitivity, maps.directions))
     return (
-        all(map(_pictures_fit, (maps.image, maps.sensitivity, maps.directions)))
-        and min(maps.label, maps.predicted, *maps.classes) >= 0
+        all(map(_pictures_fit, pictures))
+        and min(maps.label or 0, maps.predicted, *maps.classes) >= 0
         and len(maps.classes) == maps.sensitivity.shape[0]
         and len(maps.singular_values) == maps.directions.shape[0]
     )

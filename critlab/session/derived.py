@@ -1,8 +1,12 @@
 """Quantities that follow from a snapshot and are therefore not stored."""
 
-import math
+from __future__ import annotations
 
-from critlab.session.records import Session, Snapshot, Values
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the records import this module, through the table of measures
+    from critlab.session.records import Session, Snapshot, Values
 
 
 def _finite(value: float) -> float | None:
@@ -17,7 +21,7 @@ def chi_per_unit(session: Session, snapshot: Snapshot) -> Values:
     """chi · n_in / n_out: the literature's χ, for which 1 is critical."""
     return [
         None if chi is None or not layer.n_out else _finite(chi * layer.n_in / layer.n_out)
-        for chi, layer in zip(snapshot.chi, session.layers, strict=True)
+        for chi, layer in zip(snapshot.chi, session.layers, strict=False)
     ]
 
 
@@ -26,7 +30,7 @@ def gain_per_unit(session: Session, snapshot: Snapshot) -> Values:
         None
         if gain is None or not layer.n_out
         else _finite(gain * input_size(session) / layer.n_out)
-        for gain, layer in zip(snapshot.gain, session.layers, strict=True)
+        for gain, layer in zip(snapshot.gain, session.layers, strict=False)
     ]
 
 
@@ -45,7 +49,8 @@ def net_gains(session: Session, snapshot: Snapshot) -> Values:
     gains = gain_per_unit(session, snapshot)
     if not session.normalised:
         return gains
-    return [_relative(gain, snapshot.q_input, q) for gain, q in zip(gains, snapshot.q, strict=True)]
+    pairs = zip(gains, snapshot.q, strict=False)
+    return [_relative(gain, snapshot.q_input, q) for gain, q in pairs]
 
 
 def _relative(gain: float | None, q_input: float | None, q: float | None) -> float | None:

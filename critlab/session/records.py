@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from critlab.session.measures import MEASURES
+
 FORMAT = 2
 
 Status = Literal["running", "finished", "stopped", "diverged", "failed"]
@@ -50,9 +52,9 @@ class Pictures(Struct, frozen=True):
 class Maps(Struct, frozen=True):
     """The Jacobian of the logits at one recorded input."""
 
-    label: int  # the input's true class
+    label: int | None  # the input's true class, if it is known
     predicted: int
-    image: Pictures  # the input itself
+    image: Pictures | None  # the input itself, if it may be stored
     classes: list[int]  # whose rows `sensitivity` holds
     sensitivity: Pictures
     singular_values: Values  # at this input, one for each of `directions`
@@ -67,7 +69,10 @@ class RangeFault(Struct, frozen=True):
 
 
 class Snapshot(Struct, kw_only=True):
-    """Everything measured at one step. Lists have one entry per layer, `singular_values` aside."""
+    """Everything measured at one step. Lists have one entry per layer, `singular_values` aside.
+
+    An empty list was not measured. Each stored key of the table of measures is an attribute.
+    """
 
     step: int = 0
     epoch: float = 0.0
@@ -75,18 +80,25 @@ class Snapshot(Struct, kw_only=True):
     loss: float | None = None  # on the test set
     accuracy: float | None = None
     train_loss: float | None = None  # mean over the steps since the last snapshot
-    chi: Values
-    chi_error: Values
-    gain: Values
-    q: Values
+    chi: Values = []
+    chi_error: Values = []
+    gain: Values = []
+    q: Values = []
     q_input: float | None = None
-    participation: Values
-    probe_participation: Values
-    surviving: Values
-    singular_values: Values
+    participation: Values = []
+    probe_participation: Values = []
+    surviving: Values = []
+    singular_values: Values = []
     effective_rank: float | None = None
     range_fault: RangeFault | None = None
     maps: list[Maps] = []  # kept for a few snapshots only
+    measures: dict[str, Values | float | None] = {}  # every other measure, by its key
+
+    def __getattr__(self, key: str) -> Any:
+        measure = MEASURES.get(key)
+        if measure is None or measure.derive:
+            raise AttributeError(f"a snapshot has no attribute {key!r}")
+        return self.measures.get(key, [] if measure.per_layer else None)
 
 
 class Theory(Struct, frozen=True, kw_only=True):

@@ -92,7 +92,7 @@ def test_gradients_are_not_said_to_vanish_where_only_the_signal_grows():
 
 
 def test_plain_functions_are_not_sent_to_tune():
-    assert "critlab.tune" not in said(session(snapshot(CHAOTIC), config={"framework": "numpy"}))
+    assert "critlab.tune" not in said(session(snapshot(CHAOTIC), origin="numpy"))
 
 
 def test_snapshots_before_the_divergence_do_not_know_of_it():

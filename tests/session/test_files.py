@@ -81,8 +81,8 @@ def test_a_copy_of_a_live_session_is_not_called_running(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda d: d.update(format=2, snapshots="elsewhere"), "format 2, newer"),
-        (lambda d: d.pop("format"), '"format": 1'),
+        (lambda d: d.update(format=99, snapshots="elsewhere"), "format 99, newer"),
+        (lambda d: d.pop("format"), '"format"'),
         (lambda d: d.pop("snapshots"), '"snapshots"'),
         (lambda d: d.update(status="done"), "status"),
         (lambda d: d["snapshots"][1]["chi"].pop(), "step 100 has 2 values of chi for 3 layers"),
@@ -90,8 +90,8 @@ def test_a_copy_of_a_live_session_is_not_called_running(tmp_path):
         (lambda d: d["snapshots"].reverse(), "out of order"),
         (lambda d: d["layers"][0].update(n_in=-4), "negative"),
         (lambda d: d["snapshots"][3]["maps"][0]["image"].update(shape=[1, 9, 9]), "maps"),
-        (lambda d: d["snapshots"][0].update(q_input=-1), "negative chi, gain or q"),
-        (lambda d: d["snapshots"][0].update(gain=[-1] * len(d["layers"])), "negative chi, gain"),
+        (lambda d: d["snapshots"][0].update(q_input=-1), "a negative q_input"),
+        (lambda d: d["snapshots"][0].update(gain=[-1] * len(d["layers"])), "a negative gain"),
         (lambda d: d["fan"]["q"].pop(), "fan"),
         (lambda d: d["verdict"].update(worst_layer=3), "not there"),
     ],

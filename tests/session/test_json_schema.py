@@ -30,7 +30,7 @@ def test_real_sessions_validate():
         assert not list(VALIDATOR.iter_errors(session))
 
 
-@pytest.mark.parametrize("change", [{"format": 2}, {"status": "done"}, {"snapshots": [{}]}])
+@pytest.mark.parametrize("change", [{"format": 9}, {"status": "done"}, {"snapshots": [1]}])
 def test_other_documents_do_not(change):
     assert not VALIDATOR.is_valid(document() | change)
     assert not VALIDATOR.is_valid({})

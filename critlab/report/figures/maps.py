@@ -59,17 +59,10 @@ def _montage(
     colours = ScalarMappable(Normalize(-reach, reach), style.DIVERGING)
     row_height = _size(tiles[0])[0] + _CAPTION
     for row, ((maps, _, captions), pictures) in enumerate(zip(rows, tiles, strict=True)):
-        caption = _class_name(session, maps.label)
-        for image in _values(maps.image)[:1]:
-            _tile(
-                axes,
-                row * row_height,
-                -0.2,
-                image,
-                caption,
-                ScalarMappable(cmap="gray_r"),
-                bold=True,
-            )
+        name = "input" if maps.label is None else _class_name(session, maps.label)
+        for image in _values(maps.image)[:1] if maps.image else []:
+            greys = ScalarMappable(cmap="gray_r")
+            _tile(axes, row * row_height, -0.2, image, name, greys, bold=True)
         for column, (picture, caption) in enumerate(zip(pictures, captions, strict=False), start=1):
             _tile(axes, row * row_height, column, picture, caption, colours)
     columns = max(map(len, tiles)) + 1

@@ -61,12 +61,8 @@ def sensitivity(box: Box, view: View) -> None:
     scale = number(maps.sensitivity.scale, 2)
     box.legend(
         colour_key(box.canvas, f"-{scale}", f"+{scale}"),
-        reading("true", shorten(name(maps.label), 16)),
-        reading(
-            "predicted",
-            shorten(name(maps.predicted), 16),
-            "critical" if maps.predicted == maps.label else "chaotic",
-        ),
+        [] if maps.label is None else reading("true", shorten(name(maps.label), 16)),
+        reading("predicted", shorten(name(maps.predicted), 16), "accent"),
     )
 
 
@@ -109,7 +105,7 @@ def _pixels(pictures: Pictures) -> list[list[list[float]]]:
 
 def _input(maps: Maps) -> list[_Tile]:
     tiles = []
-    for rows in _pixels(maps.image)[:1]:
+    for rows in _pixels(maps.image)[:1] if maps.image else []:
         low, high = min(map(min, rows)), max(map(max, rows))
         pixels = [[(value - low) / (high - low or 1) for value in row] for row in rows]
         tiles.append(_Tile("input", "bold", pixels, signed=False))

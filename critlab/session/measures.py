@@ -1,0 +1,211 @@
+"""The table of measures. A new measure is its estimator and one row here.
+
+The file's checks, CSV, printed tables, panels, figures, comparisons and sweeps all read this table.
+An estimator stores its values under the row's key in `Snapshot.measures`. A measure that is absent,
+or all None, is left out everywhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+from critlab.formatting import number, percent
+from critlab.session import derived
+
+if TYPE_CHECKING:  # the records import this table
+    from critlab.session.records import Session, Snapshot, Values
+
+# The first three have panels and figures that are drawn by hand. Each "general" measure gets a
+# panel and a figure of its own. "evidence" is for the rules, and is only stored and exported.
+Group = Literal["expansion", "directions", "outputs", "general", "evidence"]
+
+
+def last(values: Values) -> float | None:
+    return values[-1]
+
+
+def last_known(values: Values) -> float | None:
+    return next((value for value in reversed(values) if value is not None), None)
+
+
+def largest(values: Values) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def smallest(values: Values) -> float | None:
+    return min((value for value in values if value is not None), default=None)
+
+
+class Measure(Struct, frozen=True):
+    key: str  # in files, CSV and Python
+    label: str  # short, in lower case
+    help: str
+    scale: Literal["log", "linear", "share"] = "log"  # a share is shown in per cent
+    per_layer: bool = True  # or one value for the whole network
+    group: Group = "general"
+    signed: bool = False  # may be negative
+    neutral: float | None = None  # the value at which nothing grows or shrinks
+    # The one value that comparisons and sweeps keep of a snapshot. None leaves it out of them.
+    summary: Callable[[Values], float | None] | None = last_known
+    # For a measure that follows from others, and so is not stored.
+    derive: Callable[[Session, Snapshot], Values | float | None] | None = None
+
+    def values(self, session: Session, snapshot: Snapshot) -> Values:
+        """One for each layer, or just one for the whole network. None where it is absent."""
+        found = self.derive(session, snapshot) if self.derive else getattr(snapshot, self.key)
+        if isinstance(found, list):
+            return found or [None] * len(session.layers)
+        return [found]
+
+    def value(self, session: Session, snapshot: Snapshot) -> float | None:
+        """The one value that stands for the whole network."""
+        return (self.summary or last_known)(self.values(session, snapshot))
+
+    def is_in(self, session: Session, snapshots: Iterable[Snapshot]) -> bool:
+        return any(last_known(self.values(session, s)) is not None for s in snapshots)
+
+    def text(self, value: float | None) -> str:
+        return percent(value) if self.scale == "share" else number(value)
+
+
+_ROWS = [
+    Measure(
+        "chi",
+        "raw chi",
+        "The factor by which one layer multiplies the squared size of a small change of its input."
+        " It counts widening too.",
+        group="expansion",
+        neutral=1,
+        summary=None,
+    ),
+    Measure(
+        "chi_error",
+        "error",
+        "The standard error of the raw chi.",
+        group="expansion",
+        summary=None,
+    ),
+    Measure(
+        "chi_per_unit",
+        "chi",
+        "Chi with the layer's widening taken out. At 1 the layer is critical.",
+        group="expansion",
+        neutral=1,
+        summary=None,
+        derive=derived.chi_per_unit,
+    ),
+    Measure(
+        "product",
+        "raw product",
+        "The cumulative product of raw chi: the raw gain, if the layers were independent.",
+        group="expansion",
+        neutral=1,
+        summary=None,
+        derive=lambda _, snapshot: derived.cumulative_product(snapshot.chi),
+    ),
+    Measure(
+        "gain",
+        "raw gain",
+        "The factor by which the layers so far multiply the squared size of a small change of the"
+        " network's input. It counts widening too.",
+        group="expansion",
+        neutral=1,
+        summary=None,
+    ),
+    Measure(
+        "gain_per_unit",
+        "gain per unit",
+        "The gain with widening taken out.",
+        group="evidence",
+        neutral=1,
+        summary=None,
+        derive=derived.gain_per_unit,
+    ),
+    Measure(
+        "net_gain",
+        "net gain",
+        "The gain per unit from the input to this layer, relative to the signal where the network"
+        " normalises it.",
+        group="expansion",
+        neutral=1,
+        derive=derived.net_gains,
+    ),
+    Measure("q", "q", "The mean square of the layer's output.", group="expansion", summary=None),
+    Measure(
+        "q_input",
+        "q of the input",
+        "The mean square of the network's input.",
+        per_layer=False,
+        group="evidence",
+        summary=None,
+    ),
+    Measure(
+        "participation",
+        "participation",
+        "The number of directions that one layer's Jacobian really uses.",
+        group="directions",
+        summary=None,
+    ),
+    Measure(
+        "probe_participation",
+        "by probes",
+        "The participation ratio of the probes' responses, which cannot exceed their number.",
+        group="directions",
+        summary=None,
+    ),
+    Measure(
+        "surviving",
+        "surviving",
+        "The number of the input's directions that survive to this layer.",
+        group="directions",
+        summary=last,
+    ),
+    Measure("loss", "loss", "On the test set.", per_layer=False, group="outputs", signed=True),
+    Measure(
+        "train_loss",
+        "training loss",
+        "The mean over the steps since the snapshot before.",
+        per_layer=False,
+        group="outputs",
+        signed=True,
+        summary=None,
+    ),
+    Measure(
+        "accuracy",
+        "accuracy",
+        "The share of the test set that is classified correctly.",
+        scale="share",
+        per_layer=False,
+        group="outputs",
+        signed=True,  # a user's own score may be anything
+    ),
+    Measure(
+        "top_singular_value",
+        "top singular value",
+        "Of the Jacobian of the outputs with respect to the input.",
+        per_layer=False,
+        group="outputs",
+        derive=lambda _, snapshot: next(iter(snapshot.singular_values), None),
+    ),
+    Measure(
+        "effective_rank",
+        "effective rank",
+        "The number of that Jacobian's singular values that matter.",
+        scale="linear",
+        per_layer=False,
+        group="outputs",
+    ),
+]
+MEASURES = {measure.key: measure for measure in _ROWS}
+
+
+def in_group(*groups: Group) -> list[Measure]:
+    return [measure for measure in MEASURES.values() if measure.group in groups]
+
+
+def summarised() -> list[Measure]:
+    """The measures that comparisons and sweeps show."""
+    return [m for m in MEASURES.values() if m.summary and m.group != "evidence"]
