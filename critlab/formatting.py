@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections.abc import Sequence
 
 MISSING = "-"
 
@@ -76,3 +77,10 @@ def shortened(text: str, width: int) -> str:
     """Printable text of at most `width` characters. The end of a dotted name or a path is kept."""
     text = printable(text)
     return text if len(text) <= width else ".." + text[len(text) - max(0, width - 2) :]
+
+
+def listed(names: Sequence[str]) -> str:
+    """A few names, or the first two and the last."""
+    if len(names) > 4:
+        names = [*names[:2], "...", names[-1]]
+    return ", ".join(names)

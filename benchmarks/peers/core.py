@@ -27,6 +27,6 @@ def training(case: Case, device_name: str, steps: int) -> tuple[Any, Any]:
 
 def snapshot(case: Case, device_name: str) -> tuple[Any, Any]:
     subject = CoreSubject(*_placed(case, device_name, 256), 256)
-    first = measure(subject, 48)
+    first = measure(subject, seed=0)
     figures = first.chi + first.gain + first.participation + first.surviving + first.singular_values
-    return figures, lambda: bool(measure(subject, 48))
+    return figures, lambda: bool(measure(subject, seed=0))

@@ -1,7 +1,8 @@
-"""The built-in network as a probe `Subject`."""
+"""The built-in network as a `Subject`. A lane is an input, and each vector one more round of packs."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,98 +12,157 @@ from critlab.core.devices.interface import LANES, Array, Device, Samples, packs_
 from critlab.core.nn.layers import Shape
 from critlab.core.nn.network import Network
 from critlab.core.nn.trainer import packs_per_chunk
-from critlab.measure.spectrum import spectrum_of
-from critlab.measure.subject import Floats, Responses, Spectrum
+from critlab.measure.rademacher import Rademacher
+from critlab.measure.spectrum import dense_passes
+from critlab.measure.subject import (
+    FULLY_PROBED_INPUTS,
+    Floats,
+    Image,
+    LayerProducts,
+    Outline,
+    Trial,
+    Vectors,
+)
+
+_KEPT_VALUES = 2**26  # of the forward pass, for a chunk's vjps
+
+
+class _Budget:
+    def __init__(self, device: Device, network: Network, outline: Outline, inputs: int) -> None:
+        self.inputs, self.probes = inputs, network.config.probes
+        self.fully_probed = min(FULLY_PROBED_INPUTS, inputs)
+        self.spectrum_inputs = inputs if dense_passes(outline) else self.fully_probed
+        self._packs = packs_per_chunk(device, network)
+        self._kept_packs = _KEPT_VALUES // (2 * LANES * sum(each.n_out for each in outline.layers))
+
+    def chunk_size(self, probes: int, gram: bool) -> int:
+        return LANES if gram else LANES * max(1, min(self._packs // probes, self._kept_packs))
 
 
 class CoreSubject:
-    """A lane is a probe input, and each probe of those inputs is one more round of blocks."""
+    """At the first `inputs` of `samples`."""
 
-    def __init__(self, device: Device, network: Network, samples: Samples, count: int) -> None:
-        self._device, self._network, self._samples, self._count = device, network, samples, count
-        self._chunk = packs_per_chunk(device, network)
-        self.layers = network.layers
-        self.n_input = math.prod(network.shape)
-        inputs = device.download(samples.x[:count]).reshape(count, -1)
-        self.input_q: Floats = (
-            np.einsum("ni,ni->n", inputs, inputs, dtype=np.float64) / self.n_input
+    def __init__(self, device: Device, network: Network, samples: Samples, inputs: int) -> None:
+        self._device, self._network, self._samples = device, network, samples
+        self.outline = Outline(
+            layers=network.layers,
+            n_input=math.prod(network.shape),
+            n_output=network.classes,
+            normalised=network.normalised,
+            image=Image(network.shape, channel_axis=2),
         )
+        self.budget = _Budget(device, network, self.outline, inputs)
+        self.rescalable = range(len(network.blocks))
+        self._unscaled: dict[int, NDArray[np.float32]] = {}  # of the latest layer alone
+        self._entering: tuple[int, Array, Array] | None = None  # a layer, its signal and tangents
 
-    def respond(self, inputs: range, probes: int, gram: bool) -> Iterator[Responses]:
-        size = LANES if gram else max(1, self._chunk // probes) * LANES
-        walks = [
-            self._walk(inputs[at : at + size], probes, gram) for at in range(0, len(inputs), size)
-        ]
-        if len(walks) == 1:
-            yield from walks[0]
-            return
-        # One walk ends before the next starts, so only one chunk's tensors are alive.
-        for parts in zip(*(list(walk) for walk in walks), strict=True):
-            yield Responses(
-                q=np.concatenate([part.q for part in parts]),
-                local=np.concatenate([part.local for part in parts]),
-                chained=np.concatenate([part.chained for part in parts]),
-            )
+    def linearize(self, inputs: range) -> "_Linearization":
+        x, _ = self._device.take(self._samples, inputs.start, len(inputs))
+        return _Linearization(self._device, self._network, x, len(inputs))
 
-    def _walk(self, inputs: range, probes: int, gram: bool) -> Iterator[Responses]:
-        device, count = self._device, len(inputs)
-        # Seeded by the input, not by the chunk, so that every device draws the same probes.
-        randoms = [self._random(start) for start in inputs[::LANES]]
+    def q_input(self, inputs: range) -> float:
+        return float(self.linearize(inputs).q_input.mean())
+
+    def rescale(self, layer: int, scale: float) -> None:
+        weight = self._network.blocks[layer].affine.weight.value
+        if layer not in self._unscaled:
+            self._unscaled = {layer: self._device.download(weight)}
+        self._device.write(weight, self._unscaled[layer] * np.float32(scale))
+
+    def trial(self, layer: int, probes: Rademacher) -> Trial:
+        """Carries the signal and its tangents forward, so that a trial costs one layer."""
+        device, count = self._device, len(probes.inputs)
+        if self._entering is None:
+            x, _ = device.take(self._samples, 0, count)
+            self._entering = 0, x, _rademacher(device, probes, self._network.shape)
+        reached, x, tangents = self._entering
+        for index in range(reached, layer + 1):
+            self._entering = index, x, tangents
+            x, memo = self._network.blocks[index].forward(device, x)
+            tangents = self._network.blocks[index].jvp(device, tangents, memo)
+        gain, q = (mean_squares(device, each, count).mean() for each in (tangents, x))
+        return Trial(float(gain), float(q))
+
+
+class _Linearization:
+    def __init__(self, device: Device, network: Network, x: Array, count: int) -> None:
+        self._device, self._network, self._x, self._count = device, network, x, count
+        self.q_input: Floats = mean_squares(device, x, count)[:, 0]
+
+    @functools.cached_property
+    def _forward(self) -> tuple[list[Array], list[Any]]:
+        """Each block's output and then the logits, and their memos."""
+        x, outputs, memos = self._x, [], []
+        for module in (*self._network.blocks, self._network.head):
+            x, memo = module.forward(self._device, x)
+            outputs.append(x)
+            memos.append(memo)
+        return outputs, memos
+
+    def layer_products(self, probes: Rademacher, gram: bool) -> Iterator[LayerProducts]:
+        device, count = self._device, self._count
 
         def reduced(tangents: Array) -> Floats:
-            if gram:
-                return device.gram(tangents)[:count]
-            return device.squared_norms(tangents).reshape(probes, -1)[:, :count].T
+            return device.gram(tangents)[:count] if gram else _squared_norms(device, tangents, count)
 
-        x, _ = device.take(self._samples, inputs.start, count)
         chained = None
-        for block, layer in zip(self._network.blocks, self.layers, strict=True):
-            x, memo = block.forward(device, x)
-            local = block.jvp(device, sign_probes(device, randoms, probes, block.shape_in), memo)
+        for block, output, memo in zip(self._network.blocks, *self._forward, strict=False):
+            q = mean_squares(device, output, count)[:, 0]
+            local = block.jvp(device, _rademacher(device, probes, block.shape_in), memo)
             own = reduced(local)
-            first = chained is None
-            chained = local if first else block.jvp(device, chained, memo)
-            del local
-            q = device.squared_norms(x).reshape(-1)[:count] / layer.n_out
-            yield Responses(q, own, own if first else reduced(chained))
+            if chained is None:
+                chained = local
+                yield LayerProducts(q, own, own)
+            else:
+                del local
+                chained = block.jvp(device, chained, memo)
+                yield LayerProducts(q, own, reduced(chained))
 
-    def _random(self, first_input: int) -> np.random.Generator:
-        return np.random.default_rng([self._network.config.seed, 3, first_input])
+    def outputs(self) -> NDArray[Any]:
+        return self._fetched(self._forward[0][-1])[0]
 
-    def spectra(self) -> Iterator[Spectrum]:
-        size = max(1, self._chunk // self._network.classes) * LANES
-        for start in range(0, self._count, size):
-            jacobians, _ = self.jacobians(start, min(size, self._count - start))
-            yield spectrum_of(jacobians)
+    def jvp(self, tangents: Vectors) -> Vectors:
+        def product(dx: Array) -> Array:
+            modules = (*self._network.blocks, self._network.head)
+            for module, memo in zip(modules, self._forward[1], strict=True):
+                dx = module.jvp(self._device, dx, memo)
+            return dx
 
-    def jacobians(self, start: int, count: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """∂logits/∂input, shaped (inputs, classes, input values), and the logits."""
-        device, network = self._device, self._network
-        blocks, classes = packs_for(count), network.classes
-        memos: list[Any] = []
-        x, _ = device.take(self._samples, start, count)
-        logits, _ = network.head.forward(device, network.features(device, x, memos))
-        rows = np.empty((blocks, LANES, classes, self.n_input), np.float32)
-        at_once = math.ceil(classes / math.ceil(classes * blocks / self._chunk))
-        for first in range(0, classes, at_once):
-            chosen = slice(first, first + at_once)
-            d_features = network.head.rows(device, chosen, blocks)
-            pulled = device.download(network.backward(device, d_features, list(memos), learn=False))
-            pulled = pulled.reshape(-1, blocks, self.n_input, LANES)
-            rows[:, :, chosen] = pulled.transpose(1, 3, 0, 2)
-        by_input = device.download(logits).reshape(blocks, classes, LANES).transpose(0, 2, 1)
-        jacobians = rows.reshape(-1, classes, self.n_input)
-        return jacobians[:count], by_input.reshape(-1, classes)[:count]
+        return self._in_batches(product, tangents, self._network.shape)
+
+    def vjp(self, cotangents: Vectors) -> Vectors:
+        def product(dy: Array) -> Array:
+            *memos, head_memo = self._forward[1]
+            d_features = self._network.head.backward(self._device, dy, head_memo, learn=False)
+            return self._network.backward(self._device, d_features, memos, learn=False)
+
+        return self._in_batches(product, cotangents, self._network.head.shape_out)
+
+    def _in_batches(self, product: Callable[[Array], Array], vectors: Vectors, shape: Shape) -> Vectors:
+        batches = len(vectors) * len(self._x) / packs_per_chunk(self._device, self._network)
+        parts = np.array_split(vectors, min(len(vectors), math.ceil(batches)))
+        return np.concatenate([self._fetched(product(self._sent(part, shape))) for part in parts])
+
+    def _sent(self, vectors: Vectors, shape: Shape) -> Array:
+        padded = np.zeros((len(vectors), len(self._x) * LANES, math.prod(shape)), np.float32)
+        padded[:, : self._count] = vectors
+        by_lane = padded.reshape(-1, LANES, math.prod(shape)).mT.copy()
+        return self._device.upload(by_lane.reshape(-1, *shape, LANES))
+
+    def _fetched(self, tensor: Array) -> Vectors:
+        by_lane = self._device.download(tensor).reshape(len(tensor), -1, LANES)
+        return by_lane.mT.reshape(-1, len(self._x) * LANES, by_lane.shape[1])[:, : self._count]
 
 
-def sign_probes(
-    device: Device, randoms: list[np.random.Generator], probes: int, shape: Shape
-) -> Array:
-    """±1 tangents for blocks of inputs that each have their own generator."""
-    words = probes * math.prod(shape)
-    bits = [
-        random.bit_generator.random_raw(-(-words // 4)).view(np.uint16)[:words]
-        for random in randoms
-    ]
-    by_probe = np.stack([block.reshape(probes, -1) for block in bits], axis=1)
-    return device.rademacher(by_probe.reshape(-1, *shape))
+def _rademacher(device: Device, probes: Rademacher, shape: Shape) -> Array:
+    return device.rademacher(probes.packed(math.prod(shape)).reshape(-1, *shape))
+
+
+def _squared_norms(device: Device, tensor: Array, count: int) -> Floats:
+    """Shaped (inputs, vectors)."""
+    return device.squared_norms(tensor).reshape(-1, packs_for(count) * LANES)[:, :count].T
+
+
+def mean_squares(device: Device, tensor: Array, count: int) -> Floats:
+    """Shaped (inputs, vectors)."""
+    return _squared_norms(device, tensor, count) / int(math.prod(tensor.shape[1:-1]))

@@ -1,46 +1,65 @@
 """Jacobian maps: what each class is sensitive to at one input, as small quantised pictures."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from critlab.measure.spectrum import Spectrum
+from critlab.measure.subject import Image, Linearization
 from critlab.session.records import Maps, Pictures, recorded_list
 
+MAPPED_INPUTS = 4
 _MOST_CLASSES = 10
 _MOST_DIRECTIONS = 6
 _LONGEST_SIDE = 64  # of an image; a terminal shows no more
 
 
-def maps_of(
-    image: NDArray[np.float32],
-    label: int,
-    logits: NDArray[np.float32],
-    jacobian: NDArray[np.float32],
-) -> Maps:
-    """`image` is (height, width, channels), and `jacobian` (classes, its values); all finite."""
-    # With many classes: the true one and the likeliest.
-    likeliest = [label, *(int(index) for index in np.argsort(-logits) if index != label)]
-    classes = sorted(likeliest[:_MOST_CLASSES])
-    _, singular_values, directions = np.linalg.svd(jacobian.astype(np.float64), full_matrices=False)
-    directions = directions[:_MOST_DIRECTIONS]
-    # A singular vector's sign is arbitrary; this fixes it, so that pictures do not flicker.
-    peaks = np.take_along_axis(directions, abs(directions).argmax(axis=1)[:, None], axis=1)
-    return Maps(
-        label=label,
-        predicted=int(logits.argmax()),
-        image=_pictures(image[None]),
-        classes=classes,
-        sensitivity=_pictures(jacobian[classes].reshape(-1, *image.shape)),
-        singular_values=recorded_list(singular_values[: len(directions)]),
-        directions=_pictures((directions * np.sign(peaks)).reshape(-1, *image.shape)),
-    )
+def maps_at(
+    linear: Linearization, spectrum: Spectrum, image: Image, labels: Sequence[int | None]
+) -> list[Maps]:
+    """Rows of ∂logits/∂input and its top right singular vectors, at one input for each label.
+
+    With many classes, the rows are those of the label and of the likeliest others.
+    """
+    logits, factors = linear.outputs(), spectrum.factor()
+    chosen = [_classes(own, label) for own, label in zip(logits, labels, strict=False)]
+    one_hot = np.zeros((len(chosen[0]), *logits.shape), np.int8)
+    for index, classes in enumerate(chosen):
+        one_hot[range(len(classes)), index, classes] = 1
+    rows = linear.vjp(one_hot)
+
+    maps = []
+    for index, classes in enumerate(chosen):
+        factor = factors[index].astype(np.float64)
+        _, values, directions = np.linalg.svd(factor, full_matrices=False)
+        directions = directions[:_MOST_DIRECTIONS]
+        # A singular vector's sign is arbitrary; this fixes it, so that pictures do not flicker.
+        peaks = np.take_along_axis(directions, abs(directions).argmax(axis=1)[:, None], axis=1)
+        maps.append(
+            Maps(
+                label=labels[index],
+                predicted=int(logits[index].argmax()),
+                image=None,
+                classes=classes,
+                sensitivity=pictures(rows[:, index], image),
+                singular_values=recorded_list(values[: len(directions)]),
+                directions=pictures(directions * np.sign(peaks), image),
+            )
+        )
+    return maps
 
 
-def _pictures(stack: NDArray[np.floating]) -> Pictures:
-    """Colour channels are averaged; a table's features make one row."""
+def _classes(logits: NDArray[np.floating], label: int | None) -> list[int]:
+    likeliest = sorted(np.argsort(-logits).tolist(), key=lambda index: index != label)
+    return sorted(likeliest[:_MOST_CLASSES])
+
+
+def pictures(rows: NDArray[np.floating], image: Image) -> Pictures:
+    """One for each row. Colour channels are averaged; a table's features make one line."""
+    stack = np.moveaxis(rows.reshape(-1, *image.shape).astype(np.float64), 1 + image.channel_axis, -1)
     count, height, width, _ = stack.shape
-    stack = stack.astype(np.float64)
     planes = stack.reshape(count, 1, -1) if height == width == 1 else stack.mean(axis=3)
     longest = _LONGEST_SIDE**2 if planes.shape[1] == 1 else _LONGEST_SIDE
     step = math.ceil(max(planes.shape[1:]) / longest)

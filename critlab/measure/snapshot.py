@@ -1,27 +1,35 @@
-"""One snapshot of any subject: chi, gain, q, participation and the spectrum."""
+"""One snapshot of any subject: which inputs get which estimators, and in what chunks."""
 
 import functools
+import itertools
 import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from critlab.measure.hutchinson import squared_frobenius_norm, standard_error
+from critlab.measure.maps import maps_at
 from critlab.measure.participation import participation, probe_participation
-from critlab.measure.subject import Floats, Responses, Subject
-from critlab.session.records import RangeFault, Snapshot, recorded, recorded_list
+from critlab.measure.rademacher import PACK, Rademacher
+from critlab.measure.spectrum import Spectrum, spectrum_at
+from critlab.measure.subject import Budget, Floats, LayerProducts, Outline, Subject, chunks
+from critlab.session.records import Layer, Maps, RangeFault, Snapshot, recorded, recorded_list
 
-FULLY_PROBED_INPUTS = 16
 # Input-probe pairs that bring chi's sampling error to about 0.3%.
 _PAIRS_FOR_CHI = 768
 # Below this mean square, a float32 tensor's smaller values are denormal or gone.
 _SMALLEST_SQUARE = 1e-68
+_PROBE_STREAM = 3  # tells these random numbers from the others of the same seed
+_FROM_THE_INPUT = ("gain", "surviving")
 
 
-def measure(subject: Subject, probes: int, full: int = FULLY_PROBED_INPUTS) -> Snapshot:
-    """The first `full` inputs get all the probes and give the ratios; the rest a few, for chi."""
+def measure(subject: Subject, seed: int, mapped: Sequence[int | None] = ()) -> Snapshot:
+    """The first inputs get Jacobian maps, one for each label in `mapped`, if they are images."""
     # Host matrices are small, and spinning BLAS threads would steal the kernels' cores.
     with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
-        return _measure(subject, probes, full)
+        return _measure(subject, seed, mapped)
 
 
 @functools.cache
@@ -29,70 +37,88 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _measure(subject: Subject, probes: int, full: int) -> Snapshot:
-    layers, n_input, count = subject.layers, subject.n_input, len(subject.input_q)
-    full = min(full, count)
-    few = min(probes, math.ceil(_PAIRS_FOR_CHI / count))
-    # For each layer and input: means over the probes, and the variance of `local`'s.
-    q, local, chained, local_variance = np.empty((4, len(layers), count))
-    own_ratio, probe_ratio, surviving = np.empty((3, len(layers)))
+def _measure(subject: Subject, seed: int, mapped: Sequence[int | None]) -> Snapshot:
+    outline, budget = subject.outline, subject.budget
+    few = min(budget.probes, math.ceil(_PAIRS_FOR_CHI / budget.inputs))
+    parts: dict[str, list[Floats]] = defaultdict(list)  # chunks, with the inputs along axis 0
+    maps: list[Maps] = []
+    for inputs in _chunks(budget, few):
+        linear, gram = subject.linearize(inputs), inputs.start < budget.fully_probed
+        probes = Rademacher(
+            lambda pack: [seed, _PROBE_STREAM, pack * PACK], inputs, budget.probes if gram else few
+        )
+        by_layer = [
+            _estimates(outline, layer, products, gram)
+            for layer, products in zip(outline.layers, linear.layer_products(probes, gram), strict=True)
+        ]
+        for key in by_layer[0]:
+            parts[key].append(np.stack([estimates[key] for estimates in by_layer], axis=1))
+        parts["q_input"].append(linear.q_input)
+        if inputs.start < budget.spectrum_inputs:
+            spectrum = spectrum_at(linear, outline, seed)
+            parts["singular_values"].append(spectrum.values)
+            parts["effective_rank"].append(spectrum.effective_rank)
+            labels = mapped[inputs.start : inputs.stop]
+            if labels and outline.image and np.isfinite(spectrum.values).all():
+                maps += maps_at(linear, spectrum, outline.image, labels)
+            del spectrum
+        del linear  # or two chunks' activations would be held at once
 
-    def tally(index: int, inputs: slice, responses: Responses) -> None:
-        q[index, inputs] = responses.q
-        own, onward = _squared_norms(responses.local), _squared_norms(responses.chained)
-        local[index, inputs], chained[index, inputs] = own.mean(axis=1), onward.mean(axis=1)
-        local_variance[index, inputs] = own.var(axis=1) / np.float64(own.shape[1] - 1)
+    by_input = {key: np.concatenate(values) for key, values in parts.items()}
+    variances = by_input.pop("chi_variance")
+    means = {key: values.mean(axis=0) for key, values in by_input.items()}
+    means["chi_error"] = standard_error(by_input["chi"].T, variances.T, single_probe=few == 1)
+    return _snapshot(outline, means, maps)
 
-    for index, responses in enumerate(subject.respond(range(full), probes, gram=True)):
-        layer = layers[index]
-        tally(index, slice(full), responses)
-        own_ratio[index] = participation(responses.local, min(layer.n_in, layer.n_out))
-        probe_ratio[index] = probe_participation(responses.local)
-        surviving[index] = participation(responses.chained, min(n_input, layer.n_out))
-    if count > full:
-        for index, responses in enumerate(subject.respond(range(full, count), few, gram=False)):
-            tally(index, slice(full, None), responses)
 
-    n_in = np.array([layer.n_in for layer in layers])
-    mean_q, mean_chi = q.mean(axis=1), local.mean(axis=1) / n_in
-    gain = chained.mean(axis=1) / n_input
-    # The inputs are fixed, so the error is the probes' alone. With one probe of an input, the
-    # spread between inputs has to stand in for it, and overstates it.
-    if few > 1:
-        chi_error = np.sqrt(local_variance.sum(axis=1)) / count / n_in
-    else:
-        chi_error = local.std(axis=1) / np.sqrt(np.float64(count - 1)) / n_in
+def _chunks(budget: Budget, few: int) -> Iterator[range]:
+    """No chunk straddles the end of the fully probed inputs, nor of those with a spectrum."""
+    edges = sorted({0, budget.fully_probed, budget.spectrum_inputs, budget.inputs})
+    for start, stop in itertools.pairwise(edges):
+        gram = start < budget.fully_probed
+        yield from chunks(range(start, stop), budget.chunk_size(budget.probes if gram else few, gram))
 
-    signal_fault = range_fault(mean_q)
-    tangent_fault = range_fault(gain * n_input / np.array([layer.n_out for layer in layers]))
-    if signal_fault:
-        for values in (mean_q, mean_chi, chi_error, own_ratio, probe_ratio):
-            values[signal_fault.layer :] = np.nan
-    faults = [fault for fault in (signal_fault, tangent_fault) if fault]
-    fault = min(faults, key=lambda fault: fault.layer, default=None)
+
+def _estimates(
+    outline: Outline, layer: Layer, products: LayerProducts, gram: bool
+) -> dict[str, Floats]:
+    """One layer's measures at each input."""
+    local, variance = squared_frobenius_norm(products.local)
+    estimates = {
+        "q": products.q,
+        "chi": local / layer.n_in,
+        "chi_variance": variance / layer.n_in**2,
+        "gain": squared_frobenius_norm(products.chained)[0] / outline.n_input,
+    }
+    if gram:
+        estimates["participation"] = participation(products.local, min(layer.n_in, layer.n_out))
+        estimates["probe_participation"] = probe_participation(products.local)
+        estimates["surviving"] = participation(products.chained, min(outline.n_input, layer.n_out))
+    return estimates
+
+
+def _snapshot(outline: Outline, means: dict[str, Floats], maps: list[Maps]) -> Snapshot:
+    """Whatever depends on values that left float32 is stored as missing."""
+    q_input = recorded(float(means.pop("q_input")))
+    singular_values = means.pop("singular_values", np.empty(0))
+    effective_rank = float(means.pop("effective_rank", np.nan))
+    widths = np.array([layer.n_out for layer in outline.layers])
+    signal_fault = range_fault(means["q"])
+    tangent_fault = range_fault(means["gain"] * outline.n_input / widths)
+    fault = min(filter(None, (signal_fault, tangent_fault)), key=lambda f: f.layer, default=None)
+    for key, values in means.items():
+        if own_fault := fault if key in _FROM_THE_INPUT else signal_fault:
+            values[own_fault.layer :] = np.nan
     if fault:
-        gain[fault.layer :] = surviving[fault.layer :] = np.nan
-
-    singular_values, effective_rank = _mean_spectrum(subject)
-    if fault:
-        singular_values[:], effective_rank = np.nan, np.nan
+        singular_values[:], effective_rank, maps = np.nan, np.nan, []
     return Snapshot(
-        chi=recorded_list(mean_chi),
-        chi_error=recorded_list(chi_error),
-        gain=recorded_list(gain),
-        q=recorded_list(mean_q),
-        q_input=recorded(subject.input_q.mean()),
-        participation=recorded_list(own_ratio),
-        probe_participation=recorded_list(probe_ratio),
-        surviving=recorded_list(surviving),
+        q_input=q_input,
         singular_values=recorded_list(singular_values),
         effective_rank=recorded(effective_rank),
         range_fault=fault,
+        maps=maps,
+        **{key: recorded_list(values) for key, values in means.items()},  # type: ignore[arg-type]
     )
-
-
-def _squared_norms(responses: Floats) -> Floats:
-    return responses if responses.ndim == 2 else responses.diagonal(axis1=1, axis2=2)
 
 
 def range_fault(mean_squares: Floats) -> RangeFault | None:
@@ -103,12 +129,3 @@ def range_fault(mean_squares: Floats) -> RangeFault | None:
         if 0 < value < _SMALLEST_SQUARE:
             return RangeFault(index, "underflow")
     return None
-
-
-def _mean_spectrum(subject: Subject) -> tuple[Floats, float]:
-    chunks = list(subject.spectra())
-    if not chunks:
-        return np.empty(0), np.nan
-    values = np.concatenate([chunk.values for chunk in chunks])
-    ranks = np.concatenate([chunk.effective_rank for chunk in chunks])
-    return values.mean(axis=0), float(ranks.mean())

@@ -1,23 +1,56 @@
-"""What the estimators need from a network: Jacobian products, already reduced on its device."""
+"""What the estimators need from any network: Jacobian products at fixed inputs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from critlab.measure.rademacher import Rademacher
 from critlab.session.records import Layer
 
 Floats = NDArray[np.float64]
+# On the host, shaped (vectors, inputs, values): each input has vectors of its own.
+Vectors = NDArray[Any]
+
+FULLY_PROBED_INPUTS = 16
 
 
-@dataclass(frozen=True)
-class Responses:
-    """How one layer answers independent ±1 probes v, at each of some inputs.
+class Image(NamedTuple):
+    """How the values of one input make a picture."""
 
-    `local` and `chained` hold the squared norms ‖Jv‖², shaped (inputs, probes), or where Gram
-    matrices were asked for, the products Jv_i · Jv_j, shaped (inputs, probes, probes).
+    shape: tuple[int, ...]
+    channel_axis: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    layers: list[Layer]
+    n_input: int  # values in one input
+    n_output: int
+    normalised: bool  # whether the output's scale is arbitrary
+    image: Image | None = None  # set where the outputs are class scores that can be mapped
+    has_vjp: bool = True
+
+
+class Budget(Protocol):
+    """How much of a subject a snapshot can afford to measure."""
+
+    inputs: int
+    fully_probed: int  # the first so many inputs get every probe, and give Gram matrices
+    probes: int
+    spectrum_inputs: int
+
+    def chunk_size(self, probes: int, gram: bool) -> int:
+        """The most inputs to linearize at once."""
+
+
+class LayerProducts(NamedTuple):
+    """One layer's products with independent Rademacher vectors v, reduced on the device.
+
+    They are the squared norms ‖Jv‖², shaped (inputs, probes), or where Gram matrices were asked
+    for, the inner products Jv_i · Jv_j, shaped (inputs, probes, probes).
     """
 
     q: Floats  # (inputs,): mean square of the layer's output
@@ -25,30 +58,57 @@ class Responses:
     chained: Floats  # J runs from the network's input to this layer's output
 
 
-@dataclass(frozen=True)
-class Spectrum:
-    """The singular values of ∂output/∂input at each of some inputs."""
+class Linearization(Protocol):
+    """A network at some of its probe inputs, with dropout masks and batch statistics held."""
 
-    values: Floats  # (inputs, count), largest first
-    effective_rank: Floats  # (inputs,)
+    @property
+    def q_input(self) -> Floats: ...
+
+    def layer_products(self, probes: Rademacher, gram: bool) -> Iterator[LayerProducts]: ...
+
+    def outputs(self) -> NDArray[Any]:
+        """Shaped (inputs, values)."""
+
+    def jvp(self, tangents: Vectors) -> Vectors:
+        """With J = ∂output/∂input."""
+
+    def vjp(self, cotangents: Vectors) -> Vectors: ...
 
 
 class Subject(Protocol):
-    """A network held at fixed probe inputs. It draws the same probes every time it is asked."""
+    """A network and its probe inputs. A linearization reads the weights afresh."""
 
     @property
-    def layers(self) -> Sequence[Layer]: ...
+    def outline(self) -> Outline: ...
 
     @property
-    def n_input(self) -> int:
-        """The number of values in one input."""
+    def budget(self) -> Budget: ...
+
+    def linearize(self, inputs: range) -> Linearization: ...
+
+
+class Trial(NamedTuple):
+    """At one layer's output."""
+
+    gain: float  # per unit, from the network's input
+    q: float
+
+
+class Rescalable(Subject, Protocol):
+    """A subject whose weights can be scaled, one layer after another."""
 
     @property
-    def input_q(self) -> Floats:
-        """The mean square of each probe input."""
+    def rescalable(self) -> Sequence[int]:
+        """The layers that have weights of their own."""
 
-    def respond(self, inputs: range, probes: int, gram: bool) -> Iterator[Responses]:
-        """Each layer's responses in turn. The subject bounds its own memory by chunking."""
+    def q_input(self, inputs: range) -> float: ...
 
-    def spectra(self) -> Iterator[Spectrum]:
-        """The spectrum at the probe inputs, a chunk at a time; nothing if there is none."""
+    def rescale(self, layer: int, scale: float) -> None:
+        """Set this layer's weights to `scale` times their first values."""
+
+    def trial(self, layer: int, probes: Rademacher) -> Trial:
+        """Layers are tried in order and with the same probes, so earlier work may be kept."""
+
+
+def chunks(inputs: range, size: int) -> Iterator[range]:
+    return (inputs[start : start + size] for start in range(0, len(inputs), size))

@@ -60,7 +60,7 @@ class ProbeInputs:
             self._inputs,
         )
 
-    def telltale_rows(self) -> range:
+    def rows_for_tracing(self) -> range:
         """A batch whose size no other axis is likely to have, to find the batch axis by."""
         sizes = {size for array in arrays_in(self._inputs) for size in array.shape[1:]}
         return range(next((count for count in (5, 7, 11) if count not in sizes), 13))

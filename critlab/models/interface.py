@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from critlab.config import Config
 from critlab.errors import InputError
-from critlab.measure.subject import Floats
-from critlab.session.records import Layer, Origin
+from critlab.measure.subject import Floats, Outline
+from critlab.session.records import Origin
 
 Array = Any  # of the framework, on the model's device
 
@@ -39,12 +39,8 @@ class Choices:
     seed: int = Config.seed
 
 
-@dataclass(frozen=True)
-class Outline:
-    layers: list[Layer]
-    n_input: int
-    n_output: int
-    normalised: bool
+@dataclass(frozen=True, kw_only=True)
+class ModelOutline(Outline):
     starts_at_input: bool  # so that the first layer's chi is its gain
     activations: int  # values that a pass holds for one sample
     notes: list[str]
@@ -76,10 +72,10 @@ class Arrays:
     def mean_square(self, rows: Array) -> Floats:
         return self.dots(rows, rows) / int(rows.shape[-1])
 
-    def keep(self, responses: Array, rows: slice) -> Array:
+    def keep(self, products: Array, rows: slice) -> Array:
         """Some rows of (probes, rows, values), copied if that lets the others be freed."""
-        part = responses[:, rows]
-        return responses if part.shape == responses.shape else part * 1
+        part = products[:, rows]
+        return products if part.shape == products.shape else part * 1
 
     def gram(self, parts: Sequence[Array]) -> Floats:
         """(rows, probes, probes), from batches of probes shaped (probes, rows, values)."""
@@ -100,36 +96,35 @@ def _in_range(sums: NDArray[Any]) -> bool:
     return sums.dtype == np.float64 or bool(((abs(sums) > 1e-24) & np.isfinite(sums)).all())
 
 
-class Linearization(Protocol):
+class ForwardPass(Protocol):
     """A model frozen at some rows of its inputs, dropout masks and batch statistics included.
 
-    Tangents and responses are shaped (probes, rows, values).
+    Vectors and their products are shaped (vectors, rows, values), and stay on the device.
     """
 
-    input_q: Floats  # (rows,)
+    q_input: Floats  # (rows,)
     q: Floats  # (layers, rows)
+    outputs: Array  # (rows, values)
 
-    def local(self, signs: Array, first: int) -> Iterable[Array]:
-        """From `first` on, each layer's Jacobian or its transpose times leading `signs`.
+    def local(self, probes: Array, first: int) -> Iterable[Array]:
+        """From `first` on, each layer's jvp or vjp with the leading values of `probes`.
 
-        Both have the same singular values, and so give the same figures.
+        J and its transpose have the same singular values, so either gives the same measures.
         """
 
     def chained(self, tangents: Array) -> Iterable[Array]:
-        """Tangents of the input, pushed to each layer's output."""
+        """The jvp from the input to each layer's output."""
 
-    def push(self, tangents: Array) -> Array:
-        """Tangents of the input, pushed to the model's output."""
+    def jvp(self, tangents: Array) -> Array: ...
 
-    def pull(self, cotangents: Array) -> Array:
-        """Cotangents of the output, pulled to the input. Only where the adapter `can_pull`."""
+    def vjp(self, cotangents: Array) -> Array:
+        """Only where the outline `has_vjp`."""
 
 
 class Adapter(Protocol):
     """A user's model with its probe inputs. It reads the weights afresh at each `held`."""
 
     framework: Origin
-    can_pull: bool
     count: int  # of probe inputs
 
     @property
@@ -139,11 +134,11 @@ class Adapter(Protocol):
     def arrays(self) -> Arrays: ...
 
     @property
-    def outline(self) -> Outline:
+    def outline(self) -> ModelOutline:
         """Only inside `held`."""
 
     def held(self) -> AbstractContextManager[None]:
         """Nothing that the model does inside this context outlasts it."""
 
-    def linearize(self, rows: range) -> Linearization:
+    def forward(self, rows: range) -> ForwardPass:
         """Only inside `held`. The same rows get the same dropout masks every time."""

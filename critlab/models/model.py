@@ -9,6 +9,7 @@ from typing import Any
 from critlab import __version__
 from critlab.config import OPTIONS
 from critlab.errors import CritlabError, InputError
+from critlab.measure.maps import MAPPED_INPUTS
 from critlab.measure.snapshot import measure
 from critlab.models import adapt
 from critlab.models.interface import Choices, Outline
@@ -70,18 +71,12 @@ class OwnModel:
             "seed": choices.seed,
         }
 
-    def outline(self) -> Outline:
-        """Only inside `adapter.held()`."""
-        outline, normalised = self.adapter.outline, self.choices.normalised
-        return outline if normalised is None else replace(outline, normalised=normalised)
-
-    def snapshot(self) -> tuple[Snapshot, Session]:
+    def snapshot(self, maps: bool = False) -> tuple[Snapshot, Session]:
         """The model as it is now, and a session with no snapshots that describes it."""
-        choices = self.choices
         with blaming_the_model(), self.adapter.held():
-            outline = self.outline()
-            subject = ModelSubject(self.adapter, choices.probes, choices.seed)
-            snapshot = measure(subject, subject.budget.probes, subject.budget.fully_probed)
+            subject = ModelSubject(self.adapter, self.choices)
+            snapshot = measure(subject, self.choices.seed, [None] * MAPPED_INPUTS if maps else ())
+        outline = subject.outline
         return snapshot, Session(
             origin=self.adapter.framework,
             config=dict(self.config),

@@ -6,8 +6,7 @@ from fnmatch import fnmatchcase
 
 from critlab.config.option import did_you_mean
 from critlab.errors import InputError
-
-_NAMES_SHOWN = 4
+from critlab.formatting import listed
 
 
 def distinct(names: Sequence[str]) -> list[str]:
@@ -18,12 +17,6 @@ def distinct(names: Sequence[str]) -> list[str]:
         seen[name] += 1
         numbered.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return numbered
-
-
-def listed(names: Sequence[str]) -> str:
-    if len(names) > _NAMES_SHOWN:
-        names = [*names[:2], "...", names[-1]]
-    return ", ".join(names)
 
 
 def measured_note(names: Sequence[str]) -> str:

@@ -1,105 +1,66 @@
-"""Any adapter as a `Subject`: sign probes, chunks that bound memory, and batch statistics."""
+"""Any adapter as a `Subject`: products in batches that bound memory, and batch statistics."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from critlab.errors import InputError
-from critlab.measure.spectrum import spectrum_of
-from critlab.measure.subject import Floats, Responses, Spectrum
-from critlab.measure.top_spectrum import PASSES, TOP, top_spectrum
-from critlab.models.budget import Budget, probes_at_once
-from critlab.models.interface import Adapter, Array, Linearization
+from critlab.measure.rademacher import Rademacher
+from critlab.measure.subject import Floats, LayerProducts, Vectors
+from critlab.models.budget import ModelBudget, vectors_at_once
+from critlab.models.interface import Adapter, Array, Choices, ForwardPass
 
 _PILOT_PROBES = 3
 
 Product = Callable[[Array], Iterable[Array]]
 
 
-@dataclass(frozen=True)
-class _Tile:
-    """Some probe inputs, and where they lie in a linearized batch."""
-
-    batch: Linearization
-    inputs: range
-    rows: slice
-
-    @property
-    def batch_size(self) -> int:
-        return len(self.batch.input_q)
-
-
 class ModelSubject:
     """Made and used inside `adapter.held()`."""
 
-    def __init__(self, adapter: Adapter, probes: int, seed: int) -> None:
-        self._adapter, self._arrays, self._seed = adapter, adapter.arrays, seed
-        outline = self._outline = adapter.outline
-        self.layers, self.n_input = outline.layers, outline.n_input
-        self._latest: tuple[range, Linearization] | None = None
-        self._spectra: dict[range, Spectrum] = {}
-        self.budget = Budget(adapter, probes, coupled=self._samples_interact())
-        self.input_q = np.full(self.budget.count, np.nan)  # filled in as each chunk is linearized
+    def __init__(self, adapter: Adapter, choices: Choices) -> None:
+        self._adapter, self._seed = adapter, choices.seed
+        self.outline = adapter.outline
+        if choices.normalised is not None:
+            self.outline = replace(self.outline, normalised=choices.normalised)
+        self._latest: tuple[range, ForwardPass] | None = None
+        self.budget = ModelBudget(adapter, choices.probes, coupled=self._samples_interact())
 
-    def respond(self, inputs: range, probes: int, gram: bool) -> Iterator[Responses]:
-        reduce = self._grams if gram else self._squares
-        # A first layer that starts at the input has its own responses among the chained ones.
-        shared = int(self._outline.starts_at_input)
-        q, local, chained = [], [], []
-        for tile in self._tiles(inputs, for_grams=gram):
-            q.append(tile.batch.q[:, tile.rows])
-            signs = self._signs(tile, probes, self.n_input)
-            chained.append(reduce(tile, tile.batch.chained, signs))
-            own = [chained[-1][:shared]]
-            if len(self.layers) > shared:
-                signs = self._signs(tile, probes, self.budget.widest)
-                own.append(reduce(tile, functools.partial(tile.batch.local, first=shared), signs))
-            local.append(np.concatenate(own))
-            if tile.inputs.stop <= self.budget.spectrum_inputs:  # while its forward pass is at hand
-                self._spectra[tile.inputs] = self._spectrum(tile)
-            del tile  # or two chunks' activations would be held at once
-        return map(Responses, *(np.concatenate(parts, axis=1) for parts in (q, local, chained)))
-
-    def spectra(self) -> Iterator[Spectrum]:
-        yield from self._spectra.values()
-        rest = range(sum(map(len, self._spectra)), self.budget.spectrum_inputs)
-        tiles = self._tiles(rest, for_grams=rest.stop <= self.budget.fully_probed)
-        yield from map(self._spectrum, tiles)
-
-    def gains(self, inputs: range, probes: int) -> tuple[Floats, Floats]:
-        """Each layer's gain per unit and q, and nothing else. Reads the weights afresh."""
-        self._latest, q, squares = None, [], []
-        for tile in self._tiles(inputs, for_grams=False):
-            q.append(tile.batch.q[:, tile.rows])
-            signs = self._signs(tile, probes, self.n_input)
-            squares.append(self._squares(tile, tile.batch.chained, signs).mean(axis=2))
-            del tile
-        widths = [layer.n_out for layer in self.layers]
-        return np.hstack(squares).mean(axis=1) / widths, np.hstack(q).mean(axis=1)
+    def linearize(self, inputs: range) -> "_Linearization":
+        batch = range(self.budget.inputs) if self.budget.coupled else inputs
+        if not self._latest or self._latest[0] != batch:
+            self._latest = None  # freed before the next is made
+            self._latest = batch, self._adapter.forward(batch)
+        rows = slice(inputs.start - batch.start, inputs.stop - batch.start)
+        return _Linearization(self._adapter, self.budget, self._latest[1], rows, self._seed)
 
     def _samples_interact(self) -> bool:
         """Whether perturbing one sample moves another, as under batch statistics."""
-        rows = range(min(3, self._adapter.count))
-        tile = _Tile(self._adapter.linearize(rows), range(1), slice(0, 1))
-        tangent = self._send(tile, self._signs(tile, _PILOT_PROBES, self.n_input))
-        responses = [*tile.batch.chained(tangent), tile.batch.push(tangent)]
-        interact = any((self._arrays.dots(each, each)[:, 1:] > 0).any() for each in responses)
+        arrays, rows = self._adapter.arrays, min(3, self._adapter.count)
+        forward = self._adapter.forward(range(rows))
+        probes = Rademacher(lambda _: [self._seed], range(1), _PILOT_PROBES)
+
+        def of_first_sample(size: int) -> Array:
+            return arrays.send(np.pad(probes.unpacked(size), ((0, 0), (0, rows - 1), (0, 0))))
+
+        tangent = of_first_sample(self.outline.n_input)
+        jvps = [*forward.chained(tangent), forward.jvp(tangent)]
+        interact = any((arrays.dots(each, each)[:, 1:] > 0).any() for each in jvps)
         # The statistics of only two samples leave derivatives that are mostly rounding.
-        if self._adapter.can_pull and not (interact and len(rows) == 2):
-            self._check_transposes(tile, tangent, responses[-1])
+        if self.outline.has_vjp and not (interact and rows == 2):
+            cotangent = of_first_sample(self.outline.n_output)
+            self._check_transposes(tangent, jvps[-1], cotangent, forward.vjp(cotangent))
         return interact
 
-    def _check_transposes(self, tile: _Tile, tangent: Array, pushed: Array) -> None:
-        """u·Jv = Jᵀu·v, unless a hand-written backward pass drops out of the pushes unseen."""
-        cotangent = self._send(tile, self._signs(tile, _PILOT_PROBES, self._outline.n_output))
-        pulled = tile.batch.pull(cotangent)
+    def _check_transposes(self, tangent: Array, jvp: Array, cotangent: Array, vjp: Array) -> None:
+        """u·Jv = Jᵀu·v, unless a hand-written backward pass drops out of the jvp unseen."""
         forward, backward, *squares = (
-            self._arrays.dots(*pair)[:, 0]
-            for pair in ((cotangent, pushed), (pulled, tangent), (pushed, pushed), (pulled, pulled))
+            self._adapter.arrays.dots(*pair)[:, 0]
+            for pair in ((cotangent, jvp), (vjp, tangent), (jvp, jvp), (vjp, vjp))
         )
         # A Jacobian that is all but zero may be only rounding, and is ordered either way.
         if abs(forward - backward).max() > 0.03 * np.sqrt(np.max(squares)) > 1e-6:
@@ -108,94 +69,88 @@ class ModelSubject:
                 " operation, that cannot be differentiated twice. Probe a copy without it."
             )
 
-    def _tiles(self, inputs: range, for_grams: bool) -> Iterator[_Tile]:
-        budget = self.budget
-        size = budget.gram_tile_size if for_grams else budget.tile_size
-        for first in range(0, len(inputs), size):
-            part = inputs[first : first + size]
-            batch = range(budget.count) if budget.coupled else part
-            rows = slice(part.start - batch.start, part.stop - batch.start)
-            self.input_q[part] = self._linearized(batch).input_q[rows]
-            yield _Tile(self._linearized(batch), part, rows)
 
-    def _linearized(self, rows: range) -> Linearization:
-        if not self._latest or self._latest[0] != rows:
-            self._latest = None
-            self._latest = rows, self._adapter.linearize(rows)
-        return self._latest[1]
+class _Linearization:
+    """Some rows of a forward pass. Under batch statistics the pass has more, which stay still."""
 
-    def _signs(self, tile: _Tile, probes: int, size: int) -> NDArray[np.int8]:
-        """(probes, inputs, size). An input gets the same probes whichever chunk it is in."""
-        drawn = b"".join(
-            np.random.default_rng([self._seed, index, size]).bytes(probes * -(-size // 8))
-            for index in tile.inputs
-        )
-        packed = np.frombuffer(drawn, np.uint8).reshape(len(tile.inputs), probes, -1)
-        signs = np.unpackbits(packed.swapaxes(0, 1), axis=2, count=size).view(np.int8)
-        signs *= 2
-        signs -= 1
-        return signs
+    def __init__(
+        self, adapter: Adapter, budget: ModelBudget, forward: ForwardPass, rows: slice, seed: int
+    ) -> None:
+        self._arrays, self._outline, self._budget = adapter.arrays, adapter.outline, budget
+        self._forward, self._rows, self._batch_size = forward, rows, len(forward.q_input)
+        self._random = np.random.default_rng(seed)
+        self.q_input: Floats = forward.q_input[rows]
 
-    def _send(self, tile: _Tile, values: NDArray[Any]) -> Array:
-        """(probes, inputs, size) on the device, with zeros for the rest of the batch."""
-        around = (tile.rows.start, tile.batch_size - tile.rows.stop)
-        return self._arrays.send(
-            np.pad(values, ((0, 0), around, (0, 0))) if any(around) else values
-        )
+    def layer_products(self, probes: Rademacher, gram: bool) -> Iterator[LayerProducts]:
+        reduce, forward = self._grams if gram else self._squared_norms, self._forward
+        chained = reduce(forward.chained, probes.unpacked(self._outline.n_input))
+        # A first layer that starts at the input has its own products among the chained ones.
+        shared = int(self._outline.starts_at_input)
+        local = [*chained[:shared]]
+        if len(chained) > shared:
+            product = functools.partial(forward.local, first=shared)
+            local.extend(reduce(product, probes.unpacked(self._budget.widest)))
+        return map(LayerProducts, forward.q[:, self._rows], local, chained)
 
-    def _in_batches(self, tile: _Tile, probes: NDArray[Any], size: int) -> list[NDArray[Any]]:
-        step = probes_at_once(tile.batch_size * size)
-        return [probes[first : first + step] for first in range(0, len(probes), step)]
+    def gain(self, layer: int, probes: Rademacher) -> tuple[Floats, Floats]:
+        """One layer's gain per unit and its q, at each input."""
+        squares = self._squared_norms(self._forward.chained, probes.unpacked(self._outline.n_input))
+        width = self._outline.layers[layer].n_out
+        return squares[layer].mean(axis=1) / width, self._forward.q[layer, self._rows]
 
-    def _grams(self, tile: _Tile, product: Product, signs: NDArray[np.int8]) -> Floats:
+    def outputs(self) -> NDArray[Any]:
+        return self._arrays.fetch(self._forward.outputs[self._rows])
+
+    def jvp(self, tangents: Vectors) -> Vectors:
+        return self._on_host(self._forward.jvp, tangents)
+
+    def vjp(self, cotangents: Vectors) -> Vectors:
+        return self._on_host(self._forward.vjp, cotangents)
+
+    def _on_host(self, product: Callable[[Array], Array], vectors: Vectors) -> Vectors:
+        outline = self._outline
+        size = outline.n_input + outline.n_output if outline.has_vjp else outline.activations
+        parts = []
+        for batch in self._in_batches(vectors, size):
+            flips = self._flips(batch)[:, :, None]  # keep leaks between samples from adding up
+            parts.append(self._arrays.fetch(product(self._sent(batch * flips))[:, self._rows]) * flips)
+        return np.concatenate(parts)
+
+    def _grams(self, product: Product, probes: Vectors) -> Floats:
         """(layers, inputs, probes, probes)"""
-        batches = self._in_batches(tile, signs, self.budget.response_size)
         kept = [
-            (self._arrays.keep(each, tile.rows) for each in product(self._send(tile, batch)))
-            for batch in batches
+            (self._arrays.keep(each, self._rows) for each in product(self._sent(batch)))
+            for batch in self._in_batches(probes, self._budget.product_size)
         ]
         by_layer = zip(*(map(list, kept) if len(kept) > 1 else kept), strict=True)
         return np.array([self._arrays.gram(parts) for parts in by_layer])
 
-    def _squares(self, tile: _Tile, product: Product, signs: NDArray[np.int8]) -> Floats:
+    def _squared_norms(self, product: Product, probes: Vectors) -> Floats:
         """(layers, inputs, probes)
 
-        Where samples interact, a sample's response holds what the others' probes leak into it. So
-        each probe is applied again with a random sign for each sample. In the product of the two
-        responses, the sample's own part keeps its square and the leaks cancel on average.
+        Where samples interact, a sample's product holds what the others' probes leak into it. So
+        each probe is applied again with a random sign for each sample. In the inner product of the
+        two results, the sample's own part keeps its square and the leaks cancel on average.
         """
-        random = np.random.default_rng(self._seed)
-        squares, coupled = [], self.budget.coupled
-        for batch in self._in_batches(tile, signs, self.budget.response_size * (1 + coupled)):
-            responses = product(self._send(tile, batch))
+        squares, coupled = [], self._budget.coupled
+        for batch in self._in_batches(probes, self._budget.product_size * (2 if coupled else 1)):
+            products = product(self._sent(batch))
             if not coupled:
-                squares.append([self._arrays.dots(each, each) for each in responses])
+                squares.append([self._arrays.dots(each, each) for each in products])
                 continue
-            flips = random.choice(np.array([-1, 1], np.int8), batch.shape[:2])
-            twins = product(self._send(tile, batch * flips[:, :, None]))
-            pairs = zip(responses, twins, strict=True)
-            squares.append([self._arrays.dots(*pair)[:, tile.rows] * flips for pair in pairs])
+            flips = self._flips(batch)
+            pairs = zip(products, product(self._sent(batch * flips[:, :, None])), strict=True)
+            squares.append([self._arrays.dots(*pair)[:, self._rows] * flips for pair in pairs])
         return np.concatenate(squares, axis=1).swapaxes(1, 2)
 
-    def _spectrum(self, tile: _Tile) -> Spectrum:
-        def through(product: Callable[[Array], Array], vectors: NDArray[Any]) -> NDArray[Any]:
-            size = self._outline.activations if not self._adapter.can_pull else n_input + n_output
-            parts = (product(self._send(tile, v)) for v in self._in_batches(tile, vectors, size))
-            return np.concatenate([self._arrays.fetch(part[:, tile.rows]) for part in parts])
+    def _flips(self, vectors: Vectors) -> NDArray[np.int8]:
+        return self._random.choice(np.array([-1, 1], np.int8), vectors.shape[:2])
 
-        n_input, n_output = self.n_input, self._outline.n_output
-        passes = self.budget.dense_passes
-        if passes is None:
-            return top_spectrum(
-                lambda vectors: through(tile.batch.push, vectors),
-                lambda vectors: through(tile.batch.pull, vectors),
-                (len(tile.inputs), n_output, n_input),
-                self._seed,
-            )
-        # A row's sign changes no singular value, and keeps leaks between samples from adding up.
-        basis = np.eye(passes, dtype=np.int8)[:, None] * self._signs(tile, passes, 1)
-        pulls = self._adapter.can_pull and passes == n_output
-        jacobians = through(tile.batch.pull if pulls else tile.batch.push, basis).swapaxes(0, 1)
-        spectrum = spectrum_of(jacobians)
-        shown = TOP if spectrum.values.shape[1] > PASSES else PASSES
-        return Spectrum(spectrum.values[:, :shown], spectrum.effective_rank)
+    def _in_batches(self, vectors: Vectors, size: int) -> list[Vectors]:
+        step = vectors_at_once(self._batch_size * size)
+        return [vectors[first : first + step] for first in range(0, len(vectors), step)]
+
+    def _sent(self, vectors: Vectors) -> Array:
+        """On the device, with zeros for the rest of the batch."""
+        around = (self._rows.start, self._batch_size - self._rows.stop)
+        return self._arrays.send(np.pad(vectors, ((0, 0), around, (0, 0))) if any(around) else vectors)

@@ -6,12 +6,18 @@ padded convolutional stack would still grow. So every layer is tuned to the gain
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
 
 from critlab.diagnose.verdict import phase_of
+from critlab.formatting import listed
+from critlab.measure.rademacher import PACK, Rademacher
+from critlab.measure.subject import Rescalable, Trial
 
+_INPUTS, _PAIRS = 128, 512  # fixed, so that the probing options never change the start
+_PROBE_STREAM = 4
 _TOLERANCE = 0.002  # on ln(gain)
 _LONGEST_STEP, _FURTHEST = 3.0, 15.0  # on ln(scale)
 _MOST_TRIALS = 30
@@ -19,55 +25,54 @@ _MOST_TRIALS = 30
 _GROWTH_OVER_SKIPS = 2.0
 
 
-class Trial(NamedTuple):
-    """At one layer's output."""
-
-    gain: float  # per unit, from the network's input
-    q: float
-
-
-class Tunable(Protocol):
-    def trial(self, layer: int, scale: float) -> Trial:
-        """Measure with this layer's original weights times `scale`, always with the same probes."""
-
-    def keep(self, layer: int, scale: float) -> None:
-        """Leave the layer at `scale`. Layers are kept in order."""
-
-
-@dataclass(frozen=True)
-class Tuning:
-    scales: list[float]
-    net_gain: float
+class Tuning(NamedTuple):
+    scales: list[float]  # for each layer
     notes: list[str]  # what was done, and where scale could not help
 
 
-def tune_layers(model: Tunable, names: Sequence[str], normalised: bool, input_q: float) -> Tuning:
-    def net_gain(trial: Trial) -> float:
-        return trial.gain * input_q / trial.q if normalised and trial.q else trial.gain
+def start_critically(subject: Rescalable, seed: int) -> Tuning:
+    """Rescale the weights in place."""
+    layers, inputs = subject.outline.layers, range(min(subject.budget.inputs, _INPUTS))
+    q_input = subject.q_input(inputs)
+    vectors = _PAIRS // (PACK * math.ceil(len(inputs) / PACK))
 
-    scales: list[float] = []
+    def measured(layer: int, scale: float) -> Trial:
+        subject.rescale(layer, scale)
+        with np.errstate(all="ignore"):
+            return subject.trial(layer, Rademacher(lambda pack: [seed, _PROBE_STREAM, pack], inputs, vectors))
+
+    def net_gain(trial: Trial) -> float:
+        relative = subject.outline.normalised and trial.q
+        return trial.gain * q_input / trial.q if relative else trial.gain
+
+    scales = [1.0] * len(layers)
     shrunk, immune, short = [], [], []
-    reached = Trial(1.0, input_q)
-    for index, name in enumerate(names):
-        trial = functools.cache(functools.partial(model.trial, index))
+    depth, reached = len(subject.rescalable), Trial(1.0, q_input)
+    for index in subject.rescalable:
+        trial = functools.cache(functools.partial(measured, index))
         skip_alone = trial(0.0).gain
         if skip_alone >= 0.99 * reached.gain > 0:
-            target = skip_alone * _GROWTH_OVER_SKIPS ** (1 / len(names))
-            # The branch's own share follows a power law, and is what has to be accurate.
-            scale, _ = _solve(trial, lambda t, a=skip_alone, b=target: (t.gain - a) / (b - a))  # type: ignore[misc]
-            shrunk.append(name)
+            scales[index] = _branch_scale(trial, _GROWTH_OVER_SKIPS ** (1 / depth))
+            shrunk.append(layers[index].name)
         elif _same(trial(1.0), trial(4.0)):
-            scale = 1.0
-            immune.append(name)
+            immune.append(layers[index].name)
         else:
-            scale, solved = _solve(trial, net_gain)
-            short += [] if solved else [name]
-        reached = trial(scale)
-        model.keep(index, scale)
-        scales.append(scale)
-    return Tuning(
-        scales, net_gain(reached), _notes(net_gain(reached), len(names), shrunk, immune, short)
-    )
+            scales[index], solved = _solve(trial, net_gain)
+            if not solved:
+                short.append(layers[index].name)
+        reached = trial(scales[index])
+        subject.rescale(index, scales[index])
+
+    notes = _notes(net_gain(reached), depth, shrunk, immune, short)
+    if fixed := [layer.name for i, layer in enumerate(layers) if i not in subject.rescalable]:
+        notes.insert(0, f"Not tuned, having no stored weights of their own: {listed(fixed)}.")
+    return Tuning([float(f"{scale:.5g}") for scale in scales], notes)
+
+
+def _branch_scale(trial: Callable[[float], Trial], growth: float) -> float:
+    """Solved on the branch's own share of the gain, which follows a power law."""
+    skip_alone = trial(0.0).gain
+    return _solve(trial, lambda found: (found.gain / skip_alone - 1) / (growth - 1))[0]
 
 
 def _same(first: Trial, second: Trial) -> bool:

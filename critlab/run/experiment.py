@@ -19,15 +19,17 @@ from critlab.core.nn.weights import read_weights
 from critlab.core.subject import CoreSubject
 from critlab.data import load_dataset
 from critlab.errors import InputError
-from critlab.measure.maps import maps_of
+from critlab.measure.maps import MAPPED_INPUTS, pictures
+from critlab.measure.spectrum import spectrum_notes
+from msgspec.structs import replace
 from critlab.measure.snapshot import measure
 from critlab.measure.theory import predict
-from critlab.repair.built_in import fan_of, start_critically
+from critlab.core.fan import fan_of
+from critlab.repair.scaling import start_critically
 from critlab.session.records import Maps, Session, Snapshot, recorded
 
 __all__ = ["MAX_BURST", "Experiment"]
 
-_MAPPED_INPUTS = 4
 _MOMENTS = ("optimizer.first.", "optimizer.second.")
 
 
@@ -57,8 +59,8 @@ class Experiment:
         self._scales: list[float] = []
         if config.init == "critical":
             announce("Tuning the critical start")
-            tuning = start_critically(device, network, self._test)
-            self._scales = [float(f"{scale:.5g}") for scale in tuning.scales]
+            tuning = start_critically(CoreSubject(device, network, self._test, len(data.y_test)), config.seed)
+            self._scales = tuning.scales
             self._notes += tuning.notes
         self._trainer = None
         if config.epochs:
@@ -74,7 +76,9 @@ class Experiment:
 
     def describe(self) -> Session:
         """The session before its first snapshot."""
-        config, input_q = self.config, self._subject.input_q
+        config, subject = self.config, self._subject
+        outline, budget = subject.outline, subject.budget
+        input_q = subject.linearize(range(budget.inputs)).q_input
         return Session(
             origin="built_in",
             config=config.to_dict(),
@@ -84,12 +88,12 @@ class Experiment:
                 "processor": self.device.description,
                 "numpy": np.__version__,
             },
-            layers=self._subject.layers,
+            layers=outline.layers,
             normalised=self.network.normalised,
             classes=list(self.data.classes),
             total_steps=self.total_steps,
             steps_per_epoch=self.steps_per_epoch,
-            notes=self._notes,
+            notes=self._notes + spectrum_notes(outline, budget.spectrum_inputs, of=budget.inputs),
             scales=self._scales,
             theory=predict(config, self.network.shape[:2], input_q),
             fan=fan_of(self.device, self.network, self._test, len(input_q)) if config.fan else None,
@@ -103,23 +107,18 @@ class Experiment:
 
     def snapshot(self, maps: bool = False) -> Snapshot:
         """Measures the network, and leaves training exactly as it was."""
-        snapshot = measure(self._subject, self.config.probes)
+        mapped = MAPPED_INPUTS if maps and self.config.data != "noise" else 0
+        snapshot = measure(self._subject, self.config.seed, self.data.y_test[:mapped].tolist())
         scores = evaluate(self.device, self.network, self._test)
         snapshot.step, snapshot.epoch = self.step, round(self.step / self.steps_per_epoch, 6)
         snapshot.loss, snapshot.accuracy = map(recorded, scores)
-        if maps and not snapshot.range_fault and self.config.data != "noise":
-            snapshot.maps = self._maps()
-        return snapshot
-
-    def _maps(self) -> list[Maps]:
-        images, labels = self.data.x_test, self.data.y_test
-        jacobians, logits = self._subject.jacobians(0, min(_MAPPED_INPUTS, len(labels)))
-        if not (np.isfinite(jacobians).all() and np.isfinite(logits).all()):
-            return []
-        return [
-            maps_of(images[index], int(labels[index]), logits[index], jacobian)
-            for index, jacobian in enumerate(jacobians)
+        image = self._subject.outline.image
+        assert image is not None
+        snapshot.maps = [
+            replace(each, image=pictures(sample, image))
+            for each, sample in zip(snapshot.maps, self.data.x_test, strict=False)
         ]
+        return snapshot
 
     def state(self) -> dict[str, NDArray[Any]]:
         """What a run needs to go on, on any device: a weights file's arrays, and more."""

@@ -48,7 +48,7 @@ def test_a_push_is_its_jvp(layer, checkpointed):
     inputs, tangent = torch.randn(2, 3, 6, 4, dtype=torch.float64)
     adapter = adapt(model, inputs, Choices())
     with adapter.held():
-        pushed = adapter.linearize(range(3)).push(tangent.reshape(1, 3, -1))
+        pushed = adapter.forward(range(3)).jvp(tangent.reshape(1, 3, -1))
     _, expected = torch.autograd.functional.jvp(model.inner, inputs, tangent)
     torch.testing.assert_close(pushed[0], expected.flatten(1))
 

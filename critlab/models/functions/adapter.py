@@ -13,14 +13,14 @@ from threadpoolctl import ThreadpoolController
 from critlab.errors import InputError
 from critlab.models.functions.differences import Differences, Function, normalises
 from critlab.models.inputs import ProbeInputs
-from critlab.models.interface import Array, Arrays, Choices, Outline
-from critlab.models.names import distinct, listed, matching_names, measured_note
+from critlab.models.interface import Array, Arrays, Choices, ModelOutline
+from critlab.models.names import distinct, matching_names, measured_note
+from critlab.formatting import listed
 from critlab.models.streams import borrowed, streams_in
 from critlab.session.records import Layer, Origin
 
 
 class FunctionsAdapter:
-    can_pull = False
 
     def __init__(
         self, model: Sequence[Function] | Mapping[str, Function], inputs: Any, choices: Choices
@@ -62,7 +62,7 @@ class FunctionsAdapter:
             yield
 
     @functools.cached_property
-    def outline(self) -> Outline:
+    def outline(self) -> ModelOutline:
         stages = self._stages(range(min(self.count, 8)))
         for name, stage in zip([*self._names, "head"], stages, strict=False):
             if not stage.repeats():
@@ -80,17 +80,18 @@ class FunctionsAdapter:
             notes.append(f"Differences are in float32, good to about 1%, for {listed(rough)}.")
         if not self._has_head:
             notes.append("With no head=, the singular values are those of the last layer's output.")
-        return Outline(
+        return ModelOutline(
             layers=[Layer(self._names[i], sizes[i], sizes[i + 1]) for i in self._chosen],
             n_input=sizes[0],
             n_output=sizes[-1],
             normalised=any(map(normalises, stages[: self._chosen[-1] + 1])),
             starts_at_input=self._chosen[0] == 0,
+            has_vjp=False,
             activations=sum(sizes),
             notes=notes,
         )
 
-    def linearize(self, rows: range) -> "_Chain":
+    def forward(self, rows: range) -> "_Chain":
         return _Chain(self._stages(rows), self._chosen, self.arrays)
 
     def _stages(self, rows: range) -> list[Differences]:
@@ -145,24 +146,25 @@ class _Chain:
             return arrays.mean_square(batch.reshape(len(batch), -1))
 
         self._stages, self._chosen = stages, chosen
-        self.input_q = q(stages[0].at)
+        self.outputs = stages[-1].value.reshape(len(stages[-1].value), -1)
+        self.q_input = q(stages[0].at)
         self.q = np.array([q(stages[index].value) for index in chosen])
 
-    def local(self, signs: Array, first: int) -> Iterator[Array]:
+    def local(self, probes: Array, first: int) -> Iterator[Array]:
         for index in self._chosen[first:]:
             stage = self._stages[index]
-            yield stage.push(signs[:, :, : stage.at[0].size])
+            yield stage.jvp(probes[:, :, : stage.at[0].size])
 
     def chained(self, tangents: Array) -> Iterator[Array]:
         for index, stage in enumerate(self._stages[: self._chosen[-1] + 1]):
-            tangents = stage.push(tangents)
+            tangents = stage.jvp(tangents)
             if index in self._chosen:
                 yield tangents
 
-    def push(self, tangents: Array) -> Array:
+    def jvp(self, tangents: Array) -> Array:
         for stage in self._stages:
-            tangents = stage.push(tangents)
+            tangents = stage.jvp(tangents)
         return tangents
 
-    def pull(self, cotangents: Array) -> Array:
-        raise TypeError("Differences only push.")
+    def vjp(self, cotangents: Array) -> Array:
+        raise TypeError("Finite differences give no vjp.")

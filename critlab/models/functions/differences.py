@@ -37,31 +37,31 @@ class Differences:
         """Whether it works in float64 throughout: then it follows changes too small for float32."""
         if not self._returns_float64:
             return False
-        once, twice, coarse = (self.nudged(self, by) - self.value for by in (1e-9, 2e-9, 1e-3))
+        once, twice, coarse = (self.perturbed(self, by) - self.value for by in (1e-9, 2e-9, 1e-3))
         return _doubles(once, twice) or not coarse.any()
 
-    def nudged(self, function: Function, by: float) -> Array:
+    def perturbed(self, function: Function, by: float) -> Array:
         return function(self.at + by * self.size * self._pattern)
 
     @functools.cached_property
     def _pattern(self) -> Array:
         return self._xp.asarray(np.random.default_rng(0).standard_normal(self.at.shape))
 
-    def push(self, tangents: Array) -> Array:
+    def jvp(self, tangents: Array) -> Array:
         """(probes, rows, values in) to (probes, rows, values out)."""
         count, rows, _ = tangents.shape
-        # One length for all rows of a probe: under batch statistics their responses mix.
+        # One length for all rows of a probe: under batch statistics their products mix.
         lengths = _root_mean_square(tangents, self._xp).max(axis=1)[:, None, None]
         step = self.size * (_STEP_IN_FLOAT64 if self.wide else _STEP_IN_FLOAT32)
-        nudges = (tangents * (step / (lengths + (lengths == 0)))).reshape(count, *self.at.shape)
+        steps = (tangents * (step / (lengths + (lengths == 0)))).reshape(count, *self.at.shape)
         together = _VALUES_IN_ONE_CALL // max(self.at.size, self.value.size) if self._stacks else 1
-        responses = self._xp.empty((count, rows, self.value[0].size))
+        products = self._xp.empty((count, rows, self.value[0].size))
         for first in range(0, count, together or 1):
             some = slice(first, first + (together or 1))
-            responses[some] = self._stacked(self.at + nudges[some])
-            responses[some] -= self._stacked(self.at - nudges[some])
-        responses *= lengths / (2 * step)
-        return responses
+            products[some] = self._stacked(self.at + steps[some])
+            products[some] -= self._stacked(self.at - steps[some])
+        products *= lengths / (2 * step)
+        return products
 
     def _stacked(self, batches: Array) -> Array:
         result = self._function(batches.reshape(-1, *self.at.shape[1:]))
@@ -88,13 +88,13 @@ def normalises(stage: Differences) -> bool:
         return 2 * stage(far * batch) - stage(2 * far * batch)
 
     far = 1e6 if stage.wide else 300.0
-    still, once, twice = (stage.nudged(bounded_part, by) for by in (0, 0.01, 0.02))
+    still, once, twice = (stage.perturbed(bounded_part, by) for by in (0, 0.01, 0.02))
     above_rounding = abs(twice - still).mean() > 1e-3 * abs(stage.value).mean()
     return bool(above_rounding) and _doubles(once - still, twice - still)
 
 
 def _doubles(once: Array, twice: Array) -> bool:
-    """Whether these responses to one and two nudges are those of a smooth function."""
+    """Whether these products to one and two steps are those of a smooth function."""
     return bool(abs(twice - 2 * once).sum() < 0.3 * abs(twice).sum())
 
 

@@ -17,7 +17,7 @@ from critlab.models.interface import (
     Arrays,
     Choices,
     NotBuilt,
-    Outline,
+    ModelOutline,
 )
 from critlab.models.keras.flow import half_precision_layers, named_layers, recording, signal_in
 from critlab.models.keras.graphs import Graphs, Residuals
@@ -29,7 +29,6 @@ from critlab.session.records import Origin
 
 class KerasAdapter:
     framework: Origin = "keras"
-    can_pull = True
 
     def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
         self._model, self._layers = model, choices.layers
@@ -53,12 +52,12 @@ class KerasAdapter:
 
     @functools.cached_property
     def plan(self) -> Plan:
-        rows, flow = len(self._inputs.telltale_rows()), Dataflow()
+        rows, flow = len(self._inputs.rows_for_tracing()), Dataflow()
         _, result = self._trace(rows, flow)
         return make_plan(flow, result, rows, self._layers)
 
     @property
-    def outline(self) -> Outline:
+    def outline(self) -> ModelOutline:
         outline, notes = self.plan.outline, []
         kinds = {type(layer) for _, layer in named_layers(self._model)}
         if not self._training and keras.layers.BatchNormalization in kinds:
@@ -67,7 +66,7 @@ class KerasAdapter:
             notes.append(HALF_PRECISION)
         return replace(outline, notes=outline.notes + notes)
 
-    def linearize(self, rows: range) -> Residuals:
+    def forward(self, rows: range) -> Residuals:
         inputs = [self._sent(array) for array in arrays_in(self._inputs.take(rows))]
         return Residuals(self._graphs, tf.constant(self._seed), *inputs)
 

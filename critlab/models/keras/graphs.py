@@ -25,8 +25,8 @@ _RESIZES = {
 class Graphs:
     """Adds the products to a traced forward pass, then cuts the graph apart.
 
-    Whatever no probe affects is computed once, by `forward`, and fed to the products. Pulls are
-    gradients. A pull is linear, so its own gradient is the push.
+    Whatever no probe affects is computed once, by `forward`, and fed to the products. A vjp is a
+    gradient. A jvp is by the double-vjp trick: the vjp is linear in its cotangent.
     """
 
     def __init__(self, traced: Any, plan: Plan, tensors: dict[Key, Tensor], dtype: str) -> None:
@@ -36,13 +36,14 @@ class Graphs:
         forward_operations = len(graph.get_operations())
         with graph.as_default(), graph.gradient_override_map(_RESIZES):
             q = tf.stack([self._mean_square(tap) for tap in (plan.origin, *plan.ends)])
+            outputs = self._flat(tensors[plan.output.key], plan.output)
             probe = tf.compat.v1.placeholder(dtype, (None, None))
-            *chained, pushed = self._push(probe, plan.origin, [*plan.ends, plan.output])
-            responses = {
-                "local": list(map(self._pull, [probe] * len(chained), plan.ends, plan.starts)),
+            *chained, tangent_out = self._jvp(probe, plan.origin, [*plan.ends, plan.output])
+            products = {
+                "local": list(map(self._vjp, [probe] * len(chained), plan.ends, plan.starts)),
                 "chained": chained,
-                "push": [pushed],
-                "pull": [self._pull(probe, plan.output, plan.origin)],
+                "jvp": [tangent_out],
+                "vjp": [self._vjp(probe, plan.output, plan.origin)],
             }
         moved = {probe.op}
         for operation in graph.get_operations()[forward_operations:]:
@@ -51,9 +52,9 @@ class Graphs:
             if any(tensor.op in moved for tensor in operation.inputs):
                 moved.add(operation)
 
-        fixed = {id(q): q}
+        fixed = {id(q): q, id(outputs): outputs}
         self.products: dict[str, tuple[Any, list[int]]] = {}
-        for name, results in responses.items():
+        for name, results in products.items():
             needed = _fixed_inputs(results, moved)
             fixed |= {id(tensor): tensor for tensor in needed}
             places = {key: place for place, key in enumerate(fixed)}
@@ -65,16 +66,16 @@ class Graphs:
         wide = tf.cast(self._flat(self._tensors[tap.key], tap), tf.float64)
         return tf.reduce_mean(wide * wide, axis=1)
 
-    def _pull(self, probe: Tensor, end: Tap, start: Tap) -> Tensor:
+    def _vjp(self, probe: Tensor, end: Tap, start: Tap) -> Tensor:
         source, target = self._tensors[end.key], self._tensors[start.key]
         return self._flat(_gradients([source], [target], [self._shaped(probe, end)])[0], start)
 
-    def _push(self, probe: Tensor, origin: Tap, ends: Sequence[Tap]) -> list[Tensor]:
+    def _jvp(self, probe: Tensor, origin: Tap, ends: Sequence[Tap]) -> list[Tensor]:
         outputs = [self._tensors[end.key] for end in ends]
         cotangents = list(map(tf.zeros_like, outputs))
-        pulled = _gradients(outputs, [self._tensors[origin.key]], cotangents)
-        pushed = _gradients(pulled, cotangents, [self._shaped(probe, origin)])
-        return list(map(self._flat, pushed, ends))
+        transposed = _gradients(outputs, [self._tensors[origin.key]], cotangents)
+        tangent_out = _gradients(transposed, cotangents, [self._shaped(probe, origin)])
+        return list(map(self._flat, tangent_out, ends))
 
     def _flat(self, tensor: Tensor, tap: Tap) -> Tensor:
         return tf.cast(tf.reshape(_swapped(tensor, tap), (-1, tap.size)), self._dtype)
@@ -117,26 +118,26 @@ class Residuals:
     def __init__(self, graphs: Graphs, *arguments: Tensor) -> None:
         self._graphs, self._values = graphs, graphs.forward(*arguments)
         q = self._values[0].numpy()
-        self.input_q, self.q = q[0], q[1:]
+        self.q_input, self.q, self.outputs = q[0], q[1:], self._values[1]
 
-    def local(self, signs: Tensor, first: int) -> list[Tensor]:
-        return self._product("local", signs)[first:]
+    def local(self, probes: Tensor, first: int) -> list[Tensor]:
+        return self._product("local", probes)[first:]
 
     def chained(self, tangents: Tensor) -> list[Tensor]:
         return self._product("chained", tangents)
 
-    def push(self, tangents: Tensor) -> Tensor:
-        return self._product("push", tangents)[0]
+    def jvp(self, tangents: Tensor) -> Tensor:
+        return self._product("jvp", tangents)[0]
 
-    def pull(self, cotangents: Tensor) -> Tensor:
-        return self._product("pull", cotangents)[0]
+    def vjp(self, cotangents: Tensor) -> Tensor:
+        return self._product("vjp", cotangents)[0]
 
     def _product(self, name: str, probes: Tensor) -> list[Tensor]:
         function, places = self._graphs.products[name]
         fixed = [self._values[place] for place in places]
         # A plain call checks hundreds of arguments against a signature, and takes 100 times longer.
-        responses = [
+        products = [
             function._call_flat([probe, *fixed], function.captured_inputs)
             for probe in tf.unstack(probes)
         ]
-        return [tf.stack(each) for each in zip(*responses, strict=True)]
+        return [tf.stack(each) for each in zip(*products, strict=True)]

@@ -14,10 +14,10 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from critlab.errors import InputError
 from critlab.models.inputs import ProbeInputs
-from critlab.models.interface import HALF_PRECISION, RUNNING_STATISTICS, Arrays, Choices, Outline
+from critlab.models.interface import HALF_PRECISION, RUNNING_STATISTICS, Arrays, Choices, ModelOutline
 from critlab.models.streams import borrowed, streams_in
 from critlab.models.torch.flow import recording, signal_in
-from critlab.models.torch.jvps import quick_pushes
+from critlab.models.torch.jvps import quick_jvps
 from critlab.models.torch.state import (
     borrowed_device_stream,
     check_measurable,
@@ -31,7 +31,6 @@ from critlab.session.records import Origin
 
 class TorchAdapter:
     framework: Origin = "torch"
-    can_pull = True
 
     def __init__(self, model: nn.Module, inputs: Any, choices: Choices) -> None:
         self._model, self._layers = unwrapped(model), choices.layers
@@ -81,7 +80,7 @@ class TorchAdapter:
 
     @functools.cached_property
     def plan(self) -> Plan:
-        rows, flow = self._inputs.telltale_rows(), Dataflow()
+        rows, flow = self._inputs.rows_for_tracing(), Dataflow()
         with torch.no_grad():
             result = flow.step_of(signal_in(flow, self._run(rows, flow)))
         plan = make_plan(flow, result, len(rows), self._layers)
@@ -92,7 +91,7 @@ class TorchAdapter:
         return replace(plan, weights=[list(map(stored, block)) for block in plan.weights])
 
     @property
-    def outline(self) -> Outline:
+    def outline(self) -> ModelOutline:
         outline, notes = self.plan.outline, []
         norms = (m for m in self._model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
         if not self._model.training and any(norm.track_running_stats for norm in norms):
@@ -101,11 +100,12 @@ class TorchAdapter:
             notes.append(HALF_PRECISION)
         return replace(outline, notes=outline.notes + notes)
 
-    def linearize(self, rows: range) -> "_Graph":
+    def forward(self, rows: range) -> "_Graph":
         plan, arrays = self.plan, self.arrays
         wanted, squared = plan.keys, {tap.key: tap for tap in (plan.origin, *plan.ends)}
         points: dict[Key, _Point] = {}
         q: dict[Key, Any] = {}
+        outputs: list[Tensor] = []
         views: dict[Key, tuple[Tensor, int]] = {}
 
         def tap(key: Key, tensor: Tensor) -> Tensor:
@@ -118,20 +118,22 @@ class TorchAdapter:
                 points[key] = _Point(tensor)
                 if key in squared:
                     q[key] = arrays.mean_square(_flat(tensor.detach(), squared[key], len(rows)))
+                if key == plan.output.key:
+                    outputs.append(_flat(tensor.detach(), plan.output, len(rows)))
             return tensor
 
         self._run(rows, Dataflow(tap))
         # An edge outlives a later change in place, unless that reaches it through a view.
         if changed := {key for key, (view, seen) in views.items() if view._version != seen}:
             self._copied |= changed
-            return self.linearize(rows)
+            return self.forward(rows)
         if missing := wanted - points.keys():
             raise InputError(
                 f"No derivative reaches {min(key[0] for key in missing) or 'the output'!r}: it runs"
                 " under no_grad, after a detach, or only for some inputs. Probe the part of the"
                 " model that trains, or name other `layers`."
             )
-        return _Graph(plan, points, q)
+        return _Graph(plan, points, q, outputs[-1])
 
     def _run(self, rows: range, flow: Dataflow) -> Any:
         like = self._sample_weight
@@ -195,43 +197,44 @@ class _Point:
 
 
 class _Graph:
-    """Pulls are backward passes. A pull is linear, so its own backward pass is the push."""
+    """A vjp is a backward pass. A jvp is by the double-vjp trick: the vjp is linear in its
+    cotangent, so its own vjp is the jvp."""
 
-    def __init__(self, plan: Plan, points: dict[Key, _Point], q: dict[Key, Any]) -> None:
-        self._plan, self._points = plan, points
-        self.input_q = q[plan.origin.key]
+    def __init__(self, plan: Plan, points: dict[Key, _Point], q: dict[Key, Any], outputs: Tensor) -> None:
+        self._plan, self._points, self.outputs = plan, points, outputs
+        self.q_input = q[plan.origin.key]
         self.q = np.array([q[end.key] for end in plan.ends])
         self._transposes: dict[tuple[Tap, ...], tuple[Tensor, list[Tensor]]] = {}
 
-    def local(self, signs: Tensor, first: int) -> Iterator[Tensor]:
+    def local(self, probes: Tensor, first: int) -> Iterator[Tensor]:
         for start, end in zip(self._plan.starts[first:], self._plan.ends[first:], strict=True):
-            yield self._pull(signs[:, :, : end.size], end, start)
+            yield self._vjp(probes[:, :, : end.size], end, start)
 
     def chained(self, tangents: Tensor) -> list[Tensor]:
-        return self._push(tangents, tuple(self._plan.ends))
+        return self._jvp(tangents, tuple(self._plan.ends))
 
-    def push(self, tangents: Tensor) -> Tensor:
-        return self._push(tangents, (self._plan.output,))[0]
+    def jvp(self, tangents: Tensor) -> Tensor:
+        return self._jvp(tangents, (self._plan.output,))[0]
 
-    def pull(self, cotangents: Tensor) -> Tensor:
-        return self._pull(cotangents, self._plan.output, self._plan.origin)
+    def vjp(self, cotangents: Tensor) -> Tensor:
+        return self._vjp(cotangents, self._plan.output, self._plan.origin)
 
-    def _pull(self, cotangents: Tensor, end: Tap, start: Tap) -> Tensor:
+    def _vjp(self, cotangents: Tensor, end: Tap, start: Tap) -> Tensor:
         source, target = self._points[end.key], self._points[start.key]
         return _products(cotangents, source.edge, source, end, [target.edge], [start])[0]
 
-    def _push(self, tangents: Tensor, ends: tuple[Tap, ...]) -> list[Tensor]:
+    def _jvp(self, tangents: Tensor, ends: tuple[Tap, ...]) -> list[Tensor]:
         origin = self._points[self._plan.origin.key]
         if ends not in self._transposes:
             points = [self._points[end.key] for end in ends]
             cotangents = [point.placeholder() for point in points]
             edges = [point.edge for point in points]
-            with quick_pushes(edge.node for edge in edges):
-                (pulled,) = torch.autograd.grad(edges, [origin.edge], cotangents, create_graph=True)
-            self._transposes[ends] = pulled, cotangents
-        pulled, cotangents = self._transposes[ends]
-        pulled.requires_grad_()  # it does not, if a step function makes every derivative zero
-        return _products(tangents, pulled, origin, self._plan.origin, cotangents, ends)
+            with quick_jvps(edge.node for edge in edges):
+                (transposed,) = torch.autograd.grad(edges, [origin.edge], cotangents, create_graph=True)
+            self._transposes[ends] = transposed, cotangents
+        transposed, cotangents = self._transposes[ends]
+        transposed.requires_grad_()  # it does not, if a step function makes every derivative zero
+        return _products(tangents, transposed, origin, self._plan.origin, cotangents, ends)
 
 
 def _products(
@@ -246,13 +249,13 @@ def _products(
     count, rows, _ = probes.shape
     results = [probes.new_empty(count, rows, each.size) for each in taps]
     for index, probe in enumerate(probes):
-        responses = torch.autograd.grad(
+        products = torch.autograd.grad(
             [source],
             targets,
             [point.shaped(probe, tap)],
             retain_graph=True,
             allow_unused=isinstance(source, Tensor),
         )
-        for result, response, each in zip(results, responses, taps, strict=True):
-            result[index] = 0 if response is None else _flat(response, each, rows)
+        for result, product, each in zip(results, products, taps, strict=True):
+            result[index] = 0 if product is None else _flat(product, each, rows)
     return results

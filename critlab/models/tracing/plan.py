@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from critlab.errors import InputError
-from critlab.models.interface import Outline
-from critlab.models.names import distinct, listed, matching_names, measured_note
+from critlab.models.interface import ModelOutline
+from critlab.models.names import distinct, matching_names, measured_note
+from critlab.formatting import listed
 from critlab.models.tracing.blocks import Block, BlockFinder
 from critlab.models.tracing.dataflow import (
     Dataflow,
@@ -17,7 +18,10 @@ from critlab.models.tracing.dataflow import (
     descendants,
     segments,
 )
+from critlab.measure.subject import Image
 from critlab.session.records import Layer
+
+_MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Tap:
 
 @dataclass(frozen=True)
 class Plan:
-    outline: Outline
+    outline: ModelOutline
     root: Key  # what must take part in differentiation
     origin: Tap  # the network's input
     starts: list[Tap]
@@ -86,11 +90,12 @@ def make_plan(flow: Dataflow, result: int | None, rows: int, layers: Sequence[st
         *_input_notes(steps, roots, root, origin),
         *_skipped_notes(steps, feeding, usable, chosen=layers is not None),
     ]
-    outline = Outline(
+    outline = ModelOutline(
         layers=[Layer(n, a.size, b.size) for n, a, b in zip(names, starts, ends, strict=True)],
         n_input=origin_tap.size,
         n_output=output_tap.size,
         normalised=any(steps[i].normalises for i in reached & ancestors(steps, usable[-1].end)),
+        image=_image(steps[origin], steps[output], rows),
         starts_at_input=starts[0] == origin_tap,
         activations=sum(math.prod(step.shape) for step in steps if step.kind) // rows,
         notes=notes,
@@ -105,6 +110,15 @@ def _logits(steps: Sequence[Step], result: int) -> int:
     while not steps[last].kind:
         last = steps[last].sources[0]
     return steps[last].sources[0] if steps[last].kind.endswith("softmax") else result
+
+
+def _image(origin: Step, output: Step, rows: int) -> Image | None:
+    """For a model from pictures, with the channels first or last, to one vector of scores."""
+    if len(origin.shape) != 4 or len(output.shape) != 2 or origin.shape[0] != rows:
+        return None
+    shape = origin.shape[1:]
+    channel_axis = 0 if shape[0] < shape[2] else 2
+    return Image(shape, channel_axis) if shape[channel_axis] <= _MOST_CHANNELS else None
 
 
 def _tap(step: Step, rows: int) -> Tap | None:

@@ -1,0 +1,73 @@
+"""A user's PyTorch or Keras model as a `Rescalable` subject."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from critlab.errors import InputError
+from critlab.formatting import listed
+from critlab.measure.rademacher import Rademacher
+from critlab.measure.subject import Trial, chunks
+from critlab.models.interface import Adapter, Choices
+from critlab.models.subject import ModelSubject
+from critlab.models.tracing.plan import Plan
+
+
+@runtime_checkable
+class _HasWeights(Protocol):
+    def rescaler(self, weight: Any) -> Callable[[float], object]:
+        """Sets `weight` to a multiple of what it is now. Only outside `held`."""
+
+    @property
+    def plan(self) -> Plan: ...
+
+
+class RescalableModel(ModelSubject):
+    """Made and used outside `adapter.held()`, since it changes the real weights."""
+
+    def __init__(self, adapter: Adapter, choices: Choices) -> None:
+        with adapter.held():
+            if not isinstance(adapter, _HasWeights):
+                raise InputError(
+                    "critlab cannot reach the weights inside functions: scale them yourself."
+                )
+            super().__init__(adapter, choices)
+            weights = _weights_by_layer(adapter.plan)
+        if not weights:
+            names = listed([layer.name for layer in self.outline.layers])
+            raise InputError(
+                f"There is nothing to tune: the weights of {names} are computed from others, or"
+                " there are none. Tune the model before adding weight or spectral normalisation."
+            )
+        self._rescalers = {index: [*map(adapter.rescaler, own)] for index, own in weights.items()}
+        self.rescalable = list(weights)
+
+    def q_input(self, inputs: range) -> float:
+        with self._adapter.held():
+            return float(np.hstack([self.linearize(part).q_input for part in self._parts(inputs)]).mean())
+
+    def rescale(self, layer: int, scale: float) -> None:
+        self._latest = None
+        for rescale in self._rescalers[layer]:
+            rescale(scale)
+
+    def trial(self, layer: int, probes: Rademacher) -> Trial:
+        with self._adapter.held():
+            gains, q = zip(*(self.linearize(part).gain(layer, probes.restarted(part)) for part in self._parts(probes.inputs)), strict=True)
+        return Trial(float(np.hstack(gains).mean()), float(np.hstack(q).mean()))
+
+    def _parts(self, inputs: range) -> Iterator[range]:
+        return chunks(inputs, self.budget.chunk_size(1, gram=False))
+
+
+def _weights_by_layer(plan: Plan) -> dict[int, list[Any]]:
+    """Of an operation's weights, the last acts last. Tied weights belong to their first layer."""
+    seen: set[int] = set()
+    by_layer = {}
+    for index, operations in enumerate(plan.weights):
+        own = {id(w): w for weights in operations for w in weights[-1:] if id(w) not in seen}
+        seen.update(own)
+        if own:
+            by_layer[index] = list(own.values())
+    return by_layer
