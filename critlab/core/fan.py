@@ -31,5 +31,3 @@ def fan_of(device: Device, network: Network, samples: Samples, count: int) -> Fa
         if fault := range_fault(curve):
             curve[fault.layer :] = np.nan
     return Fan(_ALPHAS, [recorded_list(curve) for curve in q])
-
-

@@ -1,4 +1,4 @@
-"""The built-in network as a `Subject`. A lane is an input, and each vector one more round of packs."""
+"""The built-in network as a `Subject`. A lane is an input, and a vector one round of packs."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from critlab.core.devices.interface import LANES, Array, Device, Samples, packs_for
-from critlab.core.nn.layers import Shape
+from critlab.core.nn.layers import Module, Shape
 from critlab.core.nn.network import Network
 from critlab.core.nn.trainer import packs_per_chunk
 from critlab.measure.rademacher import Rademacher
@@ -87,13 +87,14 @@ class CoreSubject:
 class _Linearization:
     def __init__(self, device: Device, network: Network, x: Array, count: int) -> None:
         self._device, self._network, self._x, self._count = device, network, x, count
+        self._modules: list[Module] = [*network.blocks, network.head]
         self.q_input: Floats = mean_squares(device, x, count)[:, 0]
 
     @functools.cached_property
     def _forward(self) -> tuple[list[Array], list[Any]]:
         """Each block's output and then the logits, and their memos."""
         x, outputs, memos = self._x, [], []
-        for module in (*self._network.blocks, self._network.head):
+        for module in self._modules:
             x, memo = module.forward(self._device, x)
             outputs.append(x)
             memos.append(memo)
@@ -103,7 +104,9 @@ class _Linearization:
         device, count = self._device, self._count
 
         def reduced(tangents: Array) -> Floats:
-            return device.gram(tangents)[:count] if gram else _squared_norms(device, tangents, count)
+            return (
+                device.gram(tangents)[:count] if gram else _squared_norms(device, tangents, count)
+            )
 
         chained = None
         for block, output, memo in zip(self._network.blocks, *self._forward, strict=False):
@@ -119,12 +122,11 @@ class _Linearization:
                 yield LayerProducts(q, own, reduced(chained))
 
     def outputs(self) -> NDArray[Any]:
-        return self._fetched(self._forward[0][-1])[0]
+        return np.asarray(self._fetched(self._forward[0][-1])[0])
 
     def jvp(self, tangents: Vectors) -> Vectors:
         def product(dx: Array) -> Array:
-            modules = (*self._network.blocks, self._network.head)
-            for module, memo in zip(modules, self._forward[1], strict=True):
+            for module, memo in zip(self._modules, self._forward[1], strict=True):
                 dx = module.jvp(self._device, dx, memo)
             return dx
 
@@ -138,7 +140,9 @@ class _Linearization:
 
         return self._in_batches(product, cotangents, self._network.head.shape_out)
 
-    def _in_batches(self, product: Callable[[Array], Array], vectors: Vectors, shape: Shape) -> Vectors:
+    def _in_batches(
+        self, product: Callable[[Array], Array], vectors: Vectors, shape: Shape
+    ) -> Vectors:
         batches = len(vectors) * len(self._x) / packs_per_chunk(self._device, self._network)
         parts = np.array_split(vectors, min(len(vectors), math.ceil(batches)))
         return np.concatenate([self._fetched(product(self._sent(part, shape))) for part in parts])

@@ -22,5 +22,8 @@ def standard_error(estimates: Floats, variances: Floats, single_probe: bool) -> 
     """
     count = estimates.shape[-1]
     if single_probe:
-        return estimates.std(axis=-1) / np.sqrt(np.float64(count - 1))
-    return np.sqrt(variances.sum(axis=-1)) / count
+        variance = estimates.var(axis=-1) / np.float64(count - 1)
+    else:
+        variance = variances.sum(axis=-1) / count**2
+    error: Floats = np.sqrt(variance)
+    return error

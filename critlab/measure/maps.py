@@ -58,7 +58,9 @@ def _classes(logits: NDArray[np.floating], label: int | None) -> list[int]:
 
 def pictures(rows: NDArray[np.floating], image: Image) -> Pictures:
     """One for each row. Colour channels are averaged; a table's features make one line."""
-    stack = np.moveaxis(rows.reshape(-1, *image.shape).astype(np.float64), 1 + image.channel_axis, -1)
+    stack = np.moveaxis(
+        rows.reshape(-1, *image.shape).astype(np.float64), 1 + image.channel_axis, -1
+    )
     count, height, width, _ = stack.shape
     planes = stack.reshape(count, 1, -1) if height == width == 1 else stack.mean(axis=3)
     longest = _LONGEST_SIDE**2 if planes.shape[1] == 1 else _LONGEST_SIDE

@@ -1,8 +1,7 @@
 """Rademacher vectors: the ±1 probes of Hutchinson's estimator."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +44,9 @@ class Rademacher:
         vectors = np.empty((self.count, len(self.inputs), size), np.int8)
         for row in range(len(self.inputs)):
             pack, bit = divmod(self.inputs[0] % PACK + row, PACK)
-            np.not_equal(halves[bit // 8][:, pack] & (1 << bit % 8), 0, out=vectors[:, row].view(bool))
+            np.not_equal(
+                halves[bit // 8][:, pack] & (1 << bit % 8), 0, out=vectors[:, row].view(bool)
+            )
         vectors *= 2
         vectors -= 1
         return vectors

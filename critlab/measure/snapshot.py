@@ -13,7 +13,7 @@ from critlab.measure.hutchinson import squared_frobenius_norm, standard_error
 from critlab.measure.maps import maps_at
 from critlab.measure.participation import participation, probe_participation
 from critlab.measure.rademacher import PACK, Rademacher
-from critlab.measure.spectrum import Spectrum, spectrum_at
+from critlab.measure.spectrum import spectrum_at
 from critlab.measure.subject import Budget, Floats, LayerProducts, Outline, Subject, chunks
 from critlab.session.records import Layer, Maps, RangeFault, Snapshot, recorded, recorded_list
 
@@ -49,7 +49,9 @@ def _measure(subject: Subject, seed: int, mapped: Sequence[int | None]) -> Snaps
         )
         by_layer = [
             _estimates(outline, layer, products, gram)
-            for layer, products in zip(outline.layers, linear.layer_products(probes, gram), strict=True)
+            for layer, products in zip(
+                outline.layers, linear.layer_products(probes, gram), strict=True
+            )
         ]
         for key in by_layer[0]:
             parts[key].append(np.stack([estimates[key] for estimates in by_layer], axis=1))
@@ -76,7 +78,9 @@ def _chunks(budget: Budget, few: int) -> Iterator[range]:
     edges = sorted({0, budget.fully_probed, budget.spectrum_inputs, budget.inputs})
     for start, stop in itertools.pairwise(edges):
         gram = start < budget.fully_probed
-        yield from chunks(range(start, stop), budget.chunk_size(budget.probes if gram else few, gram))
+        yield from chunks(
+            range(start, stop), budget.chunk_size(budget.probes if gram else few, gram)
+        )
 
 
 def _estimates(

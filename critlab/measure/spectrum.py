@@ -60,7 +60,9 @@ def spectrum_at(linear: Linearization, outline: Outline, seed: int) -> Spectrum:
         jacobians = linear.jvp(basis).transpose(1, 2, 0)
     rows = jacobians.astype(np.float64, order="C")
     # A float64 Gram matrix resolves s down to 1e-8 of the largest, past float32's own accuracy.
-    squares = _eigenvalues(rows @ rows.mT if outline.n_output <= outline.n_input else rows.mT @ rows)
+    squares = _eigenvalues(
+        rows @ rows.mT if outline.n_output <= outline.n_input else rows.mT @ rows
+    )
     rank = ratio(squares.sum(axis=1) ** 2, (squares**2).sum(axis=1))
     shown = TOP if squares.shape[1] > LANCZOS_PASSES else LANCZOS_PASSES
     return Spectrum(np.sqrt(squares[:, :shown]), rank, lambda: rows)

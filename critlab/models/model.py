@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from critlab import __version__
@@ -12,7 +11,7 @@ from critlab.errors import CritlabError, InputError
 from critlab.measure.maps import MAPPED_INPUTS
 from critlab.measure.snapshot import measure
 from critlab.models import adapt
-from critlab.models.interface import Choices, Outline
+from critlab.models.interface import Choices
 from critlab.models.subject import ModelSubject
 from critlab.session.records import Session, Snapshot
 
@@ -71,7 +70,7 @@ class OwnModel:
             "seed": choices.seed,
         }
 
-    def snapshot(self, maps: bool = False) -> tuple[Snapshot, Session]:
+    def snapshot(self, maps: bool = True) -> tuple[Snapshot, Session]:
         """The model as it is now, and a session with no snapshots that describes it."""
         with blaming_the_model(), self.adapter.held():
             subject = ModelSubject(self.adapter, self.choices)

@@ -45,7 +45,9 @@ class RescalableModel(ModelSubject):
 
     def q_input(self, inputs: range) -> float:
         with self._adapter.held():
-            return float(np.hstack([self.linearize(part).q_input for part in self._parts(inputs)]).mean())
+            return float(
+                np.hstack([self.linearize(part).q_input for part in self._parts(inputs)]).mean()
+            )
 
     def rescale(self, layer: int, scale: float) -> None:
         self._latest = None
@@ -54,7 +56,13 @@ class RescalableModel(ModelSubject):
 
     def trial(self, layer: int, probes: Rademacher) -> Trial:
         with self._adapter.held():
-            gains, q = zip(*(self.linearize(part).gain(layer, probes.restarted(part)) for part in self._parts(probes.inputs)), strict=True)
+            gains, q = zip(
+                *(
+                    self.linearize(part).gain(layer, probes.restarted(part))
+                    for part in self._parts(probes.inputs)
+                ),
+                strict=True,
+            )
         return Trial(float(np.hstack(gains).mean()), float(np.hstack(q).mean()))
 
     def _parts(self, inputs: range) -> Iterator[range]:

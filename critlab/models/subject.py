@@ -113,7 +113,9 @@ class _Linearization:
         parts = []
         for batch in self._in_batches(vectors, size):
             flips = self._flips(batch)[:, :, None]  # keep leaks between samples from adding up
-            parts.append(self._arrays.fetch(product(self._sent(batch * flips))[:, self._rows]) * flips)
+            parts.append(
+                self._arrays.fetch(product(self._sent(batch * flips))[:, self._rows]) * flips
+            )
         return np.concatenate(parts)
 
     def _grams(self, product: Product, probes: Vectors) -> Floats:
@@ -153,4 +155,6 @@ class _Linearization:
     def _sent(self, vectors: Vectors) -> Array:
         """On the device, with zeros for the rest of the batch."""
         around = (self._rows.start, self._batch_size - self._rows.stop)
-        return self._arrays.send(np.pad(vectors, ((0, 0), around, (0, 0))) if any(around) else vectors)
+        return self._arrays.send(
+            np.pad(vectors, ((0, 0), around, (0, 0))) if any(around) else vectors
+        )

@@ -39,7 +39,9 @@ def start_critically(subject: Rescalable, seed: int) -> Tuning:
     def measured(layer: int, scale: float) -> Trial:
         subject.rescale(layer, scale)
         with np.errstate(all="ignore"):
-            return subject.trial(layer, Rademacher(lambda pack: [seed, _PROBE_STREAM, pack], inputs, vectors))
+            return subject.trial(
+                layer, Rademacher(lambda pack: [seed, _PROBE_STREAM, pack], inputs, vectors)
+            )
 
     def net_gain(trial: Trial) -> float:
         relative = subject.outline.normalised and trial.q

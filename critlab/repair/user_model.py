@@ -13,7 +13,7 @@ def tune_model(model: OwnModel) -> tuple[Snapshot, Session]:
         subject = RescalableModel(model.adapter, model.choices)
         try:
             tuning = start_critically(subject, model.choices.seed)
-            snapshot, session = model.snapshot(maps=True)
+            snapshot, session = model.snapshot()
         except BaseException:
             for layer in subject.rescalable:
                 subject.rescale(layer, 1.0)

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from critlab import __version__
 from critlab.config import Config
 from critlab.core.devices import open_device
 from critlab.core.devices.interface import Samples
+from critlab.core.fan import fan_of
 from critlab.core.nn.footprint import require_room
 from critlab.core.nn.initial import initial_values
 from critlab.core.nn.network import Network
@@ -20,13 +22,11 @@ from critlab.core.subject import CoreSubject
 from critlab.data import load_dataset
 from critlab.errors import InputError
 from critlab.measure.maps import MAPPED_INPUTS, pictures
-from critlab.measure.spectrum import spectrum_notes
-from msgspec.structs import replace
 from critlab.measure.snapshot import measure
+from critlab.measure.spectrum import spectrum_notes
 from critlab.measure.theory import predict
-from critlab.core.fan import fan_of
 from critlab.repair.scaling import start_critically
-from critlab.session.records import Maps, Session, Snapshot, recorded
+from critlab.session.records import Session, Snapshot, recorded
 
 __all__ = ["MAX_BURST", "Experiment"]
 
@@ -59,7 +59,9 @@ class Experiment:
         self._scales: list[float] = []
         if config.init == "critical":
             announce("Tuning the critical start")
-            tuning = start_critically(CoreSubject(device, network, self._test, len(data.y_test)), config.seed)
+            tuning = start_critically(
+                CoreSubject(device, network, self._test, len(data.y_test)), config.seed
+            )
             self._scales = tuning.scales
             self._notes += tuning.notes
         self._trainer = None

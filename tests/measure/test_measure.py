@@ -10,9 +10,9 @@ import torch
 from critlab.config import make_config
 from critlab.core.subject import CoreSubject
 from critlab.diagnose.verdict import judge
-from critlab.measure.maps import maps_of
 from critlab.measure.snapshot import measure
 from critlab.run.experiment import Experiment
+from tests.models.dense import assert_maps_show
 from tests.nn.test_trainer import NETWORKS, labelled
 from tests.oracle import assert_close, placed_network
 
@@ -32,9 +32,9 @@ def participation(jacobians):
 @pytest.mark.parametrize("name", ["odd stack", "residual", "mlp on images", "normalised lenet"])
 def test_estimates_match_dense_jacobians(device, name):
     shape, options = NETWORKS[name]
-    network, oracle = placed_network(device, shape, 4, **options)
+    network, oracle = placed_network(device, shape, 4, probes=200, **options)
     samples, x, _ = labelled(device, shape, 21, 4)
-    snapshot = measure(CoreSubject(device, network, samples, 21), probes=200)
+    snapshot = measure(CoreSubject(device, network, samples, 21), seed=0)
 
     for index in range(oracle.depth):
         h = oracle.features(x, index).detach()
@@ -56,33 +56,28 @@ def test_estimates_match_dense_jacobians(device, name):
 def test_chi_error_is_the_spread_between_sets_of_probes(device):
     shape, options = NETWORKS["odd stack"]
     samples, _, _ = labelled(device, shape, 40, 4)
-    network, _ = placed_network(device, shape, 4, **options)
-    snapshots = []
-    for seed in range(60):
-        network.config = make_config({"seed": seed})
-        snapshots.append(measure(CoreSubject(device, network, samples, 40), probes=4))
+    network, _ = placed_network(device, shape, 4, probes=4, **options)
+    snapshots = [measure(CoreSubject(device, network, samples, 40), seed) for seed in range(60)]
     spread = np.std([snapshot.chi for snapshot in snapshots], axis=0, ddof=1)
     assert np.mean([s.chi_error for s in snapshots], axis=0) == pytest.approx(spread, rel=0.3)
 
 
-@pytest.mark.parametrize("classes", [3, 37])
-def test_maps_show_the_rows_and_directions_of_the_jacobian(device, classes):
-    network, oracle = placed_network(device, (5, 7, 1), classes, depth=2, channels=3)
-    samples, x, _ = labelled(device, (5, 7, 1), 2, classes)
-    jacobians, logits = CoreSubject(device, network, samples, 2).jacobians(0, 2)
-    maps = maps_of(device.download(samples.x)[1], 2, logits[1], jacobians[1])
-
-    def values(pictures):
-        return np.frombuffer(pictures.data, np.int8).reshape(pictures.shape[0], -1) * (
-            pictures.scale / 127
-        )
-
-    exact = dense_jacobians(oracle.logits, x)[1]
-    assert maps.predicted == oracle.logits(x)[1].argmax()
-    assert {maps.label, maps.predicted} <= set(maps.classes)
-    assert_close(values(maps.sensitivity), exact[maps.classes], 0.005)
-    stretches = np.linalg.norm(exact.numpy() @ values(maps.directions).T, axis=0)
-    assert stretches == pytest.approx(torch.linalg.svdvals(exact)[: len(stretches)], rel=0.01)
+@pytest.mark.parametrize(
+    ("shape", "classes"),
+    # The Jacobian from vjps and from jvps, and Lanczos iteration on each of its sides.
+    [((5, 7, 1), 3), ((5, 7, 1), 37), ((12, 12, 1), 1000), ((12, 12, 1), 130)],
+)
+def test_spectrum_and_maps_are_those_of_the_dense_jacobian(device, shape, classes):
+    network, oracle = placed_network(device, shape, classes, depth=2, channels=3, probes=2)
+    samples, x, _ = labelled(device, shape, 2, classes)
+    snapshot = measure(CoreSubject(device, network, samples, 2), seed=0, mapped=[0, 2])
+    exact = dense_jacobians(oracle.logits, x)
+    spectrum = torch.linalg.svdvals(exact).mean(0)
+    shown = 10 if min(exact.shape[1:]) > 128 else len(spectrum)
+    assert snapshot.singular_values == pytest.approx(spectrum[:shown], rel=0.01, abs=1e-5)
+    assert snapshot.effective_rank == pytest.approx(participation(exact), rel=0.1)
+    assert_maps_show(snapshot.maps[1], exact[1].numpy(), oracle.logits(x)[1])
+    assert 2 in snapshot.maps[1].classes
 
 
 def measured(**options):

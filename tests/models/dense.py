@@ -66,3 +66,16 @@ def assert_matches(snapshot, figures, **tolerances):
         if tolerance:
             expected = pytest.approx(figures[name], rel=tolerance, abs=1e-6)
             assert getattr(snapshot, name) == expected, name
+
+
+def assert_maps_show(maps, jacobian, logits):
+    def values(pictures):
+        levels = np.frombuffer(pictures.data, np.int8).reshape(pictures.shape[0], -1)
+        return levels * (pictures.scale / 127)
+
+    assert maps.predicted == logits.argmax() and maps.predicted in maps.classes
+    rows = jacobian[maps.classes]
+    assert values(maps.sensitivity) == pytest.approx(rows, abs=0.005 * abs(rows).max())
+    stretches = np.linalg.norm(jacobian @ values(maps.directions).T, axis=0)
+    exact = np.linalg.svd(jacobian, compute_uv=False)
+    assert stretches == pytest.approx(exact[: len(stretches)], rel=0.01)

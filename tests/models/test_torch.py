@@ -12,7 +12,13 @@ from torch.utils.checkpoint import checkpoint
 
 import critlab
 from critlab.models import budget
-from tests.models.dense import assert_matches, dense_figures, own_jacobians, ratios
+from tests.models.dense import (
+    assert_maps_show,
+    assert_matches,
+    dense_figures,
+    own_jacobians,
+    ratios,
+)
 
 
 class Model(nn.Module):
@@ -239,6 +245,14 @@ def test_a_large_output_gives_the_top_singular_values_and_says_so():
     assert reading.singular_values == pytest.approx(exact[:10], rel=0.02)
     assert reading.effective_rank == pytest.approx(ratios(jacobians).mean(), rel=0.1)
     assert "top 10 of 150" in reading.notes[-1]
+
+
+def test_an_image_classifier_gets_maps_without_the_images_themselves():
+    model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Tanh(), nn.Flatten(), nn.Linear(4 * 6 * 8, 12))
+    inputs = torch.randn(6, 1, 8, 10)
+    maps = critlab.probe(model, inputs, probes=2).maps
+    assert [(each.image, each.sensitivity.shape) for each in maps] == [(None, (10, 8, 10))] * 4
+    assert_maps_show(maps[3], own_jacobians(model, inputs)[3], model(inputs)[3])
 
 
 def test_rescaling_the_input_inside_the_model_is_no_part_of_the_gain():

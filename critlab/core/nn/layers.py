@@ -8,9 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-import numpy as np
-
-from critlab.core.devices.interface import LANES, Activated, Array, Device, Norm
+from critlab.core.devices.interface import Activated, Array, Device, Norm
 from critlab.core.nn.parameters import Parameters
 
 Shape = tuple[int, int, int]  # height, width, channels
@@ -87,13 +85,6 @@ class Affine:
     ) -> None:
         d_weight = d_weight.reshape(self._kernel_shape)
         device.convolve_gradient(_viewed(x, self._seen_as), dy, self.pad, d_weight, d_bias)
-
-    def rows(self, device: Device, outputs: slice, packs: int) -> Array:
-        """A dense layer's gradients of these outputs, each repeated over `packs` packs."""
-        weight = self.weight.value.reshape(self._kernel_shape)[outputs]
-        seeds = np.eye(len(weight), dtype=np.float32).repeat(packs, axis=0).repeat(LANES, axis=1)
-        d_outputs = device.upload(seeds.reshape(-1, 1, 1, len(weight), LANES))
-        return _viewed(device.convolve_back(d_outputs, weight, 0, (1, 1)), self.shape_in)
 
 
 class Activate:

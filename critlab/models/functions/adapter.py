@@ -11,17 +11,16 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from critlab.errors import InputError
+from critlab.formatting import listed
 from critlab.models.functions.differences import Differences, Function, normalises
 from critlab.models.inputs import ProbeInputs
 from critlab.models.interface import Array, Arrays, Choices, ModelOutline
 from critlab.models.names import distinct, matching_names, measured_note
-from critlab.formatting import listed
 from critlab.models.streams import borrowed, streams_in
 from critlab.session.records import Layer, Origin
 
 
 class FunctionsAdapter:
-
     def __init__(
         self, model: Sequence[Function] | Mapping[str, Function], inputs: Any, choices: Choices
     ) -> None:

@@ -16,8 +16,8 @@ from critlab.models.interface import (
     RUNNING_STATISTICS,
     Arrays,
     Choices,
-    NotBuilt,
     ModelOutline,
+    NotBuilt,
 )
 from critlab.models.keras.flow import half_precision_layers, named_layers, recording, signal_in
 from critlab.models.keras.graphs import Graphs, Residuals

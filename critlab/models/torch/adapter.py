@@ -14,7 +14,13 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from critlab.errors import InputError
 from critlab.models.inputs import ProbeInputs
-from critlab.models.interface import HALF_PRECISION, RUNNING_STATISTICS, Arrays, Choices, ModelOutline
+from critlab.models.interface import (
+    HALF_PRECISION,
+    RUNNING_STATISTICS,
+    Arrays,
+    Choices,
+    ModelOutline,
+)
 from critlab.models.streams import borrowed, streams_in
 from critlab.models.torch.flow import recording, signal_in
 from critlab.models.torch.jvps import quick_jvps
@@ -200,7 +206,9 @@ class _Graph:
     """A vjp is a backward pass. A jvp is by the double-vjp trick: the vjp is linear in its
     cotangent, so its own vjp is the jvp."""
 
-    def __init__(self, plan: Plan, points: dict[Key, _Point], q: dict[Key, Any], outputs: Tensor) -> None:
+    def __init__(
+        self, plan: Plan, points: dict[Key, _Point], q: dict[Key, Any], outputs: Tensor
+    ) -> None:
         self._plan, self._points, self.outputs = plan, points, outputs
         self.q_input = q[plan.origin.key]
         self.q = np.array([q[end.key] for end in plan.ends])
@@ -230,7 +238,9 @@ class _Graph:
             cotangents = [point.placeholder() for point in points]
             edges = [point.edge for point in points]
             with quick_jvps(edge.node for edge in edges):
-                (transposed,) = torch.autograd.grad(edges, [origin.edge], cotangents, create_graph=True)
+                (transposed,) = torch.autograd.grad(
+                    edges, [origin.edge], cotangents, create_graph=True
+                )
             self._transposes[ends] = transposed, cotangents
         transposed, cotangents = self._transposes[ends]
         transposed.requires_grad_()  # it does not, if a step function makes every derivative zero

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from critlab.errors import InputError
+from critlab.formatting import listed
+from critlab.measure.subject import Image
 from critlab.models.interface import ModelOutline
 from critlab.models.names import distinct, matching_names, measured_note
-from critlab.formatting import listed
 from critlab.models.tracing.blocks import Block, BlockFinder
 from critlab.models.tracing.dataflow import (
     Dataflow,
@@ -18,7 +19,6 @@ from critlab.models.tracing.dataflow import (
     descendants,
     segments,
 )
-from critlab.measure.subject import Image
 from critlab.session.records import Layer
 
 _MOST_CHANNELS = 4
