@@ -61,7 +61,7 @@ def test_differences_match_dense_jacobians_at_any_scale(unit, precision):
         return function
 
     reading = critlab.probe(
-        list(map(block, weights[:2])), inputs, head=lambda h: h @ weights[2, :, :3]
+        list(map(block, weights[:2])), inputs, head=lambda h: h @ weights[2, :, :3], probes=400
     )
     first, second, head = torch.tensor(weights)
     blocks = [lambda h: (h @ first).relu(), lambda h: (h @ second).relu()]
