@@ -1,0 +1,196 @@
+"""What the networks are asked to learn. Fashion-MNIST is read from disk; the rest is seeded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+FASHION = Path(__file__).parents[2] / "critlab" / "data" / "shipped" / "fashion-14x14.npz"
+TRAIN, TEST = 20_000, 1_000
+LETTERS = 32
+
+
+@dataclass(frozen=True)
+class Task:
+    """Integer targets are classes, on the output's last axis. Others are fitted by squares."""
+
+    x_train: Tensor
+    y_train: Tensor
+    x_test: Tensor
+    y_test: Tensor
+    batch: int = 64
+    # The inputs are standardised. These give them back their own units.
+    mean: Tensor | float = 0.0
+    deviation: Tensor | float = 1.0
+
+    @property
+    def classifies(self) -> bool:
+        return not self.y_train.is_floating_point()
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        if self.classifies:
+            return F.cross_entropy(output.flatten(0, -2), target.flatten())
+        return F.mse_loss(output, target)
+
+    def score(self, output: Tensor) -> float:
+        """Accuracy, or the share of variance explained, of the outputs for `x_test`."""
+        if self.classifies:
+            return (output.argmax(-1) == self.y_test).float().mean().item()
+        spread = (self.y_test - self.y_train.mean(0)).square().mean()
+        return 1 - (F.mse_loss(output, self.y_test) / spread).item()
+
+    def constant_score(self) -> float:
+        """The score of the best answer that ignores the input."""
+        if self.classifies:
+            return (self.y_test == self.y_train.mode(0).values).float().mean().item()
+        return 0.0
+
+    def rescale(self, x: Tensor, scale: str) -> Tensor:
+        """`std` leaves x alone, `raw` is its own units, `unit` is raw / 255, `xN` is N times x."""
+        if scale == "std":
+            return x
+        if scale.startswith("x"):
+            return x * float(scale[1:])
+        return (x * self.deviation + self.mean) / {"raw": 1, "unit": 255}[scale]
+
+
+def split(x: np.ndarray | Tensor, y: np.ndarray | Tensor, **options) -> Task:
+    x, y = (torch.as_tensor(a) for a in (x, y))
+    x, y = (a.float() if a.is_floating_point() else a.long() for a in (x, y))
+    return Task(x[:-TEST], y[:-TEST], x[-TEST:], y[-TEST:], **options)
+
+
+def standard(x: np.ndarray) -> np.ndarray:
+    return (x - x.mean()) / x.std()
+
+
+@cache
+def fashion(side: int) -> tuple[Tensor, Tensor, dict[str, float]]:
+    """Standardised images (count, 1, side, side), their classes, and the pixels' own units."""
+    with np.load(FASHION) as arrays:
+        sums = arrays["high"] * np.float32(256) + arrays["low"]
+        labels = torch.from_numpy(arrays["labels"]).long()
+    pixels = F.adaptive_avg_pool2d(torch.from_numpy(sums / 4).permute(0, 3, 1, 2), side)
+    mean, deviation = 73.0, 80.0
+    return (pixels.contiguous() - mean) / deviation, labels, {"mean": mean, "deviation": deviation}
+
+
+def images(side: int) -> Task:
+    x, y, units = fashion(side)
+    return split(x, y, **units)
+
+
+def image_rows() -> Task:
+    """Each image as 7 steps of two rows."""
+    x, y, units = fashion(14)
+    return split(x.reshape(-1, 7, 28), y, **units)
+
+
+def reconstruction() -> Task:
+    x, _, units = fashion(7)
+    return split(x.flatten(1), x.flatten(1), **units)
+
+
+def column_units(rng: np.random.RandomState, columns: int) -> dict[str, Tensor]:
+    """Columns as a spreadsheet has them, from fractions to tens of thousands."""
+    deviation = torch.tensor(10 ** rng.uniform(-1, 4, columns)).float()
+    return {"mean": 3 * deviation, "deviation": deviation}
+
+
+def table_regression() -> Task:
+    rng = np.random.RandomState(1)
+    x = rng.randn(TRAIN + TEST, 12)
+    z = (x @ np.linalg.qr(rng.randn(12, 12))[0]).T
+    y = 0.7 * z[0] + np.abs(z[1]) + np.sin(1.5 * z[2]) + 0.6 * z[3] * z[4]
+    y += 0.4 * rng.randn(len(y))
+    return split(x, standard(y)[:, None], **column_units(rng, 12))
+
+
+def table_classes() -> Task:
+    """Eight classes of four overlapping clusters each, in 20 columns."""
+    rng = np.random.RandomState(2)
+    cluster = rng.randint(32, size=TRAIN + TEST)
+    x = rng.randn(32, 20)[cluster] + 1.1 * rng.randn(len(cluster), 20)
+    return split(standard(x), cluster % 8, **column_units(rng, 20))
+
+
+def signals() -> Task:
+    """Eight noisy waveforms of 12 steps. The last 4 steps are noise, so memory is needed."""
+    rng = np.random.RandomState(3)
+    y = rng.randint(8, size=TRAIN + TEST)
+    time = np.arange(12)[:, None]
+    waves = np.sin(rng.uniform(0.2, 0.9, (8, 1, 6)) * time + rng.uniform(0, 6.3, (8, 1, 6)))
+    x = (waves * (time < 8))[y] + 0.6 * rng.randn(len(y), 12, 6)
+    return split(standard(x), y, mean=512.0, deviation=200.0)
+
+
+def field() -> Task:
+    """Three smooth colour channels as a function of a point in [-1, 1]²."""
+    rng = np.random.RandomState(4)
+    x = rng.uniform(-1, 1, (TRAIN + TEST, 2))
+    y = np.sin(x @ (2.2 * rng.randn(2, 10)) + rng.uniform(0, 6.3, 10)) @ rng.randn(10, 3)
+    return split(x, 0.5 * standard(y), mean=127.5, deviation=127.5)
+
+
+def prose(seed: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of letters from a language of ten words, and the word that each letter is part of."""
+    rng = np.random.RandomState(seed)
+    words = rng.randint(LETTERS, size=(10, 4))
+    said = rng.randint(10, size=(TRAIN + TEST) * length)
+    text = words[said].ravel()
+    rows = rng.randint(len(text) - length, size=TRAIN + TEST)[:, None] + np.arange(length)
+    return text[rows], said.repeat(4)[rows]
+
+
+def next_token(seed: int, length: int, batch: int) -> Task:
+    text, _ = prose(seed, length + 1)
+    return split(text[:, :-1], text[:, 1:], batch=batch)
+
+
+def denoising() -> Task:
+    x, _, units = fashion(8)
+    noise = torch.from_numpy(np.random.RandomState(8).randn(*x.shape))
+    return split(x + 0.4 * noise, x, batch=8, **units)
+
+
+def adjacency() -> Tensor:
+    """Four cliques of four nodes, joined in a ring. Each node is its own neighbour too."""
+    links = torch.block_diag(*[torch.ones(4, 4)] * 4)
+    for node in range(0, 16, 4):
+        links[node, node - 1] = links[node - 1, node] = 1
+    return links
+
+
+def node_classes() -> Task:
+    """The nodes of a clique share a class, of which each alone gives noisy evidence."""
+    rng = np.random.RandomState(9)
+    y = rng.randint(6, size=(TRAIN + TEST, 4)).repeat(4, 1)
+    x = rng.randn(6, 8)[y] + 1.5 * rng.randn(*y.shape, 8)
+    return split(standard(x), y, batch=8, **column_units(rng, 8))
+
+
+MAKERS: dict[str, Callable[[], Task]] = {
+    "images": lambda: images(14),
+    "small_images": lambda: images(7),
+    "image_rows": image_rows,
+    "reconstruction": reconstruction,
+    "table_regression": table_regression,
+    "table_classes": table_classes,
+    "signals": signals,
+    "field": field,
+    "next_token": lambda: next_token(5, length=8, batch=16),
+    "long_next_token": lambda: next_token(6, length=16, batch=8),
+    "tagging": lambda: split(*prose(7, 8), batch=16),
+    "denoising": denoising,
+    "node_classes": node_classes,
+}
+
+
+@cache
+def load(name: str) -> Task:
+    return MAKERS[name]()

@@ -1,0 +1,39 @@
+"""One short training run, and its score on data that it has not seen."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.diagnosis.corpus import Case
+
+STEPS = 400
+
+
+def run(case: Case, rate: float) -> float:
+    """The score after `STEPS` Adam steps; that of a constant if the run did not stay finite."""
+    task, model = case.task, case.build()
+    x = task.rescale(task.x_train, case.knobs.scale)
+    optimiser = torch.optim.Adam(model.parameters(), rate, fused=True)
+    torch.manual_seed(case.seed)
+    for rows in torch.randint(len(x), (STEPS, task.batch)):
+        loss = task.loss(model(x[rows]), task.y_train[rows])
+        if not math.isfinite(loss.item()):
+            return task.constant_score()
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    outputs = predictions(model, task.rescale(task.x_test, case.knobs.scale))
+    scores = [task.score(output) for output in outputs if output.isfinite().all()]
+    return max([task.constant_score(), *scores])
+
+
+@torch.no_grad()
+def predictions(model: nn.Module, x: Tensor) -> list[Tensor]:
+    """With dropout and without. Batch norms use the statistics of `x`, which cannot be stale."""
+    noisy = model.train()(x)
+    model.eval()
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+            module.train()
+    return [noisy, model(x)]
