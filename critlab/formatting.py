@@ -50,6 +50,11 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.2f}".rstrip("0").rstrip(".") + f" {noun}" + ("" if count == 1 else "s")
 
 
+def capitalised(text: str) -> str:
+    """With its other letters as they are, unlike `str.capitalize`."""
+    return text[:1].upper() + text[1:]
+
+
 def option_value(value: object) -> str:
     """The value of an option as a user would type it."""
     if value is None:

@@ -8,9 +8,10 @@ from rich.text import Text
 from critlab.config import OPTIONS
 from critlab.diagnose.course import Course
 from critlab.diagnose.verdict import last_usable
-from critlab.formatting import MISSING, duration, number, option_value, percent, printable
+from critlab.formatting import MISSING, duration, number, option_value, printable
 from critlab.report.layout import Cell, phase_text, table
 from critlab.report.phase import phase_word
+from critlab.session.measures import summarised
 from critlab.session.records import Session
 
 _SESSIONS_PER_TABLE = 5
@@ -39,7 +40,10 @@ def comparison(named: Mapping[str, Session]) -> Group:
     outcomes = [_outcome(session) for session in sessions]
     rows: list[list[Cell]] = [[name, *values] for name, values in options.items()]
     divide = len(rows)
-    rows += [[name, *(outcome.get(name, MISSING) for outcome in outcomes)] for name in _OUTCOMES]
+    for name in max(outcomes, key=len):
+        cells = [outcome.get(name, MISSING) for outcome in outcomes]
+        if any(str(cell) != MISSING for cell in cells):
+            rows.append([name, *cells])
     parts: list[Text | Group] = [
         Text(f"{index}: {printable(name)}") for index, name in enumerate(named, start=1)
     ]
@@ -55,40 +59,18 @@ def comparison(named: Mapping[str, Session]) -> Group:
     return Group(*parts)
 
 
-_OUTCOMES = (
-    "status",
-    "phase at start",
-    "phase",
-    "net gain at start",
-    "net gain",
-    "rank",
-    "surviving",
-    "top singular value",
-    "effective rank",
-    "accuracy",
-    "loss",
-    "time",
-)
-
-
 def _outcome(session: Session) -> dict[str, Cell]:
     last = last_usable(session)
     if last is None:
         return {"status": session.status}
     course = Course.up_to(session, last)
-    start, end, ending = course.start, course.verdict, phase_word(course)
-    cells: list[Cell] = [
-        session.status,
-        phase_text(start.phase or MISSING, start.phase),
-        phase_text(ending, ending),
-        number(start.net_gain),
-        number(end.net_gain),
-        end.rank or MISSING,
-        number(last.surviving[-1]),
-        number(next(iter(last.singular_values), None)),
-        number(last.effective_rank),
-        percent(last.accuracy),
-        number(last.loss),
-        duration(session.snapshots[-1].seconds or None),
-    ]
-    return dict(zip(_OUTCOMES, cells, strict=True))
+    start, ending = course.start, phase_word(course)
+    return {
+        "status": session.status,
+        "phase at start": phase_text(start.phase or MISSING, start.phase),
+        "phase": phase_text(ending, ending),
+        "rank": course.verdict.rank or MISSING,
+        "net gain at start": number(start.net_gain),
+        **{m.label: m.text(m.value(session, last)) for m in summarised()},
+        "time": duration(session.snapshots[-1].seconds or None),
+    }

@@ -12,7 +12,7 @@ from critlab.formatting import MISSING
 PHASE_STYLES = {"sharpened": "yellow", "ordered": "blue", "critical": "green", "chaotic": "red"}
 # A rule under the heads, drawn in ASCII so that it survives any locale, log file and paste.
 _RULED = box.Box("    \n    \n -  \n    \n    \n    \n    \n    \n", ascii=True)
-_WIDEST_FIGURE = 18
+_WIDEST_NUMBER = 18
 
 Cell = str | Text
 
@@ -20,7 +20,7 @@ Cell = str | Text
 def table(
     title: str, heads: Sequence[str], rows: Iterable[Sequence[Cell]], labels: int = 1
 ) -> Table:
-    """`labels` columns of text, then columns of figures. A column with no value is left out."""
+    """`labels` columns of text, then columns of numbers. A column with no value is left out."""
     cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     kept = [i for i in range(len(heads)) if i < labels or any(r[i].plain != MISSING for r in cells)]
     made = Table(
@@ -34,8 +34,8 @@ def table(
         border_style="dim",
     )
     for index in kept:
-        # Where room is short, names and paths give way, and figures stay whole.
-        whole = index >= labels and all(len(row[index]) <= _WIDEST_FIGURE for row in cells)
+        # Where room is short, names and paths give way, and numbers stay whole.
+        whole = index >= labels and all(len(row[index]) <= _WIDEST_NUMBER for row in cells)
         justify: JustifyMethod = "left" if index < labels else "right"
         made.add_column(Text(heads[index]), justify=justify, overflow="fold", no_wrap=whole)
     for row in cells:

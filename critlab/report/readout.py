@@ -13,7 +13,8 @@ from critlab.session.derived import (
     gain_per_unit,
     input_size,
 )
-from critlab.session.records import Phase, Session, Snapshot, Values
+from critlab.session.measures import MEASURES, last_known
+from critlab.session.records import Phase, Session, Snapshot
 
 _RANGE = {
     "ordered": f"below {ORDERED_BELOW:g}",
@@ -27,32 +28,33 @@ _CONSEQUENCE = {
 }
 
 
-def readout(session: Session, snapshot: Snapshot) -> list[str]:
-    """Paragraphs on the phase, the layers, the rank and training. If the run needs mending, the
-    last one is a command and nothing else: see `is_command`."""
+def readout(session: Session, snapshot: Snapshot) -> tuple[list[str], str | None]:
+    """Paragraphs on the phase, the layers, the rank and training, and a command that may help."""
     course = Course.up_to(session, snapshot)
-    paragraphs = (_phase(course), _layers(course), _rank(course), _training(course))
-    return [" ".join(sentences) for sentences in paragraphs if sentences] + advice(course)
-
-
-def is_command(paragraph: str) -> bool:
-    """Whether this paragraph of a readout is to be copied, and so must not be broken."""
-    return paragraph.startswith("critlab")
+    parts = (_phase(course), _layers(course), _rank(course), _training(course))
+    paragraphs = [" ".join(sentences) for sentences in parts if sentences]
+    remedy = advice(course)
+    return paragraphs + remedy[:1], remedy[1] if len(remedy) > 1 else None
 
 
 def headline(session: Session, snapshot: Snapshot) -> str:
-    """The verdict in one short line that starts with the phase, if there is one."""
+    word, facts = headline_parts(session, snapshot)
+    return f"{word}: {', '.join(facts)}"
+
+
+def headline_parts(session: Session, snapshot: Snapshot) -> tuple[str, list[str]]:
+    """The phase, if there is one, and a few short facts."""
     course = Course.up_to(session, snapshot)
     verdict = course.verdict
     if verdict.phase is None:
-        return f"no verdict: {range_fault(session, snapshot) or 'the gain was not measured'}"
+        return "no verdict", [range_fault(session, snapshot) or "the gain was not measured"]
     phase = f"{verdict.phase} by sharpening" if course.sharpened else verdict.phase
     facts = [f"net gain {number(verdict.net_gain)}"]
     if snapshot.range_fault:
         facts.append(range_fault(session, snapshot))
     elif verdict.rank:
         facts.append(f"rank {verdict.rank}")
-    return f"{phase}: {', '.join(facts)}"
+    return phase, facts
 
 
 def range_fault(session: Session, snapshot: Snapshot) -> str:
@@ -63,10 +65,6 @@ def range_fault(session: Session, snapshot: Snapshot) -> str:
 
 def _layer(session: Session, index: int) -> str:
     return f"layer {index + 1} ({printable(session.layers[index].name)})"
-
-
-def _last(values: Values) -> float | None:
-    return next((value for value in reversed(values) if value is not None), None)
 
 
 def _phase(course: Course) -> list[str]:
@@ -91,7 +89,7 @@ def _phase(course: Course) -> list[str]:
 
 def _consequence(course: Course, phase: Phase) -> str:
     # Where the net gain is relative to the signal, the gradients themselves may do otherwise.
-    gain = _last(gain_per_unit(course.session, course.now))
+    gain = last_known(gain_per_unit(course.session, course.now))
     if phase == "critical" or gain is None or phase_of(gain) == phase:
         return _CONSEQUENCE[phase]
     pace = "The signal outgrows it" if phase == "ordered" else "It outgrows the signal"
@@ -101,12 +99,6 @@ def _consequence(course: Course, phase: Phase) -> str:
 def _why_no_verdict(course: Course) -> str:
     if all(chi is None for chi in course.now.chi):
         return "No verdict: nothing finite was measured at this step."
-    if not any(layer.n_out for layer in course.session.layers):
-        return (
-            "No verdict: this file holds each layer's raw chi, but neither the layers' sizes nor"
-            " the gain through them. Raw chi counts widening as expansion, so it cannot tell"
-            " order from chaos."
-        )
     return "No verdict: the gain from the input was not measured."
 
 
@@ -169,7 +161,7 @@ def _product(session: Session, snapshot: Snapshot) -> list[str]:
             else f"Narrowing alone divides it by {number(1 / widening)}"
         )
         sentences.append(f"{cause}: per unit it is {number(per_unit)}.")
-    gain = snapshot.gain[depth - 1]
+    gain = MEASURES["gain"].values(session, snapshot)[depth - 1]
     if product and gain is not None:
         agrees = math.isclose(gain, product, rel_tol=0.1)
         remark = "about the same" if agrees else "because the layers are not independent"
@@ -181,13 +173,7 @@ def _rank(course: Course) -> list[str]:
     session, rank = course.session, course.verdict.rank
     surviving = [value for value in course.now.surviving if value is not None]
     if rank is None:
-        probed = [value for value in course.now.probe_participation if value is not None]
-        if not probed or any(value is not None for value in course.now.participation):
-            return []
-        return [
-            f"The probe participation is {number(min(probed))} to {number(max(probed))}. It cannot"
-            " exceed the number of probes, and it cannot see a loss of rank that builds up."
-        ]
+        return []
     count = f"about {_directions(surviving[-1])} of the input's {input_size(session):,} directions"
     earlier = (
         f", from {_directions(surviving[0])} after the first layer" if len(surviving) > 1 else ""
@@ -206,19 +192,20 @@ def _directions(count: float) -> str:
 def _training(course: Course) -> list[str]:
     sentences = []
     if course.trained:
-        first, now = course.first, course.now
+        session, first, now = course.session, course.first, course.now
+        top = MEASURES["top_singular_value"].value
         moves = [
             f"{name} from {show(before)} to {show(after)}"
             for name, show, before, after in (
                 ("accuracy", percent, first.accuracy, now.accuracy),
                 ("the net gain", number, course.start.net_gain, course.verdict.net_gain),
-                ("the top singular value", number, _top(first), _top(now)),
+                ("the top singular value", number, top(session, first), top(session, now)),
                 ("the effective rank", number, first.effective_rank, now.effective_rank),
             )
             if before is not None and after is not None
         ]
         if course.verdict.phase is None:
-            before, after = (_last(cumulative_product(s.chi)) for s in (first, now))
+            before, after = (last_known(cumulative_product(s.chi)) for s in (first, now))
             if before is not None and after is not None:
                 moves.append(f"the product from {number(before)} to {number(after)}")
         if moves:
@@ -235,7 +222,3 @@ def _training(course: Course) -> list[str]:
     elif course.learned and course.verdict.phase in ("ordered", "chaotic"):
         sentences.append("It has learned all the same.")
     return sentences
-
-
-def _top(snapshot: Snapshot) -> float | None:
-    return snapshot.singular_values[0] if snapshot.singular_values else None

@@ -60,7 +60,7 @@ def sweep_json(feed: SweepFeed) -> Iterator[bytes]:
     sweep, rows = feed.sweep, summary.rows(feed.outcomes)
     points = [
         {"options": sweep.settings(row.point), "runs": dict(row.states), "phase": row.phase}
-        | row.figures
+        | row.metrics
         for row in rows
     ]
     line = [
@@ -122,12 +122,14 @@ def _points(feed: SweepFeed, rows: list[Row]) -> Table:
         row = rows[index]
         finished = row.states["finished"]
         phase = row.phase or row.states.most_common(1)[0][0]
+        if 0 < finished < seeds:
+            phase += f" {finished}/{seeds}"
         cells.append(
             [
                 *(shortened(option_value(value), 16) for value in row.point),
-                phase_text(phase + f" {finished}/{seeds}" * (0 < finished < seeds), row.phase),
-                *_mean_and_range(row.figures["net_gain"], lambda gain: number(gain, 2)),
-                *_mean_and_range(row.figures[second], percent if second == "accuracy" else number),
+                phase_text(phase, row.phase),
+                *_mean_and_range(row.metrics["net_gain"], lambda gain: number(gain, 2)),
+                *_mean_and_range(row.metrics[second], percent if second == "accuracy" else number),
             ]
         )
     title = f"At the end: mean and range over {seeds} seeds" if seeds > 1 else "At the end"

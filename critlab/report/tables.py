@@ -9,16 +9,18 @@ from rich.table import Table
 from rich.text import Text
 
 from critlab.diagnose.course import Course
-from critlab.diagnose.verdict import judge, last_usable, phase_of
+from critlab.diagnose.verdict import judge, last_usable
 from critlab.formatting import MISSING, counted, duration, number, percent, printable, shortened
 from critlab.report.layout import Cell, phase_text, spaced, spread_out, table
 from critlab.report.phase import phase_word
-from critlab.report.readout import headline, is_command, range_fault, readout
-from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
+from critlab.report.readout import headline, range_fault, readout
+from critlab.session.derived import chi_per_unit
+from critlab.session.measures import MEASURES, Measure, in_group, present
 from critlab.session.records import Fan, Session, Snapshot, Theory, Values
 
 _MOST_ROWS = 16
 _NAME_WIDTH = 18
+_ACROSS = 3  # measures in one table
 
 
 def session_report(session: Session) -> Group:
@@ -32,7 +34,7 @@ def snapshot_report(session: Session, snapshot: Snapshot) -> Group:
     return spaced(
         [
             _expansion("Expansion", session, snapshot, every),
-            _directions(session, {"": snapshot}, every),
+            *_other_measures(session, {"": snapshot}, every),
             *_notes(session),
             *_readout(session, snapshot),
         ]
@@ -73,7 +75,7 @@ def _session_parts(session: Session) -> Iterator[RenderableType]:
     rows = _rows(session, list(shown.values()))
     for snapshot in shown.values():
         yield _expansion(_moment(snapshot), session, snapshot, rows)
-    yield _directions(session, shown, rows)
+    yield from _other_measures(session, shown, rows)
     if len(rows) < len(session.layers):
         yield Text(
             f"{len(rows)} of {len(session.layers):,} layers are shown."
@@ -131,21 +133,21 @@ def _by_layer(
     return table(title, ["layer", *heads], zip(names, *cells, strict=True))
 
 
-def _figures(values: Values, rows: Sequence[int]) -> list[str]:
+def _numbers(values: Values, rows: Sequence[int]) -> list[str]:
     return [number(values[index]) if index < len(values) else MISSING for index in rows]
 
 
+def _column(
+    measure: Measure, session: Session, snapshot: Snapshot, rows: Sequence[int]
+) -> Sequence[Cell]:
+    values = measure.values(session, snapshot)
+    return [measure.text(values[index]) for index in rows]
+
+
 def _expansion(title: str, session: Session, snapshot: Snapshot, rows: Sequence[int]) -> Group:
-    nets = net_gains(session, snapshot)
-    columns: dict[str, Sequence[Cell]] = {
-        "chi": _figures(snapshot.chi, rows),
-        "+/-": [_relative_error(snapshot.chi[i], snapshot.chi_error[i]) for i in rows],
-        "per unit": _figures(chi_per_unit(session, snapshot), rows),
-        "product": _figures(cumulative_product(snapshot.chi), rows),
-        "gain": _figures(snapshot.gain, rows),
-        "net gain": [_net_gain(nets[index]) for index in rows],
-        "q": _figures(snapshot.q, rows),
-    }
+    columns = {m.label: _column(m, session, snapshot, rows) for m in in_group("expansion")}
+    chi, error = (MEASURES[key].values(session, snapshot) for key in ("chi", "chi_error"))
+    columns[MEASURES["chi_error"].label] = [_relative_error(chi[i], error[i]) for i in rows]
     fault = range_fault(session, snapshot)
     remark = [Text(f"{fault}.", style="yellow")] if fault else []
     return Group(_by_layer(title, session, rows, columns.items()), *remark)
@@ -155,29 +157,36 @@ def _relative_error(chi: float | None, error: float | None) -> str:
     return percent(error / chi) if chi and error is not None else MISSING
 
 
-def _net_gain(value: float | None) -> Text:
-    return phase_text(number(value), None if value is None else phase_of(value))
+def _other_measures(
+    session: Session, shown: dict[str, Snapshot], rows: Sequence[int]
+) -> Iterator[Table]:
+    """The directions and the general measures, with the start and the end side by side."""
+    general = present(session, "general")
+    by_layer = [measure for measure in general if measure.per_layer]
+    parts = [("Directions", present(session, "directions"))]
+    parts += [("Measures", by_layer[i : i + _ACROSS]) for i in range(0, len(by_layer), _ACROSS)]
+    for title, measures in parts:
+        columns = [
+            (_head(measure, moment), _column(measure, session, snapshot, rows))
+            for measure in measures
+            for moment, snapshot in shown.items()
+        ]
+        if columns:
+            yield _by_layer(title, session, rows, columns)
+    if whole := [measure for measure in general if not measure.per_layer]:
+        cells = ([m.name, *(m.text(m.value(session, s)) for s in shown.values())] for m in whole)
+        yield table("The whole network", ["", *shown], cells)
 
 
-def _directions(session: Session, shown: dict[str, Snapshot], rows: Sequence[int]) -> Table:
-    quantities = {
-        "participation": "participation",
-        "probe_participation": "by probes",
-        "surviving": "surviving",
-    }
-    columns = [
-        (f"{name * (moment != 'end')}\n{moment}".rstrip(), _figures(getattr(snapshot, field), rows))
-        for field, name in quantities.items()
-        for moment, snapshot in shown.items()
-    ]
-    return _by_layer("Directions", session, rows, columns)
+def _head(measure: Measure, moment: str) -> str:
+    return f"\n{moment}" if moment == "end" else f"{measure.label}\n{moment}".rstrip()
 
 
 def _spectrum(shown: dict[str, Snapshot]) -> Table:
     count = max(len(snapshot.singular_values) for snapshot in shown.values())
     ranks = sorted({*range(min(count, 3)), count // 2, count - 1})
     rows = (
-        [moment, *_figures(snapshot.singular_values, ranks), number(snapshot.effective_rank)]
+        [moment, *_numbers(snapshot.singular_values, ranks), number(snapshot.effective_rank)]
         for moment, snapshot in shown.items()
     )
     heads = ["", *(f"s{rank + 1}" for rank in ranks), "effective rank"]
@@ -187,14 +196,14 @@ def _spectrum(shown: dict[str, Snapshot]) -> Table:
 def _start(session: Session, first: Snapshot, rows: Sequence[int]) -> Table:
     theory = session.theory or Theory(note="")
     columns: dict[str, Sequence[Cell]] = {
-        "scale": _figures(list(session.scales), rows),
-        "chi per unit": _figures(chi_per_unit(session, first), rows),
-        "chi, theory": _figures(theory.chi, rows),
-        "q": _figures(first.q, rows),
-        "q, theory": _figures(theory.q, rows),
+        "scale": _numbers(list(session.scales), rows),
+        "chi per unit": _numbers(chi_per_unit(session, first), rows),
+        "chi, theory": _numbers(theory.chi, rows),
+        "q": _numbers(first.q, rows),
+        "q, theory": _numbers(theory.q, rows),
     }
-    parts = ["the scales of the critical start"] * bool(session.scales)
-    parts += ["mean-field theory"] * bool(theory.chi)
+    beside = {"the scales of the critical start": session.scales, "mean-field theory": theory.chi}
+    parts = [name for name, values in beside.items() if values]
     return _by_layer(f"The start beside {' and '.join(parts)}", session, rows, columns.items())
 
 
@@ -220,7 +229,7 @@ def _fan(fan: Fan) -> Table:
     depth = max(map(len, fan.q), default=0)
     layers = spread_out(depth, 5)
     rows = (
-        [f"{alpha:g}", *_figures(q, layers)] for alpha, q in zip(fan.alphas, fan.q, strict=False)
+        [f"{alpha:g}", *_numbers(q, layers)] for alpha, q in zip(fan.alphas, fan.q, strict=False)
     )
     heads = ["alpha", *(str(index + 1) for index in layers)]
     return table("q by layer, with the weights rescaled to sigma_w2 = 2 alpha", heads, rows)
@@ -235,8 +244,10 @@ def _readout(session: Session, snapshot: Snapshot) -> Iterator[RenderableType]:
     course = Course.up_to(session, snapshot)
     verdict = phase_text(headline(session, snapshot), phase_word(course))
     yield Text.assemble("Verdict: " if course.verdict.phase else "", verdict, style="bold")
-    for paragraph in readout(session, snapshot):
-        yield _Command(paragraph) if is_command(paragraph) else Text(paragraph)
+    paragraphs, command = readout(session, snapshot)
+    yield from map(Text, paragraphs)
+    if command:
+        yield _Command(command)
 
 
 class _Command:

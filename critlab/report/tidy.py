@@ -5,10 +5,10 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
-from critlab.session.derived import chi_per_unit, cumulative_product, gain_per_unit, net_gains
+from critlab.session.measures import MEASURES, Measure
 from critlab.session.records import Session, Snapshot, Values, recorded_list
 from critlab.sweep.feed import Outcome, SweepFeed
-from critlab.sweep.metrics import METRICS
+from critlab.sweep.summary import metrics_in
 
 Record = dict[str, object]
 
@@ -39,47 +39,36 @@ def _when(snapshot: Snapshot) -> Record:
 
 
 def _layers(session: Session) -> Iterator[Record]:
-    """A row for each layer at each snapshot. Figures of the whole network repeat down it."""
-    top = min(
-        _TOP_SINGULAR_VALUES, max((len(s.singular_values) for s in session.snapshots), default=0)
-    )
-    for snapshot in session.snapshots:
-        columns = _layer_columns(session, snapshot)
+    """A row for each layer at each snapshot. Measures of the whole network repeat down it."""
+    snapshots = session.snapshots
+    measures = [m for m in MEASURES.values() if m.is_standard or m.is_in(session, snapshots)]
+    top = min(_TOP_SINGULAR_VALUES, max((len(s.singular_values) for s in snapshots), default=0))
+    for snapshot in snapshots:
+        columns = {m.key: _values(m, session, snapshot) for m in measures if m.per_layer}
+        columns |= _start_columns(session, snapshot)
+        whole = {m.key: _values(m, session, snapshot)[0] for m in measures if not m.per_layer}
         spectrum = [*snapshot.singular_values, *[None] * top]
-        whole: Record = {
-            "loss": snapshot.loss,
-            "train_loss": snapshot.train_loss,
-            "accuracy": snapshot.accuracy,
-            "effective_rank": snapshot.effective_rank,
-            **{f"s{index + 1}": spectrum[index] for index in range(top)},
-        }
+        whole |= {f"s{index + 1}": spectrum[index] for index in range(top)}
         when = _when(snapshot)
         for index, layer in enumerate(session.layers):
             yield {
                 **when,
                 "layer": index + 1,
                 "name": layer.name,
-                "n_in": layer.n_in or None,
-                "n_out": layer.n_out or None,
+                "n_in": layer.n_in,
+                "n_out": layer.n_out,
                 **{name: values[index] if values else None for name, values in columns.items()},
                 **whole,
             }
 
 
-def _layer_columns(session: Session, snapshot: Snapshot) -> dict[str, Values]:
-    columns = {
-        "chi": snapshot.chi,
-        "chi_error": snapshot.chi_error,
-        "chi_per_unit": recorded_list(chi_per_unit(session, snapshot)),
-        "product": recorded_list(cumulative_product(snapshot.chi)),
-        "gain": snapshot.gain,
-        "gain_per_unit": recorded_list(gain_per_unit(session, snapshot)),
-        "net_gain": recorded_list(net_gains(session, snapshot)),
-        "q": snapshot.q,
-        "participation": snapshot.participation,
-        "probe_participation": snapshot.probe_participation,
-        "surviving": snapshot.surviving,
-    }
+def _values(measure: Measure, session: Session, snapshot: Snapshot) -> Values:
+    values = measure.values(session, snapshot)
+    return recorded_list(values) if measure.derive else values
+
+
+def _start_columns(session: Session, snapshot: Snapshot) -> dict[str, Values]:
+    columns: dict[str, Values] = {}
     at_start = snapshot is session.snapshots[0]
     if session.theory and session.theory.chi:
         columns["theory_chi_per_unit"] = session.theory.chi if at_start else []
@@ -107,22 +96,24 @@ def _which(feed: SweepFeed, outcome: Outcome) -> Record:
 
 
 def _runs(feed: SweepFeed) -> Iterator[Record]:
+    keys = metrics_in(feed.outcomes)
     for outcome in feed.outcomes:
         yield {
             **_which(feed, outcome),
             "status": outcome.state,
             "phase": outcome.verdict.phase,
             "rank": outcome.verdict.rank,
-            **{metric: outcome.latest(metric) for metric in METRICS},
+            **{key: outcome.latest(key) for key in keys},
             "seconds": outcome.seconds,
             "file": outcome.run.file,
         }
 
 
 def _curves(feed: SweepFeed) -> Iterator[Record]:
+    keys = metrics_in(feed.outcomes)
     for outcome in feed.outcomes:
-        for epoch, figures in outcome.history:
-            yield {**_which(feed, outcome), "epoch": epoch, **figures}
+        for epoch, values in outcome.history:
+            yield {**_which(feed, outcome), "epoch": epoch, **{key: values[key] for key in keys}}
 
 
 # The first of each is the default.

@@ -15,8 +15,6 @@ class Inconsistent(ValueError):
 def check_session(session: Session) -> None:
     depth = len(session.layers)
     sizes = [size for layer in session.layers for size in (layer.n_in, layer.n_out)]
-    if not any(sizes) and not any(any(snapshot.gain) for snapshot in session.snapshots):
-        sizes = []  # unknown, as in the original script's file: with no gains, none is needed
     sizes += [size for size in (session.n_input, session.steps_per_epoch) if size is not None]
     _require(all(0 < size < _LARGEST for size in sizes), "a size is zero, negative or too large")
     _require(0 <= (session.total_steps or 0) < _LARGEST, "total_steps is out of range")

@@ -20,16 +20,14 @@ def input_size(session: Session) -> int:
 def chi_per_unit(session: Session, snapshot: Snapshot) -> Values:
     """chi · n_in / n_out: the literature's χ, for which 1 is critical."""
     return [
-        None if chi is None or not layer.n_out else _finite(chi * layer.n_in / layer.n_out)
+        None if chi is None else _finite(chi * layer.n_in / layer.n_out)
         for chi, layer in zip(snapshot.chi, session.layers, strict=False)
     ]
 
 
 def gain_per_unit(session: Session, snapshot: Snapshot) -> Values:
     return [
-        None
-        if gain is None or not layer.n_out
-        else _finite(gain * input_size(session) / layer.n_out)
+        None if gain is None else _finite(gain * input_size(session) / layer.n_out)
         for gain, layer in zip(snapshot.gain, session.layers, strict=False)
     ]
 

@@ -18,6 +18,7 @@ from critlab.session import derived
 if TYPE_CHECKING:  # the records import this table
     from critlab.session.records import Session, Snapshot, Values
 
+Scale = Literal["log", "linear", "share"]  # a share is shown in per cent
 # The first three have panels and figures that are drawn by hand. Each "general" measure gets a
 # panel and a figure of its own. "evidence" is for the rules, and is only stored and exported.
 Group = Literal["expansion", "directions", "outputs", "general", "evidence"]
@@ -39,11 +40,15 @@ def smallest(values: Values) -> float | None:
     return min((value for value in values if value is not None), default=None)
 
 
+def on_scale(value: float | None, scale: Scale) -> str:
+    return percent(value) if scale == "share" else number(value)
+
+
 class Measure(Struct, frozen=True):
     key: str  # in files, CSV and Python
     label: str  # short, in lower case
     help: str
-    scale: Literal["log", "linear", "share"] = "log"  # a share is shown in per cent
+    scale: Scale = "log"
     per_layer: bool = True  # or one value for the whole network
     group: Group = "general"
     signed: bool = False  # may be negative
@@ -52,6 +57,16 @@ class Measure(Struct, frozen=True):
     summary: Callable[[Values], float | None] | None = last_known
     # For a measure that follows from others, and so is not stored.
     derive: Callable[[Session, Snapshot], Values | float | None] | None = None
+    title: str = ""  # where there is room for more than the label
+
+    @property
+    def name(self) -> str:
+        return self.title or self.label
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether CSV and JSON have a place for it even if it was not measured."""
+        return self.group not in ("general", "evidence")
 
     def values(self, session: Session, snapshot: Snapshot) -> Values:
         """One for each layer, or just one for the whole network. None where it is absent."""
@@ -64,17 +79,23 @@ class Measure(Struct, frozen=True):
         """The one value that stands for the whole network."""
         return (self.summary or last_known)(self.values(session, snapshot))
 
+    def predicted(self, session: Session) -> Values:
+        """By mean-field theory, for each layer at the start. Empty if there is no prediction."""
+        # The theory's chi is per unit.
+        field = {"chi_per_unit": "chi", "chi": ""}.get(self.key, self.key)
+        return getattr(session.theory, field, [])
+
     def is_in(self, session: Session, snapshots: Iterable[Snapshot]) -> bool:
         return any(last_known(self.values(session, s)) is not None for s in snapshots)
 
     def text(self, value: float | None) -> str:
-        return percent(value) if self.scale == "share" else number(value)
+        return on_scale(value, self.scale)
 
 
 _ROWS = [
     Measure(
         "chi",
-        "raw chi",
+        "chi",
         "The factor by which one layer multiplies the squared size of a small change of its input."
         " It counts widening too.",
         group="expansion",
@@ -83,14 +104,14 @@ _ROWS = [
     ),
     Measure(
         "chi_error",
-        "error",
+        "+/-",
         "The standard error of the raw chi.",
         group="expansion",
         summary=None,
     ),
     Measure(
         "chi_per_unit",
-        "chi",
+        "per unit",
         "Chi with the layer's widening taken out. At 1 the layer is critical.",
         group="expansion",
         neutral=1,
@@ -99,7 +120,7 @@ _ROWS = [
     ),
     Measure(
         "product",
-        "raw product",
+        "product",
         "The cumulative product of raw chi: the raw gain, if the layers were independent.",
         group="expansion",
         neutral=1,
@@ -108,7 +129,7 @@ _ROWS = [
     ),
     Measure(
         "gain",
-        "raw gain",
+        "gain",
         "The factor by which the layers so far multiply the squared size of a small change of the"
         " network's input. It counts widening too.",
         group="expansion",
@@ -162,6 +183,7 @@ _ROWS = [
         "The number of the input's directions that survive to this layer.",
         group="directions",
         summary=last,
+        title="surviving directions",
     ),
     Measure("loss", "loss", "On the test set.", per_layer=False, group="outputs", signed=True),
     Measure(
@@ -204,6 +226,12 @@ MEASURES = {measure.key: measure for measure in _ROWS}
 
 def in_group(*groups: Group) -> list[Measure]:
     return [measure for measure in MEASURES.values() if measure.group in groups]
+
+
+def present(session: Session, *groups: Group) -> list[Measure]:
+    """The groups' measures that a session has, told quickly by its first and last snapshots."""
+    outer = session.snapshots[:2] + session.snapshots[-2:]
+    return [measure for measure in in_group(*groups) if measure.is_in(session, outer)]
 
 
 def summarised() -> list[Measure]:

@@ -1,19 +1,21 @@
-"""The `criticality.json` of the original script, as a session.
+"""The `criticality.json` of the original script, converted to a session as it is loaded.
 
 It holds each layer's raw chi and probe participation before and after training, and the two
-accuracies. It holds no layer sizes, so these are 0 for unknown, and no gain, so there is no
-verdict.
+accuracies. Every other measure is absent.
 """
 
 import json
 
 import msgspec
 
-from critlab.session.records import Layer, Session, Snapshot, Values, recorded, recorded_list
+from critlab.session.records import Layer, Session, Snapshot, recorded, recorded_list
 
+# Constants of the script: no option changes them, and it does not write them down.
+_INPUT_SIZE, _LAYER_SIZE = 14 * 14, 16 * 14 * 14
 _NOTE = (
-    "This file is from the original script. It holds no layer sizes, gains or step counts:"
-    " step 1 stands for the end of training."
+    "This file is from the original script. It holds no gains and no step counts: step 1 stands"
+    " for the end of training. The layers' sizes are the script's constants, 14 x 14 inputs and 16"
+    " channels. If you edited those, trust only the raw chi of the first layer."
 )
 
 
@@ -45,7 +47,10 @@ def read_original(text: str | bytes) -> Session | None:
     return Session(
         status="finished",
         config={"probes": file.init[0].n_probe},
-        layers=[Layer(f"layer{index + 1}", 0, 0) for index in range(len(file.init))],
+        layers=[
+            Layer(f"layer{index + 1}", _LAYER_SIZE if index else _INPUT_SIZE, _LAYER_SIZE)
+            for index in range(len(file.init))
+        ],
         notes=[_NOTE],
         snapshots=[
             _snapshot(step, layers, accuracy)
@@ -56,16 +61,9 @@ def read_original(text: str | bytes) -> Session | None:
 
 
 def _snapshot(step: int, layers: list[_Probed], accuracy: float | None) -> Snapshot:
-    unmeasured: Values = [None] * len(layers)
     return Snapshot(
         step=step,
         accuracy=recorded(accuracy),
         chi=recorded_list(layer.chi for layer in layers),
-        chi_error=unmeasured,
-        gain=unmeasured,
-        q=unmeasured,
-        participation=unmeasured,
         probe_participation=recorded_list(layer.pr for layer in layers),
-        surviving=unmeasured,
-        singular_values=[],
     )

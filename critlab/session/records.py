@@ -31,10 +31,7 @@ def recorded_list(values: Iterable[float | None]) -> Values:
 
 
 class Layer(Struct, frozen=True):
-    """A measured block, with the number of values that enter and leave it for one sample.
-
-    Both are 0 where the sizes are unknown, as in the original script's file.
-    """
+    """A measured block, with the number of values that enter and leave it for one sample."""
 
     name: str
     n_in: int

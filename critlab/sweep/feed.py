@@ -1,4 +1,4 @@
-"""One reader for a sweep, live or finished. Of each run it keeps a few figures, not the session."""
+"""One reader for a sweep, live or finished. Of each run it keeps a few metrics, not the session."""
 
 import os
 import statistics
@@ -15,7 +15,7 @@ from critlab.session.live import LIVE_STATES, Progress, State, read_live
 from critlab.session.records import Verdict
 from critlab.session.storage import JOURNAL, LIVE, StrPath, is_session, session_path
 from critlab.session.sweep import MANIFEST, Run, read_sweep
-from critlab.sweep.metrics import Figures, figures_of
+from critlab.sweep.metrics import Metrics, metrics_of
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Outcome:
     verdict: Verdict = field(default_factory=Verdict)
     done: float = 0.0  # the share of its steps
     seconds: float = 0.0
-    history: list[tuple[float, Figures]] = field(default_factory=list)  # by epoch
+    history: list[tuple[float, Metrics]] = field(default_factory=list)  # by epoch
 
     @property
     def complete(self) -> bool:
@@ -124,7 +124,7 @@ class SweepFeed:
             self._followed[outcome.run.file] = feed
         known = outcome.history if session is followed else []
         fresh = session.snapshots[len(known) :]
-        outcome.history = known + [(new.epoch, figures_of(session, new)) for new in fresh]
+        outcome.history = known + [(new.epoch, metrics_of(session, new)) for new in fresh]
         outcome.state = "running" if live else session.status
         outcome.message, outcome.verdict = session.message, session.verdict
         if feed.state != "starting":  # a run that is being continued has not lost its steps

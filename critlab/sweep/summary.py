@@ -11,15 +11,15 @@ from critlab.diagnose.verdict import phase_of
 from critlab.session.records import Phase, Values
 from critlab.session.sweep import Axis, Point, Sweep, Value
 from critlab.sweep.feed import Outcome
-from critlab.sweep.metrics import METRICS
+from critlab.sweep.metrics import metrics
 
-# Seeds spread these over orders of magnitude, so their mean is geometric.
-GEOMETRIC = ("net_gain", "top_singular_value")
+# Seeds spread the other logarithmic metrics over orders of magnitude: their mean is geometric.
+_ARITHMETIC = ("chi", "loss", "surviving")
 
 
 @dataclass(frozen=True)
 class Spread:
-    """One figure over the seeds that have it."""
+    """One metric over the seeds that have it."""
 
     mean: float
     low: float
@@ -31,10 +31,10 @@ class Spread:
 class Row:
     point: Point
     states: Counter[str]
-    figures: dict[str, Spread | None]  # over the finished runs
+    metrics: dict[str, Spread | None]  # over the finished runs
 
     def mean(self, metric: str) -> float | None:
-        spread = self.figures[metric]
+        spread = self.metrics.get(metric)
         return spread.mean if spread else None
 
     @property
@@ -68,7 +68,7 @@ def spread(values: Iterable[float | None], metric: str) -> Spread | None:
     low, high = min(known), max(known)
     if low == high:
         mean = low
-    elif metric in GEOMETRIC:
+    elif metrics()[metric].scale == "log" and metric not in _ARITHMETIC:
         mean = statistics.geometric_mean(known) if low > 0 else 0.0
     else:
         mean = sum(value / len(known) for value in known)
@@ -82,15 +82,25 @@ def _by_point(outcomes: Iterable[Outcome]) -> dict[Point, list[Outcome]]:
     return groups
 
 
-def rows(outcomes: Iterable[Outcome]) -> list[Row]:
+def metrics_in(outcomes: Sequence[Outcome]) -> list[str]:
+    """The standard metrics, and the others that some run has."""
+    return [
+        key
+        for key, measure in metrics().items()
+        if measure.is_standard or any(outcome.latest(key) is not None for outcome in outcomes)
+    ]
+
+
+def rows(outcomes: Sequence[Outcome]) -> list[Row]:
     """A run that is half trained or has diverged is counted, but enters no mean."""
+    keys = metrics_in(outcomes)
     return [
         Row(
             point,
             Counter(outcome.state for outcome in group),
             {
                 metric: spread((o.latest(metric) for o in group if o.state == "finished"), metric)
-                for metric in METRICS
+                for metric in keys
             },
         )
         for point, group in _by_point(outcomes).items()
@@ -102,8 +112,8 @@ def over_training(sweep: Sweep, outcomes: Iterable[Outcome], metric: str) -> lis
     curves = []
     for point, group in _by_point(outcomes).items():
         by_epoch = defaultdict(list)
-        for epoch, figures in itertools.chain.from_iterable(o.history for o in group):
-            by_epoch[epoch].append(figures[metric])
+        for epoch, values in itertools.chain.from_iterable(o.history for o in group):
+            by_epoch[epoch].append(values[metric])
         spreads = {epoch: spread(by_epoch[epoch], metric) for epoch in sorted(by_epoch)}
         curves.append(_curve(sweep.settings(point), spreads))
     return [curve for curve in curves if curve.x]
@@ -118,7 +128,7 @@ def over_first_axis(sweep: Sweep, table: Iterable[Row], metric: str) -> list[Cur
     place = {value: float(value if first.numeric else i) for i, value in enumerate(first.values)}
     groups: dict[Point, dict[float, Spread | None]] = defaultdict(dict)
     for row in table:
-        groups[row.point[1:]][place[row.point[0]]] = row.figures[metric]
+        groups[row.point[1:]][place[row.point[0]]] = row.metrics.get(metric)
     curves = (
         _curve({axis.name: value for axis, value in zip(others, rest, strict=True)}, spreads)
         for rest, spreads in groups.items()

@@ -97,15 +97,15 @@ class Bench(App[None]):
     def complain(self, problem: str) -> None:
         self.notify(printable(problem), severity="error", timeout=12, markup=False)
 
-    def refused(self, screen: Dashboard, error: CritlabError) -> None:
+    def refused(self, screen: Screen[None], feed: Feed, error: CritlabError) -> None:
         """A run found bad input before it began."""
-        self.watched.pop(screen.feed.path, None)
+        self.watched.pop(feed.path, None)
         if screen is self.screen_stack[1]:
             self.error = error
             self.exit()
         elif screen.is_active:
             self.pop_screen()
-            self.open_form(screen.feed.session, to_mend=True)
+            self.open_form(feed.session, to_mend=True)
             self.complain(str(error))
 
     def next_theme(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from critlab.diagnose.course import Course
 from critlab.formatting import counted, duration, number, option_value, percent
-from critlab.report.readout import headline
+from critlab.report.readout import headline_parts
 from critlab.run.feed import Feed
 from critlab.session.live import LIVE_STATES
 from critlab.session.records import Session, Snapshot
@@ -30,7 +30,7 @@ def badge(state: str) -> list[Span]:
     return [(f" {word} ", f"bold {STATE_INKS.get(state, 'foreground')} reverse")]
 
 
-def draw_title(canvas: Canvas, name: str, about: str, *right: Sequence[Span]) -> None:
+def draw_title(canvas: Canvas, name: str, about: Sequence[str], *right: Sequence[Span]) -> None:
     """The top line. What stands on the right is given from the edge inwards, as room allows."""
     end = canvas.width
     for spans in filter(None, right):
@@ -39,17 +39,17 @@ def draw_title(canvas: Canvas, name: str, about: str, *right: Sequence[Span]) ->
     left = canvas.part(width=end)
     x = left.put(1, 0, "critlab", "bold accent") + 2
     x = left.put(x, 0, shorten(name, left.width - x), "bold") + 2
-    left.spans(x, 0, fitting(([(fact, "muted")] for fact in about.split(" · ")), end - x, " · "))
+    left.spans(x, 0, fitting(([(fact, "muted")] for fact in about if fact), end - x, " · "))
 
 
-def describe(session: Session) -> str:
+def describe(session: Session) -> list[str]:
     """The network and its data in a few words."""
     config = session.config
     if session.origin != "built_in":
-        return counted(len(session.layers), "layer") if session.layers else ""
+        return [counted(len(session.layers), "layer")] if session.layers else []
     shape = f"{config['arch']} ×{config.get('depth')}" if config["arch"] != "lenet" else "lenet"
     data = option_value(config.get("data")).rpartition("/")[2]
-    return f"{shape} · {option_value(config.get('activation'))} · {data}"
+    return [shape, option_value(config.get("activation")), data]
 
 
 def phase_ink(course: Course) -> str:
@@ -60,7 +60,7 @@ def phase_ink(course: Course) -> str:
 def draw_verdict(canvas: Canvas, session: Session, snapshot: Snapshot) -> None:
     """The verdict on the left, and on the right the scores."""
     ink = phase_ink(Course.up_to(session, snapshot))
-    phase, _, facts = headline(session, snapshot).partition(": ")
+    phase, facts = headline_parts(session, snapshot)
     loss = snapshot.train_loss if snapshot.loss is None else snapshot.loss
     scores = [
         reading(name, show(value), "bold")
@@ -69,7 +69,7 @@ def draw_verdict(canvas: Canvas, session: Session, snapshot: Snapshot) -> None:
     ]
     x = canvas.put(1, 0, phase.upper(), f"bold {ink}") + 2
     end = canvas.part(width=canvas.width - 1).right(0, fitting(scores, canvas.width - x - 1))
-    canvas.spans(x, 0, fitting(([(fact, "")] for fact in facts.split(", ")), end - x - 2, " · "))
+    canvas.spans(x, 0, fitting(([(fact, "")] for fact in facts), end - x - 2, " · "))
 
 
 def progress_words(feed: Feed, view: View) -> list[list[Span]]:

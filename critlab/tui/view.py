@@ -4,7 +4,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 from critlab.formatting import number
-from critlab.session.derived import chi_per_unit, gain_per_unit
+from critlab.session.measures import MEASURES
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing.axis import Axis
 from critlab.tui.drawing.canvas import length, shorten
@@ -55,11 +55,6 @@ class View:
         return max(len(session.layers) for session in self.sessions)
 
     @property
-    def per_unit(self) -> bool:
-        """The original script's file has no layer sizes, so only its raw figures exist."""
-        return not self.raw and all(s.layers[0].n_out for s in self.sessions if s.layers)
-
-    @property
     def time_unit(self) -> str:
         in_epochs = not self.log_time and all(s.steps_per_epoch for s in self.sessions)
         return "epoch" if in_epochs else "step"
@@ -94,10 +89,10 @@ class View:
         return [session.snapshots[i] for i in sorted(indices | {0, len(session.snapshots) - 1})]
 
     def chi(self, session: Session, snapshot: Snapshot) -> Values:
-        return chi_per_unit(session, snapshot) if self.per_unit else snapshot.chi
+        return MEASURES["chi" if self.raw else "chi_per_unit"].values(session, snapshot)
 
     def gain(self, session: Session, snapshot: Snapshot) -> Values:
-        return gain_per_unit(session, snapshot) if self.per_unit else snapshot.gain
+        return MEASURES["gain" if self.raw else "gain_per_unit"].values(session, snapshot)
 
     def layer_name(self, index: int, width: int) -> str:
         """Names that are cut short can look alike, so those are numbered."""

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from critlab.report.readout import headline, is_command, readout
+from critlab.report.readout import headline, readout
 from critlab.session.records import Layer, RangeFault
 from tests.report.made import session, snapshot, stack
 
@@ -11,7 +11,8 @@ CRITICAL, ORDERED, CHAOTIC = [1.0] * 10, [0.5] * 10, [2.0] * 10
 
 
 def said(made, index=-1):
-    return " ".join(readout(made, made.snapshots[index]))
+    paragraphs, command = readout(made, made.snapshots[index])
+    return " ".join([*paragraphs, command or ""])
 
 
 def trained(start, end, accuracy, options=PLAIN, **fields):
@@ -21,7 +22,6 @@ def trained(start, end, accuracy, options=PLAIN, **fields):
 
 def advised(made):
     command = readout(made, made.snapshots[-1])[-1]
-    assert is_command(command)
     return " ".join(shlex.split(command))
 
 
@@ -105,9 +105,9 @@ def test_snapshots_before_the_divergence_do_not_know_of_it():
 def test_names_and_paths_stay_text():
     options = PLAIN | {"data": "/my data/$(x).csv"}
     made = session(snapshot([50.0, 2.0]), options=options, layers=[Layer("\x1b[2J", 9, 9)] * 2)
-    paragraphs = readout(made, made.snapshots[0])
+    paragraphs, command = readout(made, made.snapshots[0])
     assert "\x1b" not in "".join(paragraphs)
-    assert "/my data/$(x).csv" in shlex.split(paragraphs[-1])
+    assert "/my data/$(x).csv" in shlex.split(command)
 
 
 def test_a_users_model_is_not_compared_with_random_layers():

@@ -9,7 +9,6 @@ from critlab.report.tables import as_text, session_report
 from critlab.run.feed import load
 from critlab.session.derived import chi_per_unit
 from critlab.session.files import save
-from critlab.session.records import Verdict
 
 ORIGINAL = Path(__file__).with_name("criticality.json")
 
@@ -29,14 +28,16 @@ def test_it_shows_what_the_file_has():
     assert end.probe_participation[0] == pytest.approx(37.01, rel=1e-3)
 
 
-def test_it_makes_up_no_verdict_and_no_figure_per_unit():
+def test_what_the_file_lacks_is_absent_and_a_note_says_so():
     session = load(ORIGINAL)
-    assert session.verdict == final_verdict(session) == Verdict()
-    assert chi_per_unit(session, session.snapshots[0]) == [None] * 5
+    start = session.snapshots[0]
+    assert start.gain == start.q == start.participation == []
+    assert session.verdict.phase is final_verdict(session).phase is None
+    assert chi_per_unit(session, start)[:2] == pytest.approx([8.356 / 16, 0.970], rel=1e-3)
     text = " ".join(as_text(session_report(session)).split())
     assert "No verdict" in text
     assert "the product from 15.5 to 136" in text
-    assert "per unit" not in text
+    assert "the script's constants" in text
 
 
 def test_nan_is_a_missing_value(tmp_path):

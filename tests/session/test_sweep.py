@@ -50,7 +50,7 @@ def test_a_run_is_followed_from_waiting_to_finished(tmp_path):
             recorder.add(snapshot([1.0 + step] * 6, step=step, epoch=step))
             assert feed.poll()
         assert outcome.state == "running"
-        assert [figures["chi"] for _, figures in outcome.history] == [1.0, 2.0]
+        assert [metrics["chi"] for _, metrics in outcome.history] == [1.0, 2.0]
     assert feed.poll()
     assert (outcome.state, outcome.verdict.phase, feed.done) == ("finished", "chaotic", 1)
     assert not feed.poll()
@@ -70,10 +70,10 @@ def test_means_and_ranges_over_seeds(tmp_path):
     feed = SweepFeed(sweep_folder(tmp_path))
     row = summary.rows(feed.outcomes)[3]
     assert row.point == (2.0, 0.0)
-    assert row.figures["chi"] == summary.Spread(1.0, 0.99, 1.01, 2)
+    assert row.metrics["chi"] == summary.Spread(1.0, 0.99, 1.01, 2)
     assert row.mean("net_gain") == pytest.approx((0.99 * 1.01) ** 3)
     curve = summary.over_training(feed.sweep, feed.outcomes, "accuracy")[3]
-    assert (curve.x, curve.y[-1]) == ([0, 1, 2], row.figures["accuracy"])
+    assert (curve.x, curve.y[-1]) == ([0, 1, 2], row.metrics["accuracy"])
 
 
 def test_the_diagram_has_both_lines_whichever_way_round_the_axes_are(tmp_path):
@@ -86,7 +86,7 @@ def test_the_diagram_has_both_lines_whichever_way_round_the_axes_are(tmp_path):
 
     swapped = replace(feed.sweep, axes=feed.sweep.axes[::-1])
     turned = sorted(
-        (summary.Row(r.point[::-1], r.states, r.figures) for r in rows), key=lambda r: r.point
+        (summary.Row(r.point[::-1], r.states, r.metrics) for r in rows), key=lambda r: r.point
     )
     grid = summary.diagram(swapped, turned)
     assert grid.theory == [(0.0, 1.0), (1.0, 1.5), (2.0, 2.0)]

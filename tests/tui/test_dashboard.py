@@ -120,6 +120,6 @@ async def test_compare_overlays_sessions_and_lists_what_differs(tmp_path):
 async def test_the_original_scripts_file_shows_what_it_has_and_no_verdict():
     async with watching(Path(__file__).parents[1] / "session" / "criticality.json") as user:
         assert "NO VERDICT" in user.text and "by probes" in user.text
-        assert "13.5" in user.line_with("layer1") and "136" in user.line_with("layer5")
+        assert "13.5" in user.line_with("layer1") and "136" in await user.press("u")
         for page in "2345":
             assert "NO VERDICT" in await user.press(page)

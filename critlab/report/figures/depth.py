@@ -7,11 +7,12 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import MaxNLocator
 
 from critlab.diagnose.verdict import last_usable
-from critlab.formatting import shortened
+from critlab.formatting import capitalised, shortened
 from critlab.report.figures import style
 from critlab.report.figures.style import BLUE, GREY, INK, ORANGE, RED, Floats, has_any, positive
 from critlab.report.readout import range_fault
-from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
+from critlab.session.derived import cumulative_product
+from critlab.session.measures import MEASURES, Measure
 from critlab.session.records import Session, Snapshot
 
 _NAMED_LAYERS = 12
@@ -24,17 +25,9 @@ def ends(session: Session) -> tuple[Snapshot | None, Snapshot]:
     return (None if last is first else first), last
 
 
-def shown_chi(session: Session, snapshot: Snapshot) -> Floats:
-    """Per unit, or raw where the layers' sizes are not known."""
-    return positive(chi_per_unit(session, snapshot) if _sized(session) else snapshot.chi)
-
-
-def chi_label(session: Session) -> str:
-    return "χ per unit" if _sized(session) else "raw χ"
-
-
-def _sized(session: Session) -> bool:
-    return all(layer.n_out for layer in session.layers)
+def drawable(measure: Measure, session: Session, snapshot: Snapshot) -> Floats:
+    values = measure.values(session, snapshot)
+    return positive(values) if measure.scale == "log" else style.floats(values)
 
 
 def _line(axes: Axes, values: Floats, label: str, colour: str, dashes: str = "-") -> Floats:
@@ -57,20 +50,20 @@ def _depth_axis(axes: Axes, session: Session, snapshot: Snapshot) -> None:
         axes.axvspan(fault.layer + 0.5, depth + 0.6, color=GREY, alpha=0.2, lw=0, label=label)
 
 
-def _finish(axes: Axes, session: Session, title: str, label: str, drawn: list[Floats]) -> None:
+def _finish(axes: Axes, session: Session, title: str, label: str) -> None:
     last = ends(session)[1]
     _depth_axis(axes, session, last)
-    style.log_scale(axes, *drawn)
     axes.set(title=title, ylabel=label)
     style.legend(axes, columns=2 if last.range_fault else 3)
 
 
 def chi(axes: Axes, session: Session) -> bool:
     first, last = ends(session)
-    values = shown_chi(session, last)
+    values = drawable(MEASURES["chi_per_unit"], session, last)
     layers, few = np.arange(1, len(values) + 1), len(values) <= 60
     with np.errstate(invalid="ignore"):
-        errors = values * style.floats(last.chi_error) / positive(last.chi)
+        raw, error = (drawable(MEASURES[key], session, last) for key in ("chi", "chi_error"))
+        errors = values * error / raw
     colours = np.where(values > 1, RED, BLUE)
     axes.bar(layers, values - 1, 0.7 if few else 1, bottom=1, color=colours, alpha=0.85, lw=0)
     if few and has_any(errors):
@@ -79,7 +72,7 @@ def chi(axes: Axes, session: Session) -> bool:
     drawn = [values, np.ones(1)]
     size = 4 if len(values) <= 24 else 2
     if first:
-        drawn.append(shown_chi(session, first))
+        drawn.append(drawable(MEASURES["chi_per_unit"], session, first))
         axes.plot(layers, drawn[-1], "o", color=INK, mfc="white", mew=0.8, ms=size, label="start")
     if session.theory and session.theory.chi:
         drawn.append(positive(session.theory.chi))
@@ -93,7 +86,8 @@ def chi(axes: Axes, session: Session) -> bool:
             lw=0.9,
             label=label,
         )
-    _finish(axes, session, "Expansion by layer", chi_label(session), drawn)
+    _finish(axes, session, "Expansion by layer", "χ per unit")
+    style.log_scale(axes, *drawn)
     return has_any(values)
 
 
@@ -110,17 +104,25 @@ def product(axes: Axes, session: Session) -> bool:
         drawn.append(_line(axes, positive(cumulative_product(first.chi)), "", ORANGE, ":"))
         drawn.append(_line(axes, positive(first.gain), "", BLUE, ":"))
         axes.plot([], ":", color=INK, label="start")
-    _finish(axes, session, "Product and gain", "raw squared expansion", drawn)
+    _finish(axes, session, "Product and gain", "raw squared expansion")
+    style.log_scale(axes, *drawn)
     return shown
 
 
-def net_gain(axes: Axes, session: Session) -> bool:
+def by_layer(axes: Axes, session: Session, measure: Measure, title: str = "") -> bool:
+    """Any measure of each layer, beside the theory where that has a prediction for it."""
     first, last = ends(session)
-    drawn = [_line(axes, positive(net_gains(session, last)), "end" if first else "measured", BLUE)]
+    drawn = [_line(axes, drawable(measure, session, last), "end" if first else "measured", BLUE)]
     if first:
-        drawn.append(_line(axes, positive(net_gains(session, first)), "start", BLUE, ":"))
+        drawn.append(_line(axes, drawable(measure, session, first), "start", BLUE, ":"))
     shown = has_any(*drawn)
-    _finish(axes, session, "Net gain by depth", "net gain", [*drawn, style.critical_band(axes)])
+    if predicted := measure.predicted(session):
+        label = "theory, start" if first else "theory"
+        drawn.append(_line(axes, style.floats(predicted), label, INK, "--"))
+    if measure.key == "net_gain":
+        drawn.append(style.critical_band(axes))
+    _finish(axes, session, title or capitalised(measure.name), measure.label)
+    style.scale_for(axes, measure, *drawn)
     return shown
 
 
@@ -137,22 +139,10 @@ def directions(axes: Axes, session: Session) -> bool:
             drawn.append(_line(axes, positive(getattr(first, field)), "", colour, ":"))
     if first:
         axes.plot([], ":", color=INK, label="start")
-    _finish(axes, session, "Directions", "participation ratio", drawn)
+    _finish(axes, session, "Directions", "participation ratio")
+    style.log_scale(axes, *drawn)
     style.legend(axes, columns=2)
     return has_any(*drawn)
-
-
-def signal(axes: Axes, session: Session) -> bool:
-    first, last = ends(session)
-    drawn = [_line(axes, positive(last.q), "end" if first else "measured", BLUE)]
-    if first:
-        drawn.append(_line(axes, positive(first.q), "start", BLUE, ":"))
-    shown = has_any(*drawn)
-    if session.theory and session.theory.q:
-        label = "theory, start" if first else "theory"
-        drawn.append(_line(axes, positive(session.theory.q), label, INK, "--"))
-    _finish(axes, session, "Signal size", "q", drawn)
-    return shown
 
 
 def fan(axes: Axes, session: Session) -> bool:
@@ -165,6 +155,7 @@ def fan(axes: Axes, session: Session) -> bool:
     for alpha, q in zip(session.fan.alphas, drawn, strict=True):
         colour = INK if alpha == 1 else colours.to_rgba(np.array([alpha]))[0]
         axes.plot(np.arange(1, len(q) + 1), q, marker=style.marker(len(q)), color=colour)
-    _finish(axes, session, "Signal size by weight scale", "q", drawn)
+    _finish(axes, session, "Signal size by weight scale", "q")
+    style.log_scale(axes, *drawn)
     style.colour_bar(axes, colours, "α = σw² / 2").ax.axhline(1, color=INK)
     return has_any(*drawn)

@@ -16,37 +16,14 @@ from critlab.formatting import printable
 from critlab.report.figures import depth, maps, sweep, training
 from critlab.report.figures.style import STYLE
 from critlab.report.readout import headline
+from critlab.session.measures import MEASURES, in_group
 from critlab.session.records import Session
 from critlab.sweep.feed import SweepFeed
-from critlab.sweep.metrics import METRICS
+from critlab.sweep.metrics import metrics
 
 Source = TypeVar("Source", Session, SweepFeed)
 Plot = Callable[[Axes, Source], bool]  # False if there was nothing to draw
 
-SESSION_PLOTS: dict[str, Plot[Session]] = {
-    "chi": depth.chi,
-    "product": depth.product,
-    "net-gain": depth.net_gain,
-    "directions": depth.directions,
-    "q": depth.signal,
-    "fan": depth.fan,
-    "heat-map": training.heat_map,
-    "net-gain-history": training.net_gain,
-    "spectrum": training.spectrum,
-    "effective-rank": training.effective_rank,
-    "loss": training.loss,
-    "accuracy": training.accuracy,
-    "maps": maps.sensitivity,
-    "singular-vectors": maps.directions,
-}
-SWEEP_PLOTS: dict[str, Plot[SweepFeed]] = {
-    "diagram": partial(sweep.diagram, metric="chi"),
-    "accuracy-diagram": partial(sweep.diagram, metric="accuracy"),
-    **{name.replace("_", "-"): partial(sweep.at_the_end, metric=name) for name in METRICS},
-    "net-gain-history": partial(sweep.in_training, metric="net_gain"),
-    "accuracy-history": partial(sweep.in_training, metric="accuracy"),
-    "loss-history": partial(sweep.in_training, metric="loss"),
-}
 _WIDE = ("maps", "singular-vectors")
 _WIDTH, _HEIGHT = 3.4, 2.8  # inches: one column of a two-column paper
 _TILE = 0.83  # inches for one picture of a wide plot
@@ -55,18 +32,60 @@ _COLUMNS = 3
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
+def session_plots() -> dict[str, Plot[Session]]:
+    general: dict[str, Plot[Session]] = {
+        _flag(m.key): partial(depth.by_layer if m.per_layer else training.over_time, measure=m)
+        for m in in_group("general")
+    }
+    return {
+        "chi": depth.chi,
+        "product": depth.product,
+        "net-gain": partial(
+            depth.by_layer, measure=MEASURES["net_gain"], title="Net gain by depth"
+        ),
+        "directions": depth.directions,
+        "q": partial(depth.by_layer, measure=MEASURES["q"], title="Signal size"),
+        "fan": depth.fan,
+        **general,
+        "heat-map": training.heat_map,
+        "net-gain-history": partial(training.over_time, measure=MEASURES["net_gain"]),
+        "spectrum": training.spectrum,
+        "effective-rank": partial(training.over_time, measure=MEASURES["effective_rank"]),
+        "loss": training.loss,
+        "accuracy": training.accuracy,
+        "maps": maps.sensitivity,
+        "singular-vectors": maps.directions,
+    }
+
+
+def sweep_plots() -> dict[str, Plot[SweepFeed]]:
+    return {
+        "diagram": partial(sweep.diagram, metric="chi"),
+        "accuracy-diagram": partial(sweep.diagram, metric="accuracy"),
+        **{_flag(key): partial(sweep.at_the_end, metric=key) for key in metrics()},
+        **{
+            f"{_flag(key)}-history": partial(sweep.in_training, metric=key)
+            for key in ("net_gain", "accuracy", "loss")
+        },
+    }
+
+
+def _flag(key: str) -> str:
+    return key.replace("_", "-")
+
+
 def write_session_figure(
     session: Session, name: str, file: BinaryIO, kind: str, only: str | None = None
 ) -> None:
     """Draw the plot named `only`, or all on one sheet, as `kind`: "svg", "png" or "pdf"."""
     title = f"{printable(name)} – {headline(session, depth.ends(session)[1])}"
-    _write(session, SESSION_PLOTS, title, file, kind, only)
+    _write(session, session_plots(), title, file, kind, only)
 
 
 def write_sweep_figure(feed: SweepFeed, file: BinaryIO, kind: str, only: str | None = None) -> None:
     seeds = len(feed.sweep.seeds)
     spread = f" – mean and range over {seeds} seeds" if seeds > 1 else ""
-    _write(feed, SWEEP_PLOTS, printable(feed.folder.name) + spread, file, kind, only)
+    _write(feed, sweep_plots(), printable(feed.folder.name) + spread, file, kind, only)
 
 
 def _write(

@@ -14,6 +14,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 from numpy.typing import NDArray
 
 from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
+from critlab.session.measures import Measure
 
 Floats = NDArray[np.float64]
 
@@ -59,6 +60,7 @@ STYLE: dict[str, Any] = {
     "text.parse_math": False,  # a dollar in a layer's name is a dollar
 }
 
+PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 # Past this, the margins of a logarithmic axis overflow.
 _LARGEST = 1e120
@@ -124,6 +126,13 @@ def log_scale(axes: Axes, *values: Floats, direction: str = "y") -> None:
     low, high = math.exp(known.min() - margin), math.exp(known.max() + margin)
     axes.set(**{f"{direction}scale": "log", f"{direction}lim": (low, high)})
     _label_logarithmically(getattr(axes, f"{direction}axis"), low, high)
+
+
+def scale_for(axes: Axes, measure: Measure, *values: Floats) -> None:
+    if measure.scale == "log":
+        log_scale(axes, *map(positive, values))
+    elif measure.scale == "share":
+        axes.yaxis.set_major_formatter(PERCENT)
 
 
 def around_one(values: Floats) -> LogNorm:

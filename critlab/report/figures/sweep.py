@@ -4,7 +4,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import to_hex
-from matplotlib.ticker import FuncFormatter
 
 from critlab.formatting import option_value, shortened
 from critlab.report.figures import style
@@ -13,11 +12,9 @@ from critlab.report.layout import spread_out
 from critlab.session.sweep import Axis, Value
 from critlab.sweep import summary
 from critlab.sweep.feed import SweepFeed
-from critlab.sweep.metrics import METRICS
+from critlab.sweep.metrics import metrics
 
 _SYMBOLS = {"sigma_w2": "σw²", "sigma_b2": "σb²", "alpha": "α"}
-_LOGARITHMIC = ("chi", "loss", "surviving", *summary.GEOMETRIC)
-_PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
 _NAMED_CURVES = 12
 _MOST_CURVES = 60
 
@@ -27,7 +24,7 @@ def _name(option: str) -> str:
 
 
 def _label(metric: str) -> str:
-    return METRICS[metric].replace("chi", "χ")
+    return metrics()[metric].name.replace("chi", "χ")
 
 
 def _tick(value: Value) -> str:
@@ -61,7 +58,7 @@ def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
     axes.set_title("Phase diagram" if metric == "chi" else "Accuracy after training")
     bar = style.colour_bar(axes, colours, _label(metric))
     if metric == "accuracy":
-        bar.ax.yaxis.set_major_formatter(_PERCENT)
+        bar.ax.yaxis.set_major_formatter(style.PERCENT)
     style.legend(axes, columns=2)
     return True
 
@@ -112,7 +109,7 @@ def _draw(axes: Axes, curves: list[summary.Curve], metric: str) -> None:
     curves = [curves[index] for index in spread_out(len(curves), _MOST_CURVES)]
     few = len(curves) <= _NAMED_CURVES
     named = spread_out(len(curves), _NAMED_CURVES if few else 5)
-    scale = positive if metric in _LOGARITHMIC else floats
+    scale = positive if metrics()[metric].scale == "log" else floats
     drawn: list[Floats] = []
     for index, curve in enumerate(curves):
         mean = scale(spread.mean for spread in curve.y)
@@ -134,8 +131,5 @@ def _draw(axes: Axes, curves: list[summary.Curve], metric: str) -> None:
     elif metric == "chi":
         style.unit_line(axes)
         drawn.append(np.ones(1))
-    if metric in _LOGARITHMIC:
-        style.log_scale(axes, *drawn)
-    elif metric == "accuracy":
-        axes.yaxis.set_major_formatter(_PERCENT)
+    style.scale_for(axes, metrics()[metric], *drawn)
     axes.set_ylabel(_label(metric))

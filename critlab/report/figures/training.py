@@ -6,10 +6,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from critlab.diagnose.verdict import judge
+from critlab.formatting import capitalised
 from critlab.report.figures import style
-from critlab.report.figures.depth import chi_label, shown_chi
+from critlab.report.figures.depth import drawable
 from critlab.report.figures.style import BLUE, ORANGE, Floats, floats, has_any, positive
+from critlab.session.measures import MEASURES, Measure
 from critlab.session.records import Session, Snapshot
 
 _MOST_SNAPSHOTS = 2000  # more than a printed plot can resolve
@@ -28,7 +29,7 @@ def _timeline(axes: Axes, session: Session) -> tuple[Floats, list[Snapshot]]:
 
 
 def _line(axes: Axes, times: Floats, values: Floats, label: str = "", colour: str = BLUE) -> bool:
-    """False unless there is a course to see. Figures taken now and then are joined up."""
+    """False unless there is a course to see. Values taken now and then are joined up."""
     known = np.isfinite(values)
     if known.any():
         dot = style.marker(known.sum())
@@ -36,19 +37,25 @@ def _line(axes: Axes, times: Floats, values: Floats, label: str = "", colour: st
     return bool(known.sum() > 1)
 
 
-def net_gain(axes: Axes, session: Session) -> bool:
+def over_time(axes: Axes, session: Session, measure: Measure) -> bool:
+    """The one value that stands for the whole network, of any measure."""
     times, snapshots = _timeline(axes, session)
-    values = positive(judge(session, snapshot).net_gain for snapshot in snapshots)
-    shown = _line(axes, times, values, "measured")
-    style.log_scale(axes, values, style.critical_band(axes))
-    axes.set(title="Net gain in training", ylabel="net gain")
+    scale = positive if measure.scale == "log" else floats
+    drawn = [scale(measure.value(session, snapshot) for snapshot in snapshots)]
+    shown = _line(axes, times, drawn[0], "measured")
+    if measure.key == "net_gain":
+        drawn.append(style.critical_band(axes))
+    style.scale_for(axes, measure, *drawn)
+    axes.set(title=f"{capitalised(measure.name)} in training", ylabel=measure.label)
     style.legend(axes)
     return shown
 
 
 def heat_map(axes: Axes, session: Session) -> bool:
     times, snapshots = _timeline(axes, session)
-    values = np.stack([shown_chi(session, snapshot) for snapshot in snapshots], axis=1)
+    values = np.stack(
+        [drawable(MEASURES["chi_per_unit"], session, snapshot) for snapshot in snapshots], axis=1
+    )
     if len(times) < 2 or not has_any(values):
         return False
     edges = np.concatenate([times[:1], (times[1:] + times[:-1]) / 2, times[-1:]])
@@ -57,7 +64,7 @@ def heat_map(axes: Axes, session: Session) -> bool:
     mesh = axes.pcolormesh(edges, layers, values, cmap=style.DIVERGING, norm=norm, rasterized=True)
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     axes.set(title="Expansion in training", ylabel="layer")
-    style.colour_bar(axes, mesh, chi_label(session))
+    style.colour_bar(axes, mesh, "χ per unit")
     return True
 
 
@@ -84,15 +91,6 @@ def spectrum(axes: Axes, session: Session) -> bool:
     style.log_scale(axes, values)
     axes.set(title="Singular values", ylabel="of ∂logits / ∂input")
     return has_any(values)
-
-
-def effective_rank(axes: Axes, session: Session) -> bool:
-    times, snapshots = _timeline(axes, session)
-    shown = _line(axes, times, floats(snapshot.effective_rank for snapshot in snapshots))
-    axes.set(
-        title="Effective rank", ylabel="of ∂logits / ∂input", ylim=(0, 1.05 * axes.get_ylim()[1])
-    )
-    return shown
 
 
 def loss(axes: Axes, session: Session) -> bool:

@@ -4,6 +4,7 @@ from functools import partial
 
 from critlab.formatting import number
 from critlab.session.derived import input_size
+from critlab.session.measures import MEASURES, present
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.bars import meter
@@ -36,21 +37,23 @@ def directions(box: Box, view: View) -> None:
         ]
         return over_depth(box, view, lines)
     session, rows = view.session, LayerRows(box.canvas, view)
-    # The original script's file has only the ratio that the number of probes caps.
-    kept = "participation" if any(view.snapshot.participation) else "probe_participation"
+    # The ratio of the probes' responses is a last resort, since their number caps it.
+    found = {measure.key: measure for measure in present(session, "directions")}
+    kept = found.get("participation") or found.get("probe_participation")
     whole, left = rows.rest, (rows.rest.width + 1) // 2
     halves = (
-        (whole.part(width=left - 1), kept, KEPT_INK),
-        (whole.part(left + 1), "surviving", SURVIVING_INK),
+        (whole.part(width=left - 1), kept or MEASURES["participation"], KEPT_INK),
+        (whole.part(left + 1), MEASURES["surviving"], SURVIVING_INK),
     )
-    for half, field, ink in halves:
-        start, now, end = (getattr(session.snapshots[i], field) for i in (0, view.index, -1))
+    for half, measure, ink in halves:
+        start, now, end = (
+            measure.values(session, session.snapshots[i]) for i in (0, view.index, -1)
+        )
         rows.rest = half
-        rows.figures("", now, "")
-        half.put(0, 0, field.replace("probe_participation", "by probes"), "muted")
+        rows.numbers("", now, "")
+        half.put(0, 0, measure.label, "muted")
         _meters(rows.rest, rows.ys, now, max(filter(None, [*start, *now, *end]), default=1), ink)
-    if inputs := input_size(session):
-        box.legend([(f"the input has {inputs:,}", "muted")])
+    box.legend([(f"the input has {input_size(session):,}", "muted")])
     return None
 
 
@@ -84,7 +87,7 @@ def _trajectories(count: int) -> list[Line[float | None]]:
     ranks = [round(i * (count - 1) / max(shown - 1, 1)) for i in range(shown)]
     named = {ranks[0], ranks[len(ranks) // 2 - 1], ranks[-1]}
     return [
-        Line(f"s{rank + 1}" * (rank in named), inks.ramp(i, shown), partial(read, rank))
+        Line(f"s{rank + 1}" if rank in named else "", inks.ramp(i, shown), partial(read, rank))
         for i, rank in enumerate(ranks)
     ]
 

@@ -2,7 +2,8 @@
 
 from critlab.diagnose.verdict import CHAOTIC_ABOVE
 from critlab.formatting import number
-from critlab.session.derived import chi_per_unit, cumulative_product
+from critlab.session.derived import cumulative_product
+from critlab.session.measures import MEASURES
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis
@@ -15,6 +16,7 @@ from critlab.tui.panels.panel import panel
 from critlab.tui.panels.plots import (
     CRITICAL,
     Line,
+    at,
     layer_cursor,
     layer_to_read,
     named_layer,
@@ -34,7 +36,7 @@ def chi_axis(view: View, values: Values) -> Axis:
 
 
 def unit_note(view: View) -> list[Span]:
-    return [("per unit" if view.per_unit else "raw", "muted")]
+    return [("raw" if view.raw else "per unit", "muted")]
 
 
 @panel(
@@ -53,16 +55,16 @@ def unit_note(view: View) -> list[Span]:
 def chi(box: Box, view: View) -> None:
     box.title("Chi by layer", unit_note(view))
     if view.comparing:
-        return over_depth(box, view, [Line("", "", view.chi)], CRITICAL, least_span=2)
+        return over_depth(box, view, [Line("", "", view.chi)], rules=CRITICAL, least_span=2)
     session = view.session
     start, now, end = (view.chi(session, session.snapshots[i]) for i in (0, view.index, -1))
     axis = chi_axis(view, [*start, *now, *end])
     if not LayerRows.fit(box.canvas, view):
         return _columns(box, view, axis, start, now)
     rows = LayerRows(box.canvas, view)
-    other = view.snapshot.chi if view.per_unit else chi_per_unit(session, view.snapshot)
-    rows.figures("raw" if view.per_unit else "/unit", other, "muted")
-    rows.figures("chi", now, [f"bold {inks.tone(value, CHI_FACTOR)}" for value in now])
+    other = MEASURES["chi_per_unit" if view.raw else "chi"].values(session, view.snapshot)
+    rows.numbers("/unit" if view.raw else "raw", other, "muted")
+    rows.numbers("chi", now, [f"bold {inks.tone(value, CHI_FACTOR)}" for value in now])
     _bars(rows, axis, CHI_FACTOR, now, start if view.index else [], "◇")
     box.legend(*_selected(box, view), reading("start", "", key="◇") if view.index else [])
     return None
@@ -89,8 +91,8 @@ def gain(box: Box, view: View) -> None:
     measured, products = view.gain(session, view.snapshot), product(session, view.snapshot)
     extremes = [*measured, *products, *view.gain(session, session.snapshots[-1])]
     rows = LayerRows(box.canvas, view)
-    rows.figures("product", products, "muted")
-    rows.figures("gain", measured, [f"bold {inks.tone(v, CHAOTIC_ABOVE)}" for v in measured])
+    rows.numbers("product", products, "muted")
+    rows.numbers("gain", measured, [f"bold {inks.tone(v, CHAOTIC_ABOVE)}" for v in measured])
     _bars(rows, Axis.about_one(extremes, CHAOTIC_ABOVE), CHAOTIC_ABOVE, measured, products, "◆")
     box.legend(reading("measured", "", "critical", "■"), reading("product of chi", "", key="◆"))
     return None
@@ -132,7 +134,7 @@ def _columns(box: Box, view: View, axis: Axis, start: Values, now: Values) -> No
     box.legend(
         named_layer(box, view, layer),
         _with_error(view, layer),
-        reading("raw", number(view.snapshot.chi[layer])) if view.per_unit else [],
+        [] if view.raw else reading("raw", number(at(view.snapshot.chi, layer))),
         reading("start", number(start[layer]), "muted", "·") if view.index else [],
     )
 
@@ -146,6 +148,6 @@ def _selected(box: Box, view: View) -> list[list[Span]]:
 def _with_error(view: View, layer: int) -> list[Span]:
     snapshot = view.snapshot
     value = view.chi(view.session, snapshot)[layer]
-    raw, error = snapshot.chi[layer], snapshot.chi_error[layer]
+    raw, error = at(snapshot.chi, layer), at(snapshot.chi_error, layer)
     margin = f" ±{number(error * value / raw, 1)}" if value and raw and error else ""
     return [(number(value), inks.tone(value, CHI_FACTOR)), (margin, "muted")]

@@ -1,7 +1,8 @@
 """The run over time: loss, accuracy, the net gain, and chi in every layer."""
 
-from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW, judge
-from critlab.formatting import number, percent
+from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
+from critlab.formatting import number
+from critlab.session.measures import MEASURES
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading
@@ -14,10 +15,6 @@ from critlab.tui.panels.plots import Line, link_time, named_layer, over_time
 from critlab.tui.view import View
 
 THRESHOLDS = ((ORDERED_BELOW, "ordered"), (CHAOTIC_ABOVE, "chaotic"))
-
-
-def percent_label(fraction: float) -> str:
-    return tick_label(100 * fraction) + "%"
 
 
 @panel(
@@ -39,12 +36,12 @@ def loss(box: Box, view: View) -> None:
 def accuracy(box: Box, view: View) -> None:
     box.title("Accuracy")
     line: Line[float | None] = Line("test", inks.series(4), lambda _, s: s.accuracy)
-    over_time(box, view, [line], show=percent, y_label=percent_label)
+    over_time(box, view, [line], "share")
 
 
 @panel(
     "Net gain",
-    """The figure that the verdict rests on, over training: the gain per unit from the input to
+    """The number that the verdict rests on, over training: the gain per unit from the input to
     the last layer, relative to the signal where the network normalises. Between the dashed lines,
     0.1 and 10, the network is critical.
 
@@ -53,8 +50,8 @@ def accuracy(box: Box, view: View) -> None:
 )
 def net_gain(box: Box, view: View) -> None:
     box.title("Net gain")
-    line: Line[float | None] = Line("net gain", "accent", lambda *at: judge(*at).net_gain)
-    over_time(box, view, [line], log=True, rules=THRESHOLDS)
+    line: Line[float | None] = Line("net gain", "accent", MEASURES["net_gain"].value)
+    over_time(box, view, [line], "log", rules=THRESHOLDS)
 
 
 @panel(

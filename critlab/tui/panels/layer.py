@@ -29,7 +29,7 @@ def _title(box: Box, view: View, what: str) -> str:
 @panel("A layer's chi", "This layer's chi over training. The dashed line is 1." + _MOVING)
 def layer_chi(box: Box, view: View) -> None:
     box.title(_title(box, view, "chi"), unit_note(view))
-    over_time(box, view, [_line(view, "chi", inks.series(2), view.chi)], True, CRITICAL)
+    over_time(box, view, [_line(view, "chi", inks.series(2), view.chi)], "log", CRITICAL)
 
 
 @panel(
@@ -42,7 +42,7 @@ def layer_gain(box: Box, view: View) -> None:
     lines = [_line(view, "gain", "accent", view.gain)]
     if view.session.normalised:
         lines.append(_line(view, "net gain", inks.series(3), net_gains))
-    over_time(box, view, lines, True, CRITICAL)
+    over_time(box, view, lines, "log", CRITICAL)
 
 
 @panel(
@@ -56,7 +56,7 @@ def layer_directions(box: Box, view: View) -> None:
         _line(view, "surviving", SURVIVING_INK, lambda _, s: s.surviving),
         _line(view, "participation", KEPT_INK, lambda _, s: s.participation),
     ]
-    over_time(box, view, lines, log=True)
+    over_time(box, view, lines, "log")
 
 
 @panel("A layer's signal", "q, the mean square of this layer's output, over training." + _MOVING)

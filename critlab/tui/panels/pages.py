@@ -1,7 +1,11 @@
 """Which panels each page of the dashboard shows."""
 
+import functools
+
+from critlab.session.measures import Measure, present
 from critlab.tui.page import Page
 from critlab.tui.panels import directions, expansion, history, layer, maps, signal, words
+from critlab.tui.panels.general import measure_panel
 from critlab.tui.view import View
 
 _CHI, _GAIN = expansion.chi, expansion.gain
@@ -65,9 +69,18 @@ _COMPARED = [
 ]
 
 
+@functools.cache
+def _measures_page(measures: tuple[Measure, ...]) -> Page[View]:
+    panels = [measure_panel(measure) for measure in measures]
+    narrow, wide = ([panels[i : i + n] for i in range(0, len(panels), n)] for n in (2, 3))
+    return Page("Measures", narrow, wide)
+
+
 def pages(view: View) -> list[Page[View]]:
+    general = dict.fromkeys(m for session in view.sessions for m in present(session, "general"))
+    more = [_measures_page(tuple(general))] if general else []
     if view.comparing:
-        return _COMPARED
+        return _COMPARED + more
     session = view.session
     overview = _UNTRAINED_OVERVIEW if session.total_steps == 0 else _OVERVIEW
-    return [overview, _HISTORY, _SIGNAL_WITH_FAN if session.fan else _SIGNAL, MAPS, _READOUT]
+    return [overview, _HISTORY, _SIGNAL_WITH_FAN if session.fan else _SIGNAL, MAPS, _READOUT, *more]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Generic, TypeVar
 
-from critlab.formatting import number
+from critlab.session.measures import Scale, on_scale
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
@@ -37,21 +37,23 @@ def run_tag(index: int) -> str:
     return chr(ord("A") + index) if index < 26 else str(index + 1)
 
 
+def tick_labels(scale: Scale) -> Callable[[float], str]:
+    return (lambda share: tick_label(100 * share) + "%") if scale == "share" else tick_label
+
+
 def over_time(
     box: Box,
     view: View,
     lines: Sequence[Line[float | None]],
-    log: bool = False,
+    scale: Scale = "linear",
     rules: Sequence[Rule] = (),
-    show: Callable[[float | None], str] = number,
-    y_label: Callable[[float], str] = tick_label,
 ) -> None:
     """Curves over the whole run, with the values at the cursor in the legend."""
     drawn = _per_session(view, lines)
     width = max(box.canvas.width, 2)
     depends_on = (*view.history, width, lines[0].layer)
     curves = box.memo.get(depends_on, lambda: _sample(view, drawn, width))
-    chart = _chart(box, curves, view.time_axis(), view.time_unit, log, rules, y_label=y_label)
+    chart = _chart(box, curves, view.time_axis(), view.time_unit, scale, rules)
     if chart is None:
         return
     now = [(line, line.read(session, view.now(session))) for session, line in drawn]
@@ -61,33 +63,37 @@ def over_time(
             if line.label:
                 chart.mark(view.time(view.snapshot), value, line.ink)
     link_time(chart.area, view)
-    _legend(box, [(line, show(value)) for line, value in now])
+    _legend(box, [(line, on_scale(value, scale)) for line, value in now])
 
 
 def over_depth(
     box: Box,
     view: View,
     lines: Sequence[Line[Values]],
+    scale: Scale = "log",
     rules: Sequence[Rule] = (),
     least_span: float = 10,
 ) -> None:
     """Curves from the first layer to the last, with the selected layer's values in the legend.
 
-    The y axis spans at least the factor `least_span`, so that what is level looks level.
+    A log axis spans at least the factor `least_span`, so that what is level looks level.
     """
     drawn = [(line, line.read(s, view.now(s))) for s, line in _per_session(view, lines)]
     curves = [
         Curve(
-            by_layer(values, box.canvas.width), line.ink, line.label * view.comparing, line.joined
+            by_layer(values, box.canvas.width),
+            line.ink,
+            line.label if view.comparing else "",
+            line.joined,
         )
         for line, values in drawn
     ]
     layer = layer_to_read(view, drawn[0][1])
     middle = Axis.around((y for curve in curves for _, y in curve.points), log=True).value(0.5)
-    span = [middle / least_span**0.5, middle * least_span**0.5]
-    if chart := _chart(box, curves, depth_axis(view), f"layer {layer + 1}", True, rules, span):
+    span = [middle / least_span**0.5, middle * least_span**0.5] if scale == "log" else [0, 1]
+    if chart := _chart(box, curves, depth_axis(view), f"layer {layer + 1}", scale, rules, span):
         layer_cursor(chart, view)
-        _legend(box, [(line, number(at(values, layer))) for line, values in drawn])
+        _legend(box, [(line, on_scale(at(values, layer), scale)) for line, values in drawn])
 
 
 def depth_axis(view: View) -> Axis:
@@ -151,7 +157,7 @@ def _sample(view: View, drawn: list[tuple[Session, Line[float | None]]], count: 
         moments = [(view.time(s), s) for s in view.samples(sessions[0], count)]
         for line in lines:
             points = [(time, line.read(sessions[0], snapshot)) for time, snapshot in moments]
-            curves.append(Curve(points, line.ink, line.label * view.comparing))
+            curves.append(Curve(points, line.ink, line.label if view.comparing else ""))
     return curves
 
 
@@ -160,17 +166,17 @@ def _chart(
     curves: list[Curve],
     x: Axis,
     x_name: str,
-    log: bool,
+    scale: Scale,
     rules: Sequence[Rule],
     span: Sequence[float] = (),
-    y_label: Callable[[float], str] = tick_label,
 ) -> Chart | None:
     if all(y is None for curve in curves for _, y in curve.points):
         box.canvas.message("Not measured")
         return None
     include = [*span, *(value for value, _ in rules)]
     # The first curve matters most, so it is drawn last.
-    chart = Chart.of(box.canvas, curves[::-1], x, x_name, log != box.flipped, include, y_label)
+    log = (scale == "log") != box.flipped
+    chart = Chart.of(box.canvas, curves[::-1], x, x_name, log, include, tick_labels(scale))
     for value, ink in rules:
         chart.rule(value, ink)
     return chart

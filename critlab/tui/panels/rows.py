@@ -1,4 +1,4 @@
-"""A row for each layer, where the layers are few enough: name, bars and figures."""
+"""A row for each layer, where the layers are few enough: name, bars and numbers."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from critlab.tui.view import View
 
 
 class LayerRows:
-    """Writes the names at once. Figures are then taken off the right of `rest`."""
+    """Writes the names at once. Numbers are then taken off the right of `rest`."""
 
     def __init__(self, canvas: Canvas, view: View) -> None:
         layers = view.session.layers
@@ -27,7 +27,7 @@ class LayerRows:
     def fit(canvas: Canvas, view: View) -> bool:
         return not view.comparing and view.depth < canvas.height
 
-    def figures(self, title: str, values: Values, inks: Sequence[str] | str) -> None:
+    def numbers(self, title: str, values: Values, inks: Sequence[str] | str) -> None:
         texts = [number(value) for value in values]
         inks = [inks] * len(texts) if isinstance(inks, str) else inks
         self.rest.right(0, [(title, "muted")])

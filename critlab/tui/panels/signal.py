@@ -4,10 +4,11 @@ from critlab.formatting import number
 from critlab.report.readout import range_fault
 from critlab.report.tables import theory_summary
 from critlab.session.derived import chi_per_unit
-from critlab.session.records import Values
+from critlab.session.measures import MEASURES
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.box import Box, reading
 from critlab.tui.drawing.chart import Chart, Curve
+from critlab.tui.panels import general
 from critlab.tui.panels.panel import panel
 from critlab.tui.panels.plots import (
     CRITICAL,
@@ -34,12 +35,7 @@ _NO_THEORY = "None was recorded: it is worked out for critlab's own networks onl
 def signal(box: Box, view: View) -> None:
     fault = "" if view.comparing else range_fault(view.session, view.snapshot)
     box.title("Signal q", [(fault, "warning")] if fault else [])
-    lines: list[Line[Values]] = [Line("q", inks.series(4), lambda _, s: s.q)]
-    if view.index:
-        lines.append(Line("start", "muted", at_start(lines[0].read)))
-    if (theory := view.session.theory) and theory.q:
-        lines.append(Line("theory", "warning", lambda *_: theory.q, joined=False))
-    over_depth(box, view, lines)
+    general.by_layer(box, view, MEASURES["q"])
 
 
 @panel(
@@ -78,7 +74,7 @@ def predicted_chi(box: Box, view: View) -> None:
     lines = [Line("measured", "accent", at_start(chi_per_unit))]
     if theory and theory.chi:
         lines.append(Line("theory", "warning", lambda *_: theory.chi))
-    over_depth(box, view, lines, CRITICAL, least_span=2)
+    over_depth(box, view, lines, rules=CRITICAL, least_span=2)
 
 
 @panel(

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from critlab.formatting import MISSING, duration, number, option_value, percent
+from critlab.formatting import MISSING, duration, option_value
+from critlab.session.measures import Measure
 from critlab.session.sweep import Axis as SweptAxis
 from critlab.sweep import summary
 from critlab.sweep.feed import Outcome, SweepFeed
-from critlab.sweep.metrics import METRICS
+from critlab.sweep.metrics import metrics
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading
@@ -16,13 +17,11 @@ from critlab.tui.drawing.chart import Chart, Curve
 from critlab.tui.drawing.pixels import colour_key, paint, resample, strongest
 from critlab.tui.drawing.table import Column, draw_table
 from critlab.tui.page import Page
-from critlab.tui.panels.history import percent_label
 from critlab.tui.panels.panel import Panel, panel
-from critlab.tui.panels.plots import run_tag
+from critlab.tui.panels.plots import run_tag, tick_labels
 from critlab.tui.status import STATE_INKS
 
 _MOST_CURVES = 6
-_ABOUT_ONE = ("chi", "net_gain")  # figures for which 1 is critical
 _SPREAD = " The line is the mean over the seeds. The band, or dots, span the lowest to the highest."
 
 
@@ -38,13 +37,14 @@ class SweepView:
     def outcome(self) -> Outcome:
         return self.feed.outcomes[self.selected]
 
-    def show(self, value: float | None) -> str:
-        return percent(value) if self.metric == "accuracy" else number(value)
+    @property
+    def measure(self) -> Measure:
+        return metrics()[self.metric]
 
 
 @panel(
     "Runs",
-    "Every run of the sweep, with its verdict and latest figures. Enter opens the selected one.",
+    "Every run of the sweep, with its verdict and latest metrics. Enter opens the selected one.",
 )
 def runs(box: Box, view: SweepView) -> None:
     feed = view.feed
@@ -60,8 +60,8 @@ def runs(box: Box, view: SweepView) -> None:
             (str(outcome.run.seed), "muted"),
             (state, STATE_INKS.get(outcome.state, "muted")),
             (phase or MISSING, phase or "muted"),
-            (view.show(outcome.latest(view.metric)), "bold"),
-            *(((percent if m == "accuracy" else number)(outcome.latest(m)), "") for m in others),
+            (view.measure.text(outcome.latest(view.metric)), "bold"),
+            *((metrics()[m].text(outcome.latest(m)), "") for m in others),
             (duration(outcome.seconds or None), "muted"),
         ]
 
@@ -74,7 +74,7 @@ def runs(box: Box, view: SweepView) -> None:
 
 
 @panel(
-    "Over training", "The figure through training, for the runs near the selected one." + _SPREAD
+    "Over training", "The metric through training, for the runs near the selected one." + _SPREAD
 )
 def over_training(box: Box, view: SweepView) -> None:
     box.title(f"{_name(view.metric).capitalize()} over training", _names(view.feed.sweep.axes))
@@ -86,7 +86,7 @@ def over_training(box: Box, view: SweepView) -> None:
 
 
 @panel(
-    "At the end", "The figure at the end of each finished run, against the first option." + _SPREAD
+    "At the end", "The metric at the end of each finished run, against the first option." + _SPREAD
 )
 def at_the_end(box: Box, view: SweepView) -> None:
     sweep = view.feed.sweep
@@ -103,16 +103,16 @@ def at_the_end(box: Box, view: SweepView) -> None:
 
 @panel(
     "Phase diagram",
-    """The figure for each pair of values, as the mean over the seeds. For chi, cool cells (- or =)
+    """The metric for each pair of values, as the mean over the seeds. For chi, cool cells (- or =)
     are ordered and warm ones (+ or #) chaotic. The line is where mean-field theory puts chi = 1,
     and ◇ is where the measured chi crosses 1. The selected run is at ●.
 
-    The key m shows the next figure, such as the accuracy.""",
+    The key m shows the next metric, such as the accuracy.""",
 )
 def phase_diagram(box: Box, view: SweepView) -> None:
     diagram = summary.diagram(view.feed.sweep, view.rows, view.metric)
     assert diagram is not None, "only a sweep over two options has this panel"
-    box.title("Phase diagram", [(METRICS[view.metric], "muted")])
+    box.title("Phase diagram", [(view.measure.name, "muted")])
     across, up = len(diagram.x.values), len(diagram.y.values)
     x, y = (Axis(-0.5, count - 0.5, whole=True) for count in (across, up))
     box.canvas.put(0, 0, diagram.y.name, "muted")
@@ -122,12 +122,13 @@ def phase_diagram(box: Box, view: SweepView) -> None:
     if not (area.width and area.height):
         return
     known = [value for row in diagram.cells for value in row]
-    signed = view.metric in _ABOUT_ONE
+    signed = view.measure.neutral == 1
     scale = Axis.about_one(known, 1.25) if signed else Axis.around(known)
-    pixels = [
-        [None if v is None else scale.fraction(v) * (1 + signed) - signed for v in row]
-        for row in reversed(diagram.cells)
-    ]
+
+    def shade(value: float) -> float:
+        return 2 * scale.fraction(value) - 1 if signed else scale.fraction(value)
+
+    pixels = [[None if v is None else shade(v) for v in row] for row in reversed(diagram.cells)]
     paint(area, resample(pixels, area.width, 2 * area.height, strongest), signed)
     inside = [
         (a, b if x.low <= a <= x.high and y.low <= b <= y.high else None) for a, b in diagram.theory
@@ -146,8 +147,8 @@ def phase_diagram(box: Box, view: SweepView) -> None:
 
     area.link(select)
     box.legend(
-        colour_key(area, view.show(scale.low), view.show(scale.high), signed),
-        reading("", view.show(diagram.cells[row][column]), key="●"),
+        colour_key(area, view.measure.text(scale.low), view.measure.text(scale.high), signed),
+        reading("", view.measure.text(diagram.cells[row][column]), key="●"),
         reading("theory", "", key="━") if diagram.theory else [],
         reading("measured", "", "critical", "◇") if diagram.measured else [],
     )
@@ -184,7 +185,7 @@ def _draw_curves(
         return box.canvas.message("Nothing has been measured yet")
     means, extremes, bands, keys = [], [], [], []
     for index, curve in enumerate(curves):
-        ink, tag = inks.series(index), run_tag(index) * (len(curves) > 1)
+        ink, tag = inks.series(index), run_tag(index) if len(curves) > 1 else ""
         stride = max(1, len(curve.x) // max(box.canvas.width, 1))
         points = list(zip(curve.x, curve.y, strict=True))[::-stride][::-1]
         means.append(Curve([(x, y.mean) for x, y in points], ink, tag))
@@ -194,9 +195,9 @@ def _draw_curves(
         settings = ", ".join(map(option_value, curve.settings.values()))
         keys.append([(f"{tag} ", f"bold {ink}"), (settings, "")] if tag else [])
     x = replace(Axis.around(x for curve in curves for x in curve.x), whole=whole)
-    log = (view.metric in (*summary.GEOMETRIC, "chi")) != box.flipped
-    y_label = percent_label if view.metric == "accuracy" else tick_label
-    critical = [1.0] * (view.metric in _ABOUT_ONE)
+    log = (view.measure.scale == "log") != box.flipped
+    y_label = tick_labels(view.measure.scale)
+    critical = [] if view.measure.neutral is None else [view.measure.neutral]
     shaded = box.canvas.shaded
     include = [*critical, *(y for curve in extremes for _, y in curve.points)]
     drawn = means if shaded else extremes + means

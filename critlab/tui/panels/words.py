@@ -1,4 +1,4 @@
-"""Panels of sentences and figures: the readout, the layers' table and the run's facts."""
+"""Panels of sentences and numbers: the readout, the layers' table and the run's facts."""
 
 from critlab.config import command_line
 from critlab.diagnose.advice import built_in_config
@@ -7,9 +7,8 @@ from critlab.diagnose.verdict import CHAOTIC_ABOVE
 from critlab.formatting import MISSING, number, option_value, percent
 from critlab.report.compare import differing_options
 from critlab.report.phase import phase_word
-from critlab.report.readout import is_command
 from critlab.report.readout import readout as readout_paragraphs
-from critlab.session.derived import chi_per_unit, cumulative_product, net_gains
+from critlab.session.measures import Measure, present
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.box import Box
 from critlab.tui.drawing.canvas import Span
@@ -21,6 +20,7 @@ from critlab.tui.status import phase_ink
 from critlab.tui.view import View
 
 _MOST_RUNS_LISTED = 8
+_TONED = {"chi_per_unit": CHI_FACTOR, "net_gain": CHAOTIC_ABOVE}
 
 
 @panel(
@@ -31,48 +31,38 @@ _MOST_RUNS_LISTED = 8
 )
 def readout(box: Box, view: View) -> None:
     box.title("Readout", [(view.moment(view.snapshot), "muted")])
-    paragraphs = readout_paragraphs(view.session, view.snapshot)
-    box.text((text, "bold accent" if is_command(text) else "") for text in paragraphs)
+    paragraphs, command = readout_paragraphs(view.session, view.snapshot)
+    spans = [(text, "") for text in paragraphs]
+    box.text([*spans, (command, "bold accent")] if command else spans)
 
 
 @panel(
     "Layers",
-    """Every figure of every layer at the snapshot in view. Chi, its standard error, the product
+    """Every measure of every layer at the snapshot in view. Chi, its standard error, the product
     and the gain are raw. "By probes" is the participation ratio of the probes' responses, which
     cannot exceed their number. Up and Down move through the layers.""",
 )
 def layers(box: Box, view: View) -> None:
     box.title("Layers", [(view.moment(view.snapshot), "muted")])
     session, snapshot = view.session, view.snapshot
-    per_unit, nets = chi_per_unit(session, snapshot), net_gains(session, snapshot)
-    figures = {
-        "per unit": per_unit,
-        "chi": snapshot.chi,
-        "error": snapshot.chi_error,
-        "gain": snapshot.gain,
-        "net gain": nets,
-        "q": snapshot.q,
-        "surviving": snapshot.surviving,
-        "participation": snapshot.participation,
-        "product": cumulative_product(snapshot.chi),
-        "by probes": snapshot.probe_participation,
-    }
+    measures = [m for m in present(session, "expansion", "directions", "general") if m.per_layer]
+    values = [measure.values(session, snapshot) for measure in measures]
+
+    def cell(measure: Measure, value: float | None) -> Span:
+        factor = _TONED.get(measure.key)
+        return measure.text(value), inks.tone(value, factor) if factor else ""
 
     def cells(index: int) -> list[Span]:
         layer = session.layers[index]
-        tones = {
-            "per unit": inks.tone(per_unit[index], CHI_FACTOR),
-            "net gain": inks.tone(nets[index], CHAOTIC_ABOVE),
-        }
         return [
             (str(index + 1), "muted"),
             (layer.name, ""),
-            *((number(values[index]), tones.get(name, "")) for name, values in figures.items()),
-            *((f"{size:,}" if size else MISSING, "muted") for size in (layer.n_in, layer.n_out)),
+            *(cell(m, column[index]) for m, column in zip(measures, values, strict=True)),
+            *((f"{size:,}", "muted") for size in (layer.n_in, layer.n_out)),
         ]
 
     columns = [Column(""), Column("layer", numeric=False)]
-    columns += map(Column, [*figures, "inputs", "outputs"])
+    columns += map(Column, [*(measure.label for measure in measures), "inputs", "outputs"])
     draw_table(box.canvas, columns, view.depth, cells, view.layer, selectable=True)
 
 
@@ -104,16 +94,16 @@ def runs(box: Box, view: View) -> None:
 
     def cells(index: int) -> list[Span]:
         session = view.sessions[index]
-        figures = [(MISSING, "muted")] * 3
+        outcome = [(MISSING, "muted")] * 3
         if session.snapshots:
             course = Course.up_to(session, view.now(session))
-            figures = [
+            outcome = [
                 (phase_word(course), phase_ink(course)),
                 (number(course.verdict.net_gain), ""),
                 (percent(view.now(session).accuracy), ""),
             ]
         name = (f"{run_tag(index)} {view.names[index]}", f"bold {inks.series(index)}")
-        return [name, *figures, *((values[index], "") for values in differing.values())]
+        return [name, *outcome, *((values[index], "") for values in differing.values())]
 
     columns = [Column("session", False), Column("phase", False), Column("net gain")]
     columns += [Column("accuracy"), *(Column(name, numeric=False) for name in differing)]

@@ -3,22 +3,32 @@
 import time
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import ClassVar, Protocol, cast
 
 from textual.screen import Screen
 
+from critlab.errors import CritlabError
+from critlab.run.feed import Feed
 from critlab.session.records import Session
 from critlab.tui.actions import ACTIONS, Action, Scope
 from critlab.tui.drawing.canvas import Canvas, Span, length
 from critlab.tui.drawing.widget import Drawing
 from critlab.tui.screens.dialogs import Help
 
-if TYPE_CHECKING:
-    from critlab.tui.bench import Bench
-
 # Training keeps every core busy, so the viewer rests until its share of one is this small.
 _SHARE_OF_A_CORE = 0.025
 _LONGEST_REST = 3.0
+
+
+class Host(Protocol):
+    """What a screen may ask of the app, which alone knows the other screens."""
+
+    def open(self, *paths: Path) -> None: ...
+    def open_browser(self) -> None: ...
+    def open_form(self, like: Session | None) -> None: ...
+    def refused(self, screen: Screen[None], feed: Feed, error: CritlabError) -> None: ...
+    def complain(self, problem: str) -> None: ...
+    def next_theme(self) -> None: ...
 
 
 class BenchScreen(Screen[None], inherit_bindings=False):
@@ -28,8 +38,8 @@ class BenchScreen(Screen[None], inherit_bindings=False):
     _cpu_seen = 0.0
 
     @property
-    def bench(self) -> "Bench":
-        return cast("Bench", self.app)
+    def bench(self) -> Host:
+        return cast(Host, self.app)
 
     def offers(self, action: str) -> bool:
         """Whether an action makes sense just now."""

@@ -58,10 +58,8 @@ def _age(entry: Listing) -> Span:
 
 
 def _network(entry: Listing) -> Span:
-    about = (
-        ", ".join(entry.session.notes) if entry.path.is_dir() else status.describe(entry.session)
-    )
-    return about, "muted"
+    about = entry.session.notes if entry.path.is_dir() else status.describe(entry.session)
+    return " · ".join(about), "muted"
 
 
 _FIELDS = (
@@ -154,11 +152,11 @@ class Browser(BenchScreen):
         live = sum(entry.live for entry in self._entries)
         count = counted(len(self._entries), "session")
         about = f"{len(self._shown)} of {count}" if self._words else count
-        status.draw_title(canvas, "browse", about, [(f"{live} live", "critical")] if live else [])
+        status.draw_title(canvas, "browse", [about], [(f"{live} live", "critical")] if live else [])
 
     def _draw_table(self, canvas: Canvas) -> None:
         box = Box(canvas, focused=True)
-        box.title("Sessions", [(f"{len(self._marked)} marked", "accent")] * bool(self._marked))
+        box.title("Sessions", [(f"{len(self._marked)} marked", "accent")] if self._marked else [])
         if not self._shown:
             reason = (
                 "No session has these words" if self._words else "No sessions yet: n starts one"
@@ -166,7 +164,9 @@ class Browser(BenchScreen):
             return box.canvas.message(reason)
         arrow = " ↑" if self._reversed else " ↓"
         columns = [
-            Column(field.title + arrow * (i == self._order), bool(field.size), f"order({i})")
+            Column(
+                field.title + (arrow if i == self._order else ""), bool(field.size), f"order({i})"
+            )
             for i, field in enumerate(_FIELDS)
         ]
 

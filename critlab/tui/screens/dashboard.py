@@ -66,7 +66,7 @@ class Dashboard(PagedScreen[View]):
         judged = self.timeline.update(view.session)
         behind = any(feed.behind for feed in self.feeds)
         if self.feed.error:
-            self.bench.refused(self, self.feed.error)
+            self.bench.refused(self, self.feed, self.feed.error)
         elif view.last < 0:
             self.redraw()
         elif self._drawn == self._news():
@@ -114,7 +114,7 @@ class Dashboard(PagedScreen[View]):
     def offers(self, action: str) -> bool:
         view, live = self.view, self.live_run() is not None
         if action in _NEED_SNAPSHOTS:
-            return view.last >= (action in ("step", "leap", "phase_change"))
+            return view.last >= (1 if action in ("step", "leap", "phase_change") else 0)
         if action in ("next_image", "enlarge_next"):
             return self.page is MAPS and view.last >= 0 and mapped_snapshot(view) is not None
         offered = {
@@ -135,7 +135,7 @@ class Dashboard(PagedScreen[View]):
         view, feed = self.view, self.feed
         state = "replay" if self._player else feed.state
         if view.comparing:
-            about = counted(len(view.sessions), "session")
+            about = [counted(len(view.sessions), "session")]
             status.draw_title(canvas, "compare", about, status.badge(state) if self._player else [])
             differing = ", ".join(differing_options(view.sessions))
             canvas.put(
@@ -169,7 +169,7 @@ class Dashboard(PagedScreen[View]):
         needed, extra = fitting(groups[:2], line.width * 2 // 3, " · "), line.width // 3
         words = max(needed, fitting(groups, extra, " · "), key=length)
         line.right(0, words)
-        # The line keeps its length while the figures beside it change theirs.
+        # The line keeps its length while the numbers beside it change theirs.
         room = -(-(length(words) + 2) // 4) * 4
         self.timeline.draw(line.part(width=line.width - room), self.view, self.feed.progress.step)
 

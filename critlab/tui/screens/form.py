@@ -56,7 +56,7 @@ class Form(BenchScreen):
         self._problem = ""
 
     def compose(self) -> ComposeResult:
-        yield Drawing(lambda canvas: status.draw_title(canvas, "new run", ""), id="title")
+        yield Drawing(lambda canvas: status.draw_title(canvas, "new run", []), id="title")
         groups = {name: list(same) for name, same in groupby(OPTIONS.values(), lambda o: o.group)}
         with Container(id="options"):
             for names in _COLUMNS:

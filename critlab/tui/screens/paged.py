@@ -73,7 +73,7 @@ class PagedScreen(BenchScreen, Generic[V]):
             if page is self.page:
                 spans = [(f" {number + 1} {page.name} ", _CHOSEN)]
             else:
-                spans = [(f" {number + 1} ", "accent"), (f"{page.name} " * roomy, "muted")]
+                spans = [(f" {number + 1} ", "accent"), (f"{page.name} " if roomy else "", "muted")]
             canvas.part(x, 0, length(spans)).link(f"page({number})")
             x = canvas.spans(x, 0, spans)
         if self.page not in pages:

@@ -8,7 +8,6 @@ from critlab.formatting import counted, duration
 from critlab.session.records import Session
 from critlab.sweep import summary as sweep_summary
 from critlab.sweep.feed import SweepFeed
-from critlab.sweep.metrics import METRICS
 from critlab.tui import status
 from critlab.tui.actions import bindings
 from critlab.tui.drawing.canvas import Canvas, fitting
@@ -62,7 +61,7 @@ class SweepScreen(PagedScreen[SweepView]):
         if feed.alive:
             state = "paused" if self.is_paused() else "running"
         axes = " × ".join(f"{len(axis.values)} {axis.name}" for axis in feed.sweep.axes)
-        about = " · ".join(filter(None, [axes, counted(len(feed.sweep.seeds), "seed")]))
+        about = [axes, counted(len(feed.sweep.seeds), "seed")]
         status.draw_title(canvas, feed.folder.name, about, status.badge(state))
         counts = (
             [(f"{count:,}", "bold"), (f" {state}", status.STATE_INKS.get(state, "muted"))]
@@ -95,7 +94,7 @@ class SweepScreen(PagedScreen[SweepView]):
         self.redraw()
 
     def action_next_metric(self) -> None:
-        names = list(METRICS)
+        names = sweep_summary.metrics_in(self.view.feed.outcomes)
         self.view.metric = names[(names.index(self.view.metric) + 1) % len(names)]
         self.redraw()
 
