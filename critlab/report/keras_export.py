@@ -63,7 +63,8 @@ class _Builder:
             layer = self._layers.Dense(outputs, **shared)
             if len(signal.shape) > 2:
                 signal = self._layers.Flatten(name=f"{name}_flatten")(signal)
-        return self._filled(layer, signal, [affine.weight, *filter(None, [affine.bias])])
+        parameters = [affine.weight, affine.bias] if affine.bias else [affine.weight]
+        return self._filled(layer, signal, parameters)
 
     def _activate(self, activate: Activate, signal: Any, name: str) -> Any:
         if activate.norm:

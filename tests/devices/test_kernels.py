@@ -81,6 +81,33 @@ def test_convolution_and_its_gradients(device, packs, height, width, c_in, c_out
     assert_close(device.download(d_bias), exact_bias.grad)
 
 
+@pytest.mark.parametrize(
+    ("count", "height", "width", "c_in", "c_out", "side", "padded"),
+    [large(6, 1, 1, 1100, 7, 1, True), large(2, 1, 1, 3, 2, 3, True), *random_convolutions(20)],
+)
+def test_a_small_batch_gives_what_its_whole_pack_would(
+    device, count, height, width, c_in, c_out, side, padded
+):
+    x = to_tensor(device, normal(count, height, width, c_in))
+    dz = to_tensor(device, normal(count, height, width, c_out, seed=1))
+    weight, bias = device.upload(normal(c_out, side, side, c_in)), device.upload(normal(c_out))
+    pad, size, results = (side - 1) // 2, (height, width), []
+
+    def work():
+        gradients = device.zeros(weight.shape), device.zeros(bias.shape)
+        device.convolve_gradient(x, dz, pad, *gradients)
+        z = device.convolve(x, weight, bias, pad, size)
+        tensors = z, device.convolve_back(dz, weight, pad, size)
+        results.append(
+            [*map(device.download, gradients), *(to_samples(device, t)[:count] for t in tensors)]
+        )
+
+    device.replayable(work, count)()
+    work()
+    for found, expected in zip(*results, strict=True):
+        assert_close(found, expected)
+
+
 @pytest.mark.parametrize("normalised", [False, True])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activation_and_its_derivatives(device, activation, normalised):

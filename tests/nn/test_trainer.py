@@ -34,7 +34,7 @@ def assert_same_arrays(device, network, flat, expected, tolerance):
         assert_close(array, expected(name), tolerance)
 
 
-@pytest.mark.parametrize("count", [1, 3, 37])
+@pytest.mark.parametrize("count", [1, 6, 37])
 @pytest.mark.parametrize(("shape", "options"), NETWORKS.values(), ids=NETWORKS)
 def test_loss_accuracy_and_gradients(device, shape, options, count):
     network, oracle = placed_network(device, shape, 4, lr=0, **options)

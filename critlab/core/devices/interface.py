@@ -6,7 +6,7 @@ pack `n // LANES`, lane `n % LANES`, so one SIMD vector holds the same value of 
 of a 1×1 image. Weights are shaped (out channels, kernel, kernel, in channels).
 
 Tangents and cotangents may have more packs than the forward pass that they belong to: their pack
-`b` belongs to its pack `b % packs`. So many probes of the same inputs are only more packs.
+`p` belongs to its pack `p % packs`. So many probes of the same inputs are only more packs.
 
 Every sum is taken in a fixed order, so the same call always gives the same bits.
 """
@@ -28,7 +28,7 @@ def packs_for(samples: int) -> int:
 
 
 class Norm(NamedTuple):
-    """LayerNorm's gamma and beta, one of each per feature, or their gradients."""
+    """LayerNorm's scale and shift, one of each per feature, or their gradients."""
 
     gamma: Array
     beta: Array
@@ -74,16 +74,13 @@ class Device(Protocol):
     def free_bytes(self) -> int:
         """Memory that a run can still take. Running out raises MemoryError."""
 
-    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+    def replayable(self, work: Callable[[], None], count: int | None = None) -> Callable[[], None]:
         """A faster way to do `work` again and again: each call of the result does it once.
 
         `work` launches the same kernels on the same arrays each time, and moves no data to or
-        from the host. Tensors that it allocates are its own temporaries.
+        from the host. Tensors that it allocates are its own temporaries. If `count` is given,
+        only that many samples matter to it, and a device may leave zeros in the other lanes.
         """
-
-    def for_batches_of(self, count: int) -> "Device":
-        """The device to take training steps of `count` samples and no epsilon on: this one, or one
-        with the same memory whose tensors have fewer lanes."""
 
     # Samples
 
@@ -99,13 +96,12 @@ class Device(Protocol):
         """Like `take`, the `count` samples of the batch of training step `step[0]` (int64).
 
         Sample `i` is `maths.batch_sample(i, step[0], N, batch_size, seed)`. If `epsilon` is not 0
-        there is one more pack, labelled -1: the first again, with `epsilon` times
-        `maths.rademacher_sign(feature · LANES + lane, step[0], seed)` added to each value.
+        there is one more pack, for a finite difference and labelled -1: the first again, with
+        `epsilon` times `maths.rademacher_sign(feature · LANES + lane, step[0], seed)` added.
         """
 
     def rademacher(self, bits: NDArray[np.uint16]) -> Array:
-        """A tensor of ±1 from host words (packs, height, width, channels): bit l set makes
-        lane l +1."""
+        """±1 from host words (packs, height, width, channels): +1 where a lane's bit is set."""
 
     # Layers
 

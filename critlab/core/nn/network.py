@@ -68,7 +68,7 @@ class Network:
             affine.shape_out,
             self.config.activation,
             self.normalised,
-            not side,
+            dense=side is None,
         )
         modules: list[Module] = [activate, affine] if skip else [affine, activate]
         if pooled:

@@ -56,7 +56,7 @@ class Parameters:
         self, name: str, role: Role, shape: tuple[int, ...], file_shape: tuple[int, ...]
     ) -> Parameter:
         parameter = self.by_name[name] = Parameter(name, role, shape, file_shape, self.size)
-        self.size += parameter.size + -parameter.size % LANES
+        self.size += math.ceil(parameter.size / LANES) * LANES  # each starts a whole vector
         return parameter
 
     def place(self, device: Device, flat: NDArray[np.float32], trainable: bool) -> None:

@@ -33,8 +33,8 @@ class _Step:
         self.losses = device.zeros((MAX_BURST,))
 
     def replayable(self, device: Device, count: int) -> Callable[[], None]:
-        device = device if self._epsilon else device.for_batches_of(count)
-        return device.replayable(functools.partial(self._take, device, count))
+        work = functools.partial(self._take, device, count)
+        return device.replayable(work, None if self._epsilon else count)
 
     def _take(self, device: Device, count: int) -> None:
         network, config, epsilon = self._network, self._network.config, self._epsilon
@@ -77,13 +77,17 @@ class Trainer:
         start = self.step
         for _ in range(steps):
             self.step += 1
-            (self._full_step if self.step % self._steps_per_epoch else self._last_step)()
+            if self.step % self._steps_per_epoch:
+                self._full_step()
+            else:
+                self._last_step()
         return self._device.download(self._work.losses)[np.arange(start, self.step) % MAX_BURST]
 
 
 def packs_per_chunk(device: Device, network: Network) -> int:
     """How many packs to pass through the network at once: an even number, for two threads."""
-    return 2 * max(2, device.chunk_bytes // (2 * 4 * LANES * network.widest))
+    pack_bytes = 4 * LANES * network.widest
+    return 2 * max(2, device.chunk_bytes // (2 * pack_bytes))
 
 
 def evaluate(device: Device, network: Network, samples: Samples) -> tuple[float, float]:

@@ -16,12 +16,14 @@ from critlab.core.devices.cpu import (
     filling,
     pooling,
     reductions,
+    small_batches,
     training,
     weight_gradient,
 )
 from critlab.core.devices.cpu.activation import activation_kernels
-from critlab.core.devices.cpu.compile import Kernel, parts_of, thread_count
-from critlab.core.devices.cpu.memory import Pool, aligned, unowned
+from critlab.core.devices.cpu.compile import parts_of, thread_count
+from critlab.core.devices.cpu.memory import aligned
+from critlab.core.devices.cpu.runtime import Runtime
 from critlab.core.devices.cpu.tiles import PRODUCT_COLUMNS, link_tiles
 from critlab.core.devices.interface import LANES, Activated, Array, Norm, Samples, packs_for
 
@@ -39,16 +41,11 @@ class CpuDevice:
     def __init__(self) -> None:
         self._workers = thread_count()
         link_tiles()
-        self._pool = Pool()
-        self._tape: list[tuple[Kernel, list[Any]]] | None = None
-        self.description = f"{_processor_name()}, {self._workers} thread{'s' * (self._workers > 1)}"
-
-    def _launch(self, kernel: Kernel, *args: Any) -> None:
-        kernel(*args)
-        if self._tape is not None:
-            self._tape.append(
-                (kernel, [unowned(a) if isinstance(a, np.ndarray) else a for a in args])
-            )
+        self._runtime = Runtime()
+        self._empty, self._launch = self._runtime.empty, self._runtime.launch
+        self._few = 0  # the samples of a small batch, while its step is recorded
+        threads = "1 thread" if self._workers == 1 else f"{self._workers} threads"
+        self.description = f"{_processor_name()}, {threads}"
 
     def upload(self, host: NDArray[Any]) -> Array:
         array = aligned(host.shape, host.dtype)
@@ -72,29 +69,15 @@ class CpuDevice:
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)
 
-    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Records the launches once, so that later calls skip the Python around them."""
-        tape: list[tuple[Kernel, list[Any]]] = []
-        private = Pool()  # a tensor that other work holds must never be replayed over
-
-        def replay() -> None:
-            if tape:
-                for kernel, args in tape:
-                    kernel(*args)
-                return
-            shared, self._pool, self._tape = self._pool, private, []
+    def replayable(self, work: Callable[[], None], count: int | None = None) -> Callable[[], None]:
+        def work_on_few() -> None:
+            self._few = count or 0
             try:
                 work()
-                tape.extend(self._tape)
             finally:
-                self._pool, self._tape = shared, None
+                self._few = 0
 
-        return replay
-
-    def for_batches_of(self, count: int) -> "CpuDevice":
-        from critlab.core.devices.cpu.few import FewSamplesDevice  # a subclass
-
-        return FewSamplesDevice() if count <= _FEW_SAMPLES else self
+        return self._runtime.replayable(work_on_few if count and count <= _FEW_SAMPLES else work)
 
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
         return self._gather(samples, np.arange(start, start + count), spare_packs=0)
@@ -102,36 +85,70 @@ class CpuDevice:
     def draw(
         self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, epsilon: float
     ) -> tuple[Array, Array]:
-        rows = self._pool.empty((count,), np.int64)
+        rows = self._empty((count,), np.int64)
         self._launch(filling.choose, step, len(samples.y), batch_size, seed, rows)
-        tensor, labels = self._gather(samples, rows, spare_packs=int(epsilon != 0))
+        tensor, labels = self._gather(samples, rows, spare_packs=1 if epsilon else 0)
         if epsilon:
-            self._launch(filling.add_twin, step, seed, epsilon, _flat(tensor), labels)
+            self._launch(filling.add_perturbed, step, seed, epsilon, _flat(tensor), labels)
         return tensor, labels
 
     def _gather(self, samples: Samples, rows: Array, spare_packs: int) -> tuple[Array, Array]:
         packs = packs_for(len(rows))
-        tensor = self._pool.empty((packs + spare_packs, *samples.x.shape[1:], LANES))
-        labels = self._pool.empty((len(tensor), LANES), np.int32)
+        tensor = self._empty((packs + spare_packs, *samples.x.shape[1:], LANES))
+        labels = self._empty((len(tensor), LANES), np.int32)
         table = samples.x.reshape(len(samples.x), -1)
         self._launch(filling.gather, table, samples.y, rows, _flat(tensor)[:packs], labels)
         return tensor, labels
 
     def rademacher(self, bits: NDArray[np.uint16]) -> Array:
-        tensor = self._pool.empty((*bits.shape, LANES))
+        tensor = self._empty((*bits.shape, LANES))
         self._launch(filling.expand_signs, bits.reshape(len(bits), -1), _flat(tensor))
         return tensor
 
     def convolve(
         self, x: Array, weight: Array, bias: Array | None, pad: int, size: tuple[int, int]
     ) -> Array:
-        z = self._pool.empty((len(x), *size, len(weight), LANES))
-        self._launch(convolution.convolve, x, weight, NOTHING if bias is None else bias, pad, z)
+        z = self._empty((len(x), *size, len(weight), LANES))
+        bias = NOTHING if bias is None else bias
+        if not self._few:
+            self._launch(convolution.convolve, x, weight, bias, pad, z)
+        elif _is_dense(x, weight):
+            rows = self._empty((self._few, len(weight)))
+            self._launch(small_batches.dense, self._rows(x), _matrix(weight), bias, rows)
+            self._launch(small_batches.transposed, rows, z.reshape(-1, LANES))
+        else:
+            patches = self._empty((self._few, *small_batches.patch_size(size), *z.shape[3:]))
+            sources = self._patches(x, pad, size, weight.shape[1])
+            self._launch(convolution.convolve, sources, weight, bias, 0, patches)
+            in_z, in_patches = small_batches.patch_pixels(size, 0, size, 1, self._few)
+            self._exchange(patches, in_patches, z, in_z)
         return z
+
+    def _rows(self, x: Array) -> Array:
+        rows = self._empty((self._few, x.size // LANES))
+        self._launch(small_batches.transposed, x.reshape(-1, LANES), rows)
+        return rows
+
+    def _patches(self, x: Array, pad: int, size: tuple[int, int], side: int) -> Array:
+        """The patches that a kernel of this side needs for an output of `size`."""
+        shape = (self._few, *small_batches.patch_size(size, side), *x.shape[3:])
+        patches = self._empty(shape)
+        in_x, in_patches = small_batches.patch_pixels(x.shape[1:3], pad, size, side, self._few)
+        self._exchange(x, in_x, patches, in_patches)
+        return patches
+
+    def _exchange(self, source: Array, reads: Array, target: Array, writes: Array) -> None:
+        tiles = self._empty((len(reads), LANES, LANES))
+        self._launch(small_batches.exchange, source, reads, target, writes, tiles)
 
     def convolve_back(self, dz: Array, weight: Array, pad: int, size: tuple[int, int]) -> Array:
         c_out, side, _, c_in = weight.shape
-        flipped = self._pool.empty((c_in, side * side, c_out))
+        if self._few and _is_dense(dz, weight):
+            rows, dx = self._empty((self._few, c_in)), self._empty((1, 1, 1, c_in, LANES))
+            self._launch(small_batches.dense_back, self._rows(dz), _matrix(weight), rows)
+            self._launch(small_batches.transposed, rows, dx.reshape(-1, LANES))
+            return dx
+        flipped = self._empty((c_in, side * side, c_out))
         self._launch(convolution.flip, weight.reshape(c_out, -1, c_in), flipped)
         return self.convolve(
             dz, flipped.reshape(c_in, side, side, c_out), None, side - 1 - pad, size
@@ -141,7 +158,15 @@ class CpuDevice:
         self, x: Array, dz: Array, pad: int, d_weight: Array, d_bias: Array | None
     ) -> None:
         _, side, _, c_in = d_weight.shape
-        if side == 1 and x.shape[1:3] == (1, 1):
+        dense = _is_dense(x, d_weight)
+        if self._few and not dense:
+            size = dz.shape[1:3]
+            x, dz, pad = self._patches(x, pad, size, side), self._patches(dz, 0, size, 1), 0
+        if self._few and dense:
+            self._launch(
+                small_batches.dense_gradient, self._rows(x), self._rows(dz), _matrix(d_weight)
+            )
+        elif dense:
             # A dense layer's packs are summed over just as a row of pixels is.
             x, dz = (tensor.reshape(1, 1, len(tensor), -1, LANES) for tensor in (x, dz))
             self._gradient_across_channels(x, dz, pad, d_weight)
@@ -150,7 +175,7 @@ class CpuDevice:
         else:
             self._gradient_across_channels(x, dz, pad, d_weight)
         if d_bias is not None:
-            partials = self._pool.empty((len(dz), len(d_bias)))
+            partials = self._empty((len(dz), len(d_bias)))
             self._launch(weight_gradient.bias_partials, dz, partials)
             self._add_partials(partials, d_bias)
 
@@ -161,8 +186,8 @@ class CpuDevice:
         strips = _strips(x, dz, parts_of(_TASKS, parts_of(vectors, span)))
         shape = (strips, c_out, side, side, vectors, LANES)
         direct = math.prod(shape) == d_weight.size
-        partials = d_weight.reshape(shape) if direct else self._pool.empty(shape)
-        scratch = self._pool.empty((self._workers, dz.shape[2] + side - 1, span, LANES, LANES))
+        partials = d_weight.reshape(shape) if direct else self._empty(shape)
+        scratch = self._empty((self._workers, dz.shape[2] + side - 1, span, LANES, LANES))
         self._launch(weight_gradient.across_channels, x, dz, pad, scratch, partials)
         if not direct:
             self._add_partials(partials, d_weight)
@@ -172,10 +197,10 @@ class CpuDevice:
         pixels = dz.shape[2] + side - 1
         band = min(x.shape[1], max(1, 512 // (pixels * c_in)))  # 32 KB, to stay in the first cache
         strips = _strips(x, dz, _TASKS // 2)
-        partials = self._pool.empty((strips, *d_weight.shape))
+        partials = self._empty((strips, *d_weight.shape))
         workers = min(self._workers, strips)
-        scratch = self._pool.empty((workers, band, pixels, c_in, LANES))
-        sums = self._pool.empty((workers, d_weight.size, LANES))
+        scratch = self._empty((workers, band, pixels, c_in, LANES))
+        sums = self._empty((workers, d_weight.size, LANES))
         self._launch(weight_gradient.across_lanes, x, dz, pad, scratch, sums, partials)
         self._add_partials(partials, d_weight)
 
@@ -186,23 +211,24 @@ class CpuDevice:
         self._launch(weight_gradient.add_partials, partials, total.reshape(rows, -1))
 
     def activate(self, z: Array, activation: str, norm: Norm | None) -> tuple[Array, Activated]:
-        h = self._pool.empty(z.shape)
-        at = Activated(z, activation, norm, self._pool.empty((len(z), 2, LANES)))
+        h = self._empty(z.shape)
+        at = Activated(z, activation, norm, self._empty((len(z), 2, LANES)))
         self._launch(activation_kernels(activation).forward, *_unpacked(at), _flat(h))
         return h, at
 
     def activate_jvp(self, dz: Array, at: Activated) -> Array:
-        dh = self._pool.empty(dz.shape)
+        dh = self._empty(dz.shape)
         self._launch(activation_kernels(at.activation).jvp, *_unpacked(at), _flat(dz), _flat(dh))
         return dh
 
     def activate_back(self, dh: Array, at: Activated, d_norm: Norm | None) -> Array:
-        dz = self._pool.empty(dh.shape)
-        partials = self._pool.empty((2, len(dh), d_norm.gamma.size if d_norm else 0))
+        dz = self._empty(dh.shape)
+        partials = self._empty((2, len(dh), d_norm.gamma.size if d_norm else 0))
         backward = activation_kernels(at.activation).backward
         self._launch(backward, *_unpacked(at), _flat(dh), _flat(dz), partials)
-        for shares, total in zip(partials, d_norm or (), strict=False):
-            self._add_partials(shares, total)
+        if d_norm:
+            self._add_partials(partials[0], d_norm.gamma)
+            self._add_partials(partials[1], d_norm.beta)
         return dz
 
     def pool(self, x: Array) -> Array:
@@ -210,12 +236,12 @@ class CpuDevice:
 
     def pool_jvp(self, dx: Array, x: Array) -> Array:
         packs, height, width, channels, _ = dx.shape
-        dy = self._pool.empty((packs, height // 2, width // 2, channels, LANES))
+        dy = self._empty((packs, height // 2, width // 2, channels, LANES))
         self._launch(pooling.pick, x, dx, dy)
         return dy
 
     def pool_back(self, dy: Array, x: Array) -> Array:
-        dx = self._pool.empty((len(dy), *x.shape[1:]))
+        dx = self._empty((len(dy), *x.shape[1:]))
         self._launch(pooling.spread, x, dy, dx)
         return dx
 
@@ -223,7 +249,7 @@ class CpuDevice:
         self._launch(training.add_scaled, y.reshape(-1), float(scale), x.reshape(-1))
 
     def cross_entropy(self, logits: Array, labels: Array, count: int) -> tuple[Array, Array]:
-        scores, d_logits = self._pool.empty((len(logits), 2, LANES)), self._pool.empty(logits.shape)
+        scores, d_logits = self._empty((len(logits), 2, LANES)), self._empty(logits.shape)
         self._launch(training.cross_entropy, _flat(logits), labels, count, scores, _flat(d_logits))
         return scores, d_logits
 
@@ -250,9 +276,9 @@ class CpuDevice:
         packs, features, _ = _flat(tensor).shape
         scale, gram = np.empty(LANES, np.float32), np.empty((packs, packs, LANES))
         parts = min(_TASKS // 2, parts_of(features, 8 * packs))
-        partials = self._pool.empty((parts, packs, packs, LANES))
+        partials = self._empty((parts, packs, packs, LANES))
         # An odd run keeps the packs' rows out of each other's cache sets.
-        scratch = self._pool.empty((min(self._workers, parts), packs, 67, LANES))
+        scratch = self._empty((min(self._workers, parts), packs, 67, LANES))
         reductions.gram_scale(self.squared_norms(tensor), scale)
         reductions.gram_partials(_flat(tensor), scale, scratch, partials)
         reductions.gram_total(partials, scale, gram)
@@ -267,6 +293,14 @@ def _strips(x: Array, dz: Array, most: int) -> int:
 
 def _flat(tensor: Array) -> Array:
     return tensor.reshape(len(tensor), -1, tensor.shape[-1])
+
+
+def _matrix(weight: Array) -> Array:
+    return weight.reshape(len(weight), -1)
+
+
+def _is_dense(tensor: Array, weight: Array) -> bool:
+    return bool(tensor.shape[1:3] == weight.shape[1:3] == (1, 1))
 
 
 def _unpacked(at: Activated) -> tuple[Array, ...]:

@@ -33,7 +33,7 @@ def _gather_pack(x: Array, y: Array, rows: Array, values: Array, labels: Array, 
 
 
 @kernel
-def add_twin(step: Array, seed: int, epsilon: float, tensor: Array, labels: Array) -> None:
+def add_perturbed(step: Array, seed: int, epsilon: float, tensor: Array, labels: Array) -> None:
     for feature in range(tensor.shape[1]):
         for lane in range(LANES):
             sign = maths.rademacher_sign(feature * LANES + lane, step[0], seed)

@@ -1,4 +1,4 @@
-"""2×2 max-pooling. The forward pass is the tangent of the input itself."""
+"""2×2 max-pooling. The forward pass is the jvp with the input as its tangent."""
 
 from numba import prange
 
@@ -42,8 +42,8 @@ def _pick_pack(inputs: Array, values: Array, picked: Array, pack: int) -> None:
             above = where(upper, load(values, at + right), load(values, at))
             below = where(lower, load(values, at + down + right), load(values, at + down))
             # NaN never wins a comparison, but an overflow must not be hidden.
-            poison = (load(x, at + right) + load(x, at + down) + load(x, at + down + right)) * 0
-            store(picked, pixel * right + offset, where(second, below, above) + poison)
+            nan_or_zero = (load(x, at + right) + load(x, at + down) + load(x, at + down + right)) * 0
+            store(picked, pixel * right + offset, where(second, below, above) + nan_or_zero)
 
 
 @helper

@@ -95,7 +95,9 @@ def _define(function: Any, arity: int, emit: Emit, result: Any = None) -> None:
     def type_of(*args: Any) -> Any:
         vectors = {arg for arg in args if isinstance(arg, VectorType)}
         fits = all(isinstance(arg, VectorType | types.Number) for arg in args)
-        return result or vectors.pop() if fits and len(vectors) == 1 else None
+        if not fits or len(vectors) != 1:
+            return None
+        return result or vectors.pop()
 
     typers = (lambda a: type_of(a), lambda a, b: type_of(a, b), lambda a, b, c: type_of(a, b, c))
     type_callable(function)(lambda _: typers[arity - 1])

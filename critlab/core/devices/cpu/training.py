@@ -67,10 +67,10 @@ def hold_gain(x: Array, h: Array, dh: Array, weight: float, epsilon: float, rela
     on_change, on_signal = maths.hold_coefficients(
         change / size, signal / size, input_q / x.shape[1], size, weight, epsilon, relative
     )
-    twin = (len(h) - 1) * size
+    perturbed = (len(h) - 1) * size
     for at in range(0, size, LANES):
-        pull = (load(h, twin + at) - load(h, at)) * on_change
-        store(dh, twin + at, load(dh, twin + at) + pull)
+        pull = (load(h, perturbed + at) - load(h, at)) * on_change
+        store(dh, perturbed + at, load(dh, perturbed + at) + pull)
         store(dh, at, load(dh, at) + load(h, at) * on_signal - pull)
 
 

@@ -35,7 +35,7 @@ def transpose_tile(
             vectors.append(load_at(builder, read, offset(args[1], present)))
         # Each round swaps the off-diagonal squares of one size.
         for side in (8, 4, 2, 1):
-            upper = [lane + (LANES - side) * bool(lane & side) for lane in range(LANES)]
+            upper = [lane + LANES - side if lane & side else lane for lane in range(LANES)]
             lower = [pick + side for pick in upper]
             for row in range(LANES):
                 if not row & side:

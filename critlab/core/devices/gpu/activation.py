@@ -1,4 +1,4 @@
-"""Activations fused with LayerNorm, and their tangents and gradients.
+"""Activations fused with LayerNorm, and their jvps and gradients.
 
 A sum over a sample's features takes two launches. The first sums each of up to MOST_PARTS parts of
 them. The second, which every CTA begins by adding the parts, does all the rest.

@@ -5,11 +5,12 @@ import hashlib
 import re
 import tempfile
 import typing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 from numba import cuda
 from numba.core import event
@@ -39,9 +40,7 @@ def ptx_of(kernel: Kernel, capability: Capability) -> str:
     """PTX whose entry point has the kernel's own name."""
     hints = typing.get_type_hints(kernel.function, include_extras=True)
     signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
-    # numba-cuda would open a context of its own only to ask what to compile helpers for.
-    target = SimpleNamespace(compute_capability=capability)
-    with patch("numba.cuda.dispatcher.get_current_device", return_value=target):
+    with _compiling_for(capability):
         ptx, _ = cuda.compile_ptx(
             kernel.function,
             signature,
@@ -50,6 +49,17 @@ def ptx_of(kernel: Kernel, capability: Capability) -> str:
         )
     (entry,) = re.findall(r"\.entry (\w+)", ptx)
     return re.sub(rf"\b{entry}", kernel.name, ptx)
+
+
+@contextmanager
+def _compiling_for(capability: Capability) -> Iterator[None]:
+    """numba-cuda would open a context of its own only to ask what to compile helpers for."""
+    original = cuda.dispatcher.get_current_device
+    cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
+    try:
+        yield
+    finally:
+        cuda.dispatcher.get_current_device = original
 
 
 def assemble(ptx: str, capability: Capability) -> tuple[bytes, str]:

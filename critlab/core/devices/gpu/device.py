@@ -52,11 +52,8 @@ class GpuDevice:
     def free_bytes(self) -> int:
         return self.runtime.free_bytes()
 
-    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+    def replayable(self, work: Callable[[], None], count: int | None = None) -> Callable[[], None]:
         return Replay(self.runtime.cupy, work)
-
-    def for_batches_of(self, count: int) -> "GpuDevice":
-        return self
 
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
         return self._gather(inputs.take, samples, packs_for(count), count, int(start))
@@ -64,7 +61,7 @@ class GpuDevice:
     def draw(
         self, samples: Samples, step: Array, seed: int, batch_size: int, count: int, epsilon: float
     ) -> tuple[Array, Array]:
-        packs = packs_for(count) + (epsilon != 0)
+        packs = packs_for(count) + (1 if epsilon else 0)
         order = (step, len(samples.x), batch_size, seed, np.float32(epsilon))
         return self._gather(inputs.draw, samples, packs, count, *order)
 
@@ -127,7 +124,7 @@ class GpuDevice:
         kernel = weight_gradient.weight_gradient(shape, biased)
         self._launch(kernel, ctas, x, dz, *targets, sites, part_sites)
         if parts > 1:
-            counts = (sizes[0], sizes[1] * biased)
+            counts = (sizes[0], sizes[1] if biased else 0)
             ctas = ceil_div(sum(counts), LANES)
             self._launch(weight_gradient.add_parts, ctas, *targets, *gradients, parts, *counts)
 

@@ -28,7 +28,7 @@ def _library() -> Any:
 def driver_release() -> str | None:
     """The driver's own version, such as 580.65.06."""
     nvml = _library()
-    return nvml and str(nvml.nvmlSystemGetDriverVersion())
+    return str(nvml.nvmlSystemGetDriverVersion()) if nvml else None
 
 
 def gpu_load(pid: int | None, index: int = 0) -> GpuLoad | None:
