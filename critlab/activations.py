@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable
 
 NORM_EPSILON = 1e-5  # of the LayerNorm that may come before an activation
+# They give a unit Gaussian a mean of 0 and a variance of 1 (Klambauer et al. 2017).
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 Real = Callable[[float], float]
 Activation = Callable[[float, Real], tuple[float, float]]
@@ -39,10 +41,32 @@ def gelu(x: float, real: Real) -> tuple[float, float]:
     return x * below, below + x * density
 
 
+def sigmoid(x: float, real: Real) -> tuple[float, float]:
+    # From exp(-|x|), which cannot overflow, and with no 1 - value, which would cancel.
+    decay, positive = math.exp(-abs(x)), (x > real(0)) * real(1)
+    upper = real(1) / (real(1) + decay)
+    lower = decay * upper
+    return positive * upper + (real(1) - positive) * lower, upper * lower
+
+
+def silu(x: float, real: Real) -> tuple[float, float]:
+    gate, slope = sigmoid(x, real)
+    return x * gate, gate + x * slope
+
+
+def selu(x: float, real: Real) -> tuple[float, float]:
+    positive = (x > real(0)) * real(1)
+    right = positive * real(_SELU_SCALE)
+    left = (real(1) - positive) * real(_SELU_SCALE * _SELU_ALPHA)
+    # -|x| is x on the left, and cannot overflow on the right.
+    return right * x + left * math.expm1(-abs(x)), right + left * math.exp(-abs(x))
+
+
 def linear(x: float, real: Real) -> tuple[float, float]:
     return x, real(1)
 
 
 ACTIVATIONS: dict[str, Activation] = {
-    function.__name__: function for function in (relu, leaky_relu, tanh, erf, gelu, linear)
+    function.__name__: function
+    for function in (relu, leaky_relu, tanh, erf, gelu, sigmoid, silu, selu, linear)
 }

@@ -15,6 +15,9 @@ ACTIVATIONS = {
     "tanh": torch.tanh,
     "erf": torch.erf,
     "gelu": functional.gelu,
+    "sigmoid": torch.sigmoid,
+    "silu": functional.silu,
+    "selu": functional.selu,
     "linear": lambda x: x,
 }
 

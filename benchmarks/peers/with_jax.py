@@ -18,6 +18,9 @@ _ACTIVATIONS = {
     "tanh": jnp.tanh,
     "erf": jax.lax.erf,
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "sigmoid": jax.nn.sigmoid,
+    "silu": jax.nn.silu,
+    "selu": jax.nn.selu,
     "linear": lambda x: x,
 }
 

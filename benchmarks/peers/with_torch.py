@@ -19,6 +19,9 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "tanh": torch.tanh,
     "erf": torch.erf,
     "gelu": functional.gelu,
+    "sigmoid": torch.sigmoid,
+    "silu": functional.silu,
+    "selu": functional.selu,
     "linear": lambda x: x,
 }
 

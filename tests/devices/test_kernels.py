@@ -82,11 +82,15 @@ def test_convolution_and_its_gradients(device, packs, height, width, c_in, c_out
 
 
 @pytest.mark.parametrize(
-    ("count", "height", "width", "c_in", "c_out", "side", "padded"),
-    [large(6, 1, 1, 1100, 7, 1, True), large(2, 1, 1, 3, 2, 3, True), *random_convolutions(20)],
+    ("count", "height", "width", "c_in", "c_out", "side"),
+    [
+        large(6, 1, 1, 1100, 7, 1),
+        large(2, 1, 1, 3, 2, 3),
+        *(large(*case.values[:-1]) for case in random_convolutions(20)),
+    ],
 )
 def test_a_small_batch_gives_what_its_whole_pack_would(
-    device, count, height, width, c_in, c_out, side, padded
+    device, count, height, width, c_in, c_out, side
 ):
     x = to_tensor(device, normal(count, height, width, c_in))
     dz = to_tensor(device, normal(count, height, width, c_out, seed=1))
@@ -152,6 +156,29 @@ def test_smooth_activations_keep_their_relative_accuracy(device, activation):
     h, _ = device.activate(to_tensor(device, z.reshape(LANES, 1, 1, -1)), activation, None)
     expected = ACTIVATIONS[activation](exact(z)).detach()
     np.testing.assert_allclose(to_samples(device, h).ravel(), expected, rtol=6e-7)
+
+
+EXACT_SLOPES = {  # autodiff's own would cancel in the tails
+    "sigmoid": lambda x: x.sigmoid() * (-x).sigmoid(),
+    "silu": lambda x: x.sigmoid() * (1 + x * (-x).sigmoid()),
+    "selu": lambda x: torch.func.grad(lambda x: functional.selu(x).sum())(x),
+}
+
+
+@pytest.mark.parametrize("points", [16, large(4000)])
+@pytest.mark.parametrize("activation", EXACT_SLOPES)
+def test_values_and_slopes_are_right_over_all_of_float32(device, activation, points):
+    sizes = np.geomspace(1e-35, 3e38, points)
+    z = np.concatenate([sizes, -sizes, np.linspace(-110, 110, 2 * points)]).astype(np.float32)
+    tensor = z.reshape(LANES, 1, 1, -1)
+    h, at = device.activate(to_tensor(device, tensor), activation, None)
+    slopes = device.activate_jvp(to_tensor(device, np.ones_like(tensor)), at)
+
+    x = exact(z).detach()
+    values, slopes = to_samples(device, h).ravel(), to_samples(device, slopes).ravel()
+    np.testing.assert_allclose(values, ACTIVATIONS[activation](x), rtol=1e-6, atol=2e-36)
+    kept = abs(z + 1.28) > 0.5  # SiLU's slope crosses 0 there, so it has no relative accuracy
+    np.testing.assert_allclose(slopes[kept], EXACT_SLOPES[activation](x)[kept], 1e-6, 2e-36)
 
 
 @pytest.mark.large

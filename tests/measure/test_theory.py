@@ -38,6 +38,7 @@ def test_tanh_predictions(sigma_w2, chi, depth):
         (TANH, 1.76095),
         ({"activation": "erf", "sigma_b2": 0.05}, 1.37584),
         ({"activation": "relu"}, 2),
+        ({"activation": "sigmoid"}, 103.007),
         ({"activation": "linear", "residual": 0.6}, 0.64),
         ({"norm": "layer", "sigma_b2": 0.1}, None),
         ({"residual": 1}, None),
@@ -47,6 +48,11 @@ def test_critical_lines(options, critical):
     assert critical_sigma_w2(make_config(MLP, options)) == (
         critical and pytest.approx(critical, rel=1e-4)
     )
+
+
+def test_selu_has_its_fixed_point_at_one():
+    predicted = theory(activation="selu", sigma_w2=1)
+    assert (predicted.q_star, predicted.chi_star) == pytest.approx((1, 1.0716), abs=2e-4)
 
 
 @pytest.mark.parametrize(("grid", "factor"), [(14, 0.91), (7, 0.82)])
@@ -85,6 +91,8 @@ def test_wide_networks_measure_what_theory_predicts(options, chi):
     [
         {"activation": "gelu", "sigma_w2": 1.5, "sigma_b2": 0.3},
         {"activation": "leaky_relu", "sigma_w2": 1, "sigma_b2": 0.3},
+        {"activation": "sigmoid", "sigma_w2": 20},
+        {"activation": "silu", "sigma_w2": 1.5, "sigma_b2": 0.3},
         {"activation": "tanh", "norm": "layer"},
         {"activation": "tanh", "residual": 1},
         {"activation": "erf", "residual": 1, "norm": "layer"},

@@ -1,4 +1,4 @@
-"""Scalar maths that both devices compile: update rules, the batch order and the gain penalty.
+"""Scalar maths that both devices compile: activations, update rules, batch order, gain penalty.
 
 As in `critlab.activations`, values may be SIMD vectors and `real` makes a float32 constant.
 """
@@ -7,7 +7,7 @@ import math
 
 from numba.extending import register_jitable
 
-from critlab.activations import Real
+from critlab.activations import ACTIVATIONS, Real
 
 _BETA1, _BETA2 = 0.9, 0.999
 _WORD = 0xFFFFFFFF
@@ -97,6 +97,8 @@ def hold_coefficients(
     pull = 4 * weight * math.log(gain) / size
     return pull / change, -pull / signal if relative else 0.0
 
+
+COMPILED_ACTIVATIONS = {name: register_jitable(f) for name, f in ACTIVATIONS.items()}
 
 for _function in (
     *UPDATE_RULES.values(),

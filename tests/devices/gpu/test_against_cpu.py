@@ -77,7 +77,7 @@ def test_running_out_of_gpu_memory_ends_the_run_with_its_session_saved(gpu, monk
     def exhausted(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr(gpu, "convolve_gradient", exhausted)
+    monkeypatch.setattr(gpu, "update", exhausted)
     out = tmp_path / "run.json"
     with pytest.raises(critlab.CritlabError, match="Out of memory"):
         critlab.run(**TINY | {"depth": 1}, device="gpu", out=out, progress=False)

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from numba import prange
 
-from critlab.activations import ACTIVATIONS, NORM_EPSILON, Activation
+from critlab.activations import NORM_EPSILON, Activation
 from critlab.core.devices.cpu import elementary  # noqa: F401  (teaches `math` about vectors)
 from critlab.core.devices.cpu.compile import Kernel, helper, kernel, signed
 from critlab.core.devices.cpu.simd import Vector, fma, load, splat, store, sum_lanes
 from critlab.core.devices.interface import LANES, Array
+from critlab.core.devices.maths import COMPILED_ACTIVATIONS
 
 # Long sums go in runs of this many terms, which keeps float32's rounding small.
 _RUN = 256
@@ -28,7 +29,7 @@ class ActivationKernels(NamedTuple):
 
 @functools.cache
 def activation_kernels(name: str) -> ActivationKernels:
-    activation = helper(ACTIVATIONS[name])
+    activation = COMPILED_ACTIVATIONS[name]
 
     def forward(z: Array, gamma: Array, beta: Array, moments: Array, h: Array) -> None:
         for pack in prange(len(z)):

@@ -1,4 +1,4 @@
-"""`math.exp`, `math.tanh` and `math.erf` for vectors, to a few units of float32's last place.
+"""`exp`, `expm1`, `tanh` and `erf` of `math` for vectors, to a few ulps of float32.
 
 Numba has only scalar versions, which would make a smooth activation cost more than its convolution.
 """
@@ -66,11 +66,16 @@ def _exp(x: Vector) -> Vector:
     return where(x < -87.0, 0.0, fma(power, rest, power))
 
 
+@_for_vectors(math.expm1)
+def _expm1(x: Vector) -> Vector:
+    power, rest = _split_exp(_clamped(x, 87.0))
+    return fma(power, rest, power - 1)
+
+
 @_for_vectors(math.tanh)
 def _tanh(x: Vector) -> Vector:
     # By way of expm1, so that a signal dying in an ordered net keeps its relative accuracy.
-    power, rest = _split_exp(2 * _clamped(x, 10.0))
-    expm1 = fma(power, rest, power - 1)
+    expm1 = math.expm1(2 * _clamped(x, 10.0))
     return expm1 / (expm1 + 2)
 
 

@@ -42,7 +42,9 @@ def _pick_pack(inputs: Array, values: Array, picked: Array, pack: int) -> None:
             above = where(upper, load(values, at + right), load(values, at))
             below = where(lower, load(values, at + down + right), load(values, at + down))
             # NaN never wins a comparison, but an overflow must not be hidden.
-            nan_or_zero = (load(x, at + right) + load(x, at + down) + load(x, at + down + right)) * 0
+            nan_or_zero = (
+                load(x, at + right) + load(x, at + down) + load(x, at + down + right)
+            ) * 0
             store(picked, pixel * right + offset, where(second, below, above) + nan_or_zero)
 
 

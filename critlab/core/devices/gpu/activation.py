@@ -11,7 +11,7 @@ from typing import Any
 
 from numba import cuda
 
-from critlab.activations import ACTIVATIONS, NORM_EPSILON
+from critlab.activations import NORM_EPSILON
 from critlab.core.devices.gpu.kernel import (
     GROUPS,
     RUN,
@@ -27,6 +27,7 @@ from critlab.core.devices.gpu.kernel import (
     total,
 )
 from critlab.core.devices.interface import LANES
+from critlab.core.devices.maths import COMPILED_ACTIVATIONS
 
 MOST_PARTS = 64
 
@@ -85,14 +86,9 @@ def _merge_moments(
 
 
 @functools.cache
-def _compiled(activation: str) -> Callable[..., tuple[float, float]]:
-    return device_function(ACTIVATIONS[activation])
-
-
-@functools.cache
 def activate(activation: str, normed: bool) -> Kernel:
     """A CTA takes SPAN features of one pack."""
-    function = _compiled(activation)
+    function = COMPILED_ACTIVATIONS[activation]
 
     @kernel(activation, normed)
     def activate(
@@ -130,7 +126,7 @@ def activate(activation: str, normed: bool) -> Kernel:
 
 @functools.cache
 def _normed_slope(activation: str) -> Callable[..., tuple[float, float]]:
-    function = _compiled(activation)
+    function = COMPILED_ACTIVATIONS[activation]
 
     def normed_slope(
         value: float, moments: Floats, pack: int, lane: int, gamma: float, beta: float
@@ -206,7 +202,7 @@ def part_projections(activation: str, back: bool) -> Kernel:
 @functools.cache
 def differentiate(activation: str, normed: bool, back: bool) -> Kernel:
     """Push a tangent, or with `back` pull a cotangent. A CTA takes SPAN features of one pack."""
-    function, normed_slope = _compiled(activation), _normed_slope(activation)
+    function, normed_slope = COMPILED_ACTIVATIONS[activation], _normed_slope(activation)
 
     @kernel(activation, normed, back)
     def differentiate(
