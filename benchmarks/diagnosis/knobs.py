@@ -10,7 +10,7 @@ from torch import nn
 # For each knob, a list to choose from or one value.
 Recipe = Mapping[str, Any]
 
-# Each network's tier, by index: usual, bold or mistaken.
+# Each network's tier, by index: usual, bold or mistaken. `Family.more` may add harsh ones.
 PLAN = "ubumubuubmububuubmububumu"
 
 
@@ -50,6 +50,7 @@ class Family:
     usual: Sequence[Recipe]  # what people write
     bold: Sequence[Recipe]  # deeper, or with a start, norm or skip that may not suit
     mistakes: Sequence[Recipe]  # each is laid over a usual recipe
+    harsh: Sequence[Recipe] = ()  # bolder still
     more: str = ""  # tiers after PLAN, chosen to even out the family's share of failures
     split: Literal["fit", "held_out"] = "fit"
 
@@ -60,7 +61,8 @@ class Family:
     def draw(self, index: int) -> Knobs:
         rng = random.Random(f"{self.name}-{index}")
         tier = self.plan[index]
-        recipe = {**self.common, **rng.choice(self.bold if tier == "b" else self.usual)}
+        recipes = {"u": self.usual, "m": self.usual, "b": self.bold, "h": self.harsh}[tier]
+        recipe = {**self.common, **rng.choice(recipes)}
         if tier == "m":
             recipe |= {"quirk": "", **rng.choice(self.mistakes)}
         options = {f.name: recipe[f.name] for f in fields(Knobs) if f.name in recipe}

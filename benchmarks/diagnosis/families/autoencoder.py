@@ -65,5 +65,12 @@ FAMILY = Family(
         {"depth": [2, 4, 6, 10], "act": knobs.ANY_ACT, "start": knobs.LARGE},
         {"depth": [10, 16, 24], "start": knobs.SOUND, "norm": ["bn", "ln"]},
     ],
+    harsh=[
+        {"depth": [12, 16, 24], "act": knobs.ANY_ACT},
+        {"depth": [5, 8], "act": "sigmoid", "start": knobs.SOUND},
+        {"depth": [4, 6, 10], "act": ["tanh", "gelu", "relu"], "start": ["he2", "he3"]},
+        {"depth": [24, 32], "start": knobs.SOUND, "norm": ["bn", "ln"]},
+    ],
+    more="uhuhuhubuhuhuhu",
     mistakes=knobs.MISTAKES,
 )

@@ -58,5 +58,13 @@ FAMILY = Family(
         {"depth": [8, 12, 16, 20], "act": knobs.ANY_ACT, "start": knobs.LARGE},
         {"depth": [24, 36], "start": knobs.SOUND, "norm": ["bn", "gn"]},
     ],
+    harsh=[
+        {"depth": [18, 24, 30], "start": ["default", "he0.3", "sd0.02"]},
+        {"depth": [8, 12, 16], "act": "sigmoid", "start": knobs.SOUND},
+        {"depth": [12, 18, 24], "act": ["tanh", "gelu", "relu"], "start": ["he5", "sd1"]},
+        {"depth": [40, 56], "start": ["default", "he"], "norm": ["bn", "gn"]},
+        {"depth": [4, 8], "start": knobs.SOUND, "quirk": ["bias-1", "bias-3"]},
+    ],
+    more="huhhuhhuhhuhhuh",
     mistakes=knobs.MISTAKES,
 )

@@ -76,5 +76,12 @@ FAMILY = Family(
         {"depth": [5, 8, 12], "style": "lstm", "start": knobs.SMALL},
         {"depth": [2, 4, 6], "width": 32, "start": knobs.HUGE, "norm": ["none", "none", "ln"]},
     ],
+    harsh=[
+        {"depth": [14, 18, 24], "style": "lstm", "start": ["default", "sd0.02", "xavier"]},
+        {"depth": [8, 12], "style": ["lstm", "gru"], "start": ["sd0.001", "he0.1"]},
+        {"depth": [3, 5], "width": 32, "start": ["he10", "sd3"]},
+        {"depth": [2, 3], "start": knobs.SOUND, "quirk": ["bias-5", "bias-10"]},
+    ],
+    more="huhuhuhuhuhuhuh",
     mistakes=knobs.MISTAKES,
 )

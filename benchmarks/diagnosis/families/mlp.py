@@ -53,5 +53,12 @@ FAMILY = Family(
         {"depth": [20, 32, 48, 64], "start": knobs.SOUND, "norm": ["bn", "bn", "ln"]},
         {"depth": [40, 64, 100], "act": ["relu", "tanh"], "start": ["he", "orth1.4"]},
     ],
+    harsh=[
+        {"depth": [16, 20, 30], "act": knobs.ANY_ACT},
+        {"depth": [10, 16, 24], "act": "sigmoid", "start": knobs.SOUND},
+        {"depth": [12, 20, 32], "act": ["tanh", "gelu", "relu"], "start": ["he3", "he5", "sd1"]},
+        {"depth": [32, 48], "start": ["default", "xavier", "sd0.02"], "norm": "ln"},
+    ],
+    more="uhuhuhubuhuhuhu",
     mistakes=knobs.MISTAKES,
 )

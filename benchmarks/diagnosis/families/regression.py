@@ -53,5 +53,12 @@ FAMILY = Family(
         {"depth": [4, 6, 10, 16], "act": knobs.ANY_ACT, "start": knobs.LARGE},
         {"depth": [16, 28, 44], "start": knobs.SOUND, "norm": ["bn", "ln", "none"]},
     ],
+    harsh=[
+        {"depth": [18, 24], "act": knobs.ANY_ACT},
+        {"depth": [2, 3, 5], "start": knobs.SOUND, "scale": "raw"},
+        {"depth": [6, 10], "act": ["tanh", "gelu", "relu"], "start": ["he2", "he3"]},
+        {"depth": [32, 48], "start": knobs.SOUND, "norm": ["bn", "ln"]},
+    ],
+    more="hubhuhumhubhuhu",
     mistakes=[*knobs.MISTAKES, {"scale": "raw"}],
 )

@@ -79,5 +79,18 @@ FAMILY = Family(
             "norm": ["none", "bn", "gn"],
         },
     ],
+    harsh=[
+        {"depth": [10, 14, 18], "start": ["he2", "he3", "he5", "sd1"]},
+        {"depth": [9, 12, 16], "start": ["default", "xavier", "sd0.02"], "skip": False},
+        {"depth": [22, 30], "start": ["default", "he"], "norm": ["bn", "gn"], "skip": False},
+        {
+            "depth": [3, 6],
+            "style": "v1",
+            "start": knobs.SOUND,
+            "norm": ["none", "bn"],
+            "quirk": ["bias-3", "bias-10"],
+        },
+    ],
+    more="huhuhuhuhuhuhuh",
     mistakes=[*knobs.MISTAKES, {"norm": "none", "start": "he"}],
 )

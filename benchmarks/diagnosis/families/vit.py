@@ -108,5 +108,21 @@ FAMILY = Family(
         },
         {"depth": [3, 6], "start": ["sd0.001", *knobs.HUGE]},
     ],
+    harsh=[
+        {
+            "depth": [8, 12],
+            "style": ["stock", "mha"],
+            "place": "post",
+            "start": ["he3", "he5", "sd1"],
+        },
+        {"depth": [6, 10], "norm": "none", "start": ["he1.5", "he2", "sd0.5"]},
+        {
+            "depth": [8, 12, 16],
+            "skip": False,
+            "norm": ["ln", "none"],
+            "start": ["default", "sd0.02"],
+        },
+    ],
+    more="huhhuhhuhhuhhuh",
     mistakes=[*knobs.MISTAKES, {"style": "mha", "skip": False}],
 )
