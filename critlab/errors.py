@@ -13,5 +13,9 @@ class InputError(CritlabError, ValueError):
     exit_status = 2
 
 
+def exit_status_of(error: Exception) -> int:
+    return error.exit_status if isinstance(error, CritlabError) else 1
+
+
 def describe_failure(error: Exception) -> str:
     return str(error) if isinstance(error, CritlabError) else f"{type(error).__name__}: {error}"

@@ -10,8 +10,8 @@ from critlab.report.progress import ProgressDisplay
 from critlab.run import feed
 from critlab.run.catalogue import find_session
 from critlab.run.interrupts import Interrupts
-from critlab.run.job import file_options, fresh_job
-from critlab.run.worker import run_job
+from critlab.run.task import file_options, fresh_task
+from critlab.run.worker import run_task
 from critlab.session.records import Session
 from critlab.session.storage import StrPath
 
@@ -31,16 +31,16 @@ def run(
     is saved.
     """
     from_file = {} if config is None else file_options(config)
-    job = fresh_job(make_config(from_file, options), overwrite=overwrite)
+    task, live = fresh_task(make_config(from_file, options), overwrite=overwrite)
     interrupts = Interrupts()
     try:
         with ProgressDisplay() if progress else nullcontext() as display:
-            session = run_job(job, interrupts, display)
+            session = run_task(task, live, interrupts, display)
     finally:
         if interrupts.signal:
             signal.raise_signal(interrupts.signal)
     if session.status == "failed":
-        raise CritlabError(f"{session.message} The session so far is in {job.live.path}.")
+        raise CritlabError(f"{session.message} The session so far is in {live.path}.")
     return session
 
 

@@ -5,10 +5,10 @@ from typing import Any
 from msgspec.structs import asdict
 from rich.console import RenderableType
 
-from critlab.diagnose.verdict import final_verdict
 from critlab.models.model import OwnModel, make_choices
 from critlab.repair.user_model import tune_model
 from critlab.report.tables import as_html, as_text, snapshot_report
+from critlab.run.recorder import Recorder
 from critlab.run.watch import Watcher
 from critlab.session.records import Layer, Session, Snapshot, Verdict
 from critlab.session.storage import StrPath
@@ -19,9 +19,14 @@ class Reading(Snapshot, kw_only=True, dict=True):
 
     @classmethod
     def of(cls, snapshot: Snapshot, session: Session) -> "Reading":
-        session.status, session.snapshots = "finished", [snapshot]
-        session.verdict = final_verdict(session)
-        reading = cls(**asdict(snapshot))
+        with Recorder() as recorder:
+            recorder.begin(session)
+            recorder.add(snapshot)
+        return cls._of_session(session)
+
+    @classmethod
+    def _of_session(cls, session: Session) -> "Reading":
+        reading = cls(**asdict(session.snapshots[0]))
         vars(reading)["session"] = session
         return reading
 
@@ -49,7 +54,7 @@ class Reading(Snapshot, kw_only=True, dict=True):
         return self.session.scales
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.of, (self.session.snapshots[0], self.session)
+        return self._of_session, (self.session,)
 
     def __rich__(self) -> RenderableType:
         return snapshot_report(self.session, self)

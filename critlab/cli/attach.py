@@ -2,9 +2,13 @@
 
 import argparse
 import time
-from pathlib import Path
 
 from critlab.cli.flags import add_display_flags, add_session_argument, is_headless
+from critlab.cli.output import exit_status, print_result
+from critlab.report.progress import ProgressDisplay
+from critlab.run.catalogue import find_session, only_live_run
+from critlab.run.feed import Feed
+from critlab.sweep.feed import SweepFeed
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,37 +17,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from critlab.run.catalogue import find_session, only_live_run
-
     path = only_live_run() if args.session is None else find_session(args.session)
-    if is_headless(args) and path.is_dir():
-        from critlab.cli.sweep import follow_sweep
-
-        return follow_sweep(path, args)
     if is_headless(args):
-        return _follow(path, args)
+        return _follow(SweepFeed(path) if path.is_dir() else Feed(path), args)
     from critlab.tui.app import show_live, show_sweep
 
     show = show_sweep if path.is_dir() else show_live
     return show(path, args.theme, args.ascii, attached=True)
 
 
-def _follow(path: Path, args: argparse.Namespace) -> int:
+def _follow(feed: Feed | SweepFeed, args: argparse.Namespace) -> int:
     """Print what `--batch` would have. Ctrl+C ends only the watching."""
-    from critlab.cli.output import print_session
-    from critlab.cli.running import EXIT_STATUS
-    from critlab.report.progress import ProgressDisplay
-    from critlab.run.feed import Feed
-    from critlab.session.live import LIVE_STATES
-
-    feed = Feed(path)
-    with ProgressDisplay(args.ascii) as display:
-        while feed.state in LIVE_STATES:
+    with ProgressDisplay(args.ascii, unit="step" if isinstance(feed, Feed) else "run") as display:
+        while feed.alive:
             display(feed.progress)
             time.sleep(0.1)
             feed.poll()
-    feed.catch_up()
-    if feed.error:
-        raise feed.error
-    print_session(feed.session, args.json)
-    return EXIT_STATUS.get(feed.session.status, 0)
+    if isinstance(feed, Feed):
+        feed.catch_up()
+        if feed.error:
+            raise feed.error
+    result = feed.session if isinstance(feed, Feed) else feed
+    print_result(result, args.json)
+    return exit_status(result)

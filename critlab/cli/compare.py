@@ -4,6 +4,8 @@ import argparse
 
 from critlab.cli.flags import add_display_flags, is_headless
 from critlab.errors import InputError
+from critlab.run.catalogue import find_session
+from critlab.run.feed import load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +16,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from critlab.run.catalogue import find_session
 
     if len(args.sessions) < 2:
         raise InputError("Name at least two sessions to compare. `critlab list` shows them.")
@@ -25,7 +26,6 @@ def run(args: argparse.Namespace) -> int:
         return show_compare(paths, args.theme, args.ascii)
     from critlab.report.compare import comparison
     from critlab.report.tables import show
-    from critlab.run.feed import load
 
     show(comparison({name: load(path) for name, path in zip(args.sessions, paths, strict=True)}))
     return 0

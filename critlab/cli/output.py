@@ -1,21 +1,42 @@
 """Results go to stdout and everything else to stderr."""
 
+import errno
 import sys
 from contextlib import suppress
 
 from critlab.formatting import printable
 from critlab.session.codec import encode_session
 from critlab.session.records import Session
+from critlab.sweep.feed import SweepFeed
 
 
-def print_session(session: Session, as_json: bool) -> None:
-    if as_json:
+def print_result(result: Session | SweepFeed, as_json: bool) -> None:
+    try:
         sys.stdout.flush()
-        sys.stdout.buffer.writelines(encode_session(session))
-    else:
+        if as_json and isinstance(result, Session):
+            sys.stdout.buffer.writelines(encode_session(result))
+            return
+        from critlab.report.sweep import sweep_json, sweep_report
         from critlab.report.tables import session_report, show
 
-        show(session_report(session))
+        if isinstance(result, Session):
+            show(session_report(result))
+        elif as_json:
+            sys.stdout.buffer.writelines(sweep_json(result))
+        else:
+            show(sweep_report(result))
+    except OSError as error:
+        if error.errno != errno.EIO:  # a closed terminal does not change how a run ended
+            raise
+
+
+def exit_status(result: Session | SweepFeed) -> int:
+    """Some runs diverging is what a sweep is there to find."""
+    if isinstance(result, Session):
+        return {"failed": 1, "diverged": 3}.get(result.status, 0)
+    if not result.complete:
+        return 1
+    return 0 if result.counts()["finished"] else 3
 
 
 def tell(line: str) -> None:

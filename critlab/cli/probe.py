@@ -5,7 +5,7 @@ import contextlib
 import sys
 
 from critlab.cli.flags import add_run_options, option_sources
-from critlab.cli.output import print_session, tell
+from critlab.cli.output import print_result, tell
 
 _DATA_OPTIONS = ("preset", "data", "grid", "width", "n_train", "n_test", "split", "standardize")
 _PROBE_OPTIONS = ("probes", "probe_inputs", "seed")
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     from critlab.models.loading import load_model, measure_on_data
     from critlab.models.model import OwnModel, make_choices
     from critlab.report.tables import show, snapshot_report
-    from critlab.run.recorder import LiveRecorder, Recorder
+    from critlab.run.recorder import Recorder
     from critlab.session.claim import claim
 
     (options,) = option_sources(args)
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     live = claim(args.out, {"model": args.model}, overwrite=args.overwrite) if args.out else None
     # Whatever the user's own code prints must stay out of the JSON.
     with (
-        LiveRecorder(live) if live else Recorder() as recorder,
+        Recorder(live) as recorder,
         contextlib.redirect_stdout(sys.stderr),
     ):
         model, inputs = load_model(args.model)
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         recorder.begin(session)
         recorder.add(snapshot)
     if args.json:
-        print_session(session, as_json=True)
+        print_result(session, as_json=True)
     else:
         show(snapshot_report(session, snapshot))
     return 0

@@ -3,7 +3,11 @@
 import argparse
 
 from critlab.cli.flags import add_display_flags, add_session_argument, is_headless
+from critlab.cli.output import print_result
 from critlab.errors import InputError
+from critlab.run.catalogue import find_session
+from critlab.run.feed import load
+from critlab.sweep.feed import SweepFeed
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +16,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from critlab.run.catalogue import find_session
 
     path = None if args.session is None else find_session(args.session)
     if not is_headless(args):
@@ -21,12 +24,5 @@ def run(args: argparse.Namespace) -> int:
         return show_replay(path, args.theme, args.ascii)
     if path is None:
         raise InputError("The browser needs a terminal: name a SESSION from `critlab list`.")
-    if path.is_dir():
-        from critlab.cli.sweep import print_sweep
-
-        return print_sweep(path, args.json)
-    from critlab.cli.output import print_session
-    from critlab.run.feed import load
-
-    print_session(load(path), args.json)
+    print_result(SweepFeed(path) if path.is_dir() else load(path), args.json)
     return 0

@@ -3,7 +3,10 @@
 import argparse
 
 from critlab.cli.flags import add_display_flags, add_session_argument
+from critlab.cli.running import carry_out
 from critlab.config import OPTIONS
+from critlab.run.catalogue import find_session
+from critlab.run.task import resumed_task
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,11 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from critlab.cli.running import carry_out
-    from critlab.run.catalogue import find_session
-    from critlab.run.job import resumed_job
 
     path = find_session(args.session)
     return carry_out(
-        lambda: resumed_job(path, epochs=args.epochs, device=args.device), args, args.theme
+        lambda: resumed_task(path, epochs=args.epochs, device=args.device), args, args.theme
     )

@@ -5,7 +5,12 @@ import shlex
 import time
 
 from critlab.cli.flags import add_session_argument
+from critlab.cli.output import tell
 from critlab.errors import CritlabError
+from critlab.run import control
+from critlab.run.catalogue import find_session, only_live_run
+from critlab.session.live import is_alive
+from critlab.session.storage import CHECKPOINT, beside
 
 _PATIENCE_SECONDS = 60
 
@@ -15,11 +20,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from critlab.cli.output import tell
-    from critlab.run import control
-    from critlab.run.catalogue import find_session, only_live_run
-    from critlab.session.live import is_alive
-    from critlab.session.storage import CHECKPOINT, beside
 
     path = only_live_run() if args.session is None else find_session(args.session)
     if not control.stop(path):

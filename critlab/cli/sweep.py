@@ -1,22 +1,19 @@
 """`critlab sweep KEY=VALUES ...`: a grid of runs, of which only the missing ones are done."""
 
 import argparse
-import errno
 import shlex
 import signal
-import sys
-import time
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from critlab.cli.flags import add_display_flags, add_run_options, is_headless, option_sources
+from critlab.cli.output import exit_status, print_result, tell
 from critlab.config import OPTIONS, make_config
 from critlab.errors import InputError
-
-if TYPE_CHECKING:
-    from critlab.session.live import LiveFile
-    from critlab.sweep.coordinator import Coordinator, Order
-    from critlab.sweep.feed import SweepFeed
+from critlab.report.progress import ProgressDisplay
+from critlab.run.interrupts import Interrupts
+from critlab.session.live import LiveFile
+from critlab.sweep.coordinator import Coordinator, Settings, check_ready, launch_sweep
+from critlab.sweep.feed import SweepFeed
+from critlab.sweep.plan import claim_folder, folder_for, plan_sweep
 
 _MOST_WORKERS = 1024
 
@@ -50,9 +47,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from critlab.report.progress import ProgressDisplay
-    from critlab.sweep.coordinator import Order, check_ready, launch_sweep
-    from critlab.sweep.plan import claim_folder, folder_for, plan_sweep
 
     _check_place(args)
     sources = option_sources(args)
@@ -60,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     place = make_config(
         *({k: v for k, v in s.items() if k in ("device", "theme")} for s in sources)
     )
-    order = Order(
+    settings = Settings(
         seeds=sweep.seeds, device=place.device, workers=args.workers, scheduler=args.scheduler
     )
     folder = folder_for(sweep, args.folder)
@@ -71,11 +65,11 @@ def run(args: argparse.Namespace) -> int:
 
         check_theme(place.theme)
     with ProgressDisplay(args.ascii) as display:
-        check_ready(sweep, order, display.announce)
+        check_ready(sweep, settings, display.announce)
     live = claim_folder(sweep, folder)
     if is_headless(args):
-        return _in_foreground(live, order, args)
-    launch_sweep(live, order)
+        return _in_foreground(live, settings, args)
+    launch_sweep(live, settings)
     from critlab.tui.app import show_sweep
 
     return show_sweep(folder, place.theme, args.ascii)
@@ -90,39 +84,29 @@ def _check_place(args: argparse.Namespace) -> None:
         raise InputError(f"--workers must be from 1 to {_MOST_WORKERS:,}, not {args.workers}.")
 
 
-def _in_foreground(live: "LiveFile", order: "Order", args: argparse.Namespace) -> int:
-    from critlab.cli.output import tell
-    from critlab.report.progress import ProgressDisplay
-    from critlab.run.interrupts import Interrupts
-    from critlab.sweep.coordinator import Coordinator
+def _in_foreground(live: LiveFile, settings: Settings, args: argparse.Namespace) -> int:
 
     interrupts = Interrupts()
     try:
-        live.reset({})
         with ProgressDisplay(args.ascii, unit="run") as display:
-            coordinator = Coordinator(live, order, interrupts, display)
+            coordinator = Coordinator(live, settings, interrupts, display)
             coordinator.run()
         _raise_if_all_refused(coordinator)
     finally:
         live.remove()
     feed = coordinator.feed
     folder = shlex.quote(str(feed.folder))
-    if all(outcome.complete for outcome in feed.outcomes):
+    if feed.complete:
         tell(f"Saved {folder}")
     else:
         why = interrupts.message if interrupts.pending else "Some runs did not finish."
         tell(f"{why} Saved so far in {folder}. The same command does the rest.")
-    try:
-        _print(feed, args.json)
-    except OSError as error:
-        if error.errno != errno.EIO:  # the terminal has closed
-            raise
-    return interrupts.exit_status if interrupts.pending else _exit_status(feed)
+    print_result(feed, args.json)
+    return interrupts.exit_status if interrupts.pending else exit_status(feed)
 
 
-def _raise_if_all_refused(coordinator: "Coordinator") -> None:
+def _raise_if_all_refused(coordinator: Coordinator) -> None:
     """Bad input that only the runs could find leaves nothing behind, as it does for one run."""
-    from critlab.sweep.feed import SweepFeed
 
     refused = {path for path, result in coordinator.problems.items() if result.exit_status == 2}
     if len(refused) < len(coordinator.feed.outcomes):
@@ -132,43 +116,3 @@ def _raise_if_all_refused(coordinator: "Coordinator") -> None:
         for path in (*refused, whole.manifest):
             path.unlink(missing_ok=True)
     raise InputError(coordinator.problems[coordinator.feed.outcomes[0].path].problem)
-
-
-def _exit_status(feed: "SweepFeed") -> int:
-    """Some runs diverging is what a sweep is there to find."""
-    if not all(outcome.complete for outcome in feed.outcomes):
-        return 1
-    return 0 if feed.counts()["finished"] else 3
-
-
-def print_sweep(folder: Path, as_json: bool) -> int:
-    from critlab.sweep.feed import SweepFeed
-
-    _print(SweepFeed(folder), as_json)
-    return 0
-
-
-def follow_sweep(folder: Path, args: argparse.Namespace) -> int:
-    """Print what `--batch` would have, once the sweep ends. Ctrl+C ends only the watching."""
-    from critlab.report.progress import ProgressDisplay
-    from critlab.sweep.feed import SweepFeed
-
-    feed = SweepFeed(folder)
-    with ProgressDisplay(args.ascii, unit="run") as display:
-        while feed.alive:
-            display(feed.progress)
-            time.sleep(0.2)
-            feed.poll()
-    _print(feed, args.json)
-    return _exit_status(feed)
-
-
-def _print(feed: "SweepFeed", as_json: bool) -> None:
-    from critlab.report.sweep import sweep_json, sweep_report
-    from critlab.report.tables import show
-
-    if as_json:
-        sys.stdout.flush()
-        sys.stdout.buffer.writelines(sweep_json(feed))
-    else:
-        show(sweep_report(feed))

@@ -1,9 +1,9 @@
-"""The options in a `--config` file: TOML, or a session to run again."""
+"""The options in a TOML file."""
 
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from critlab.config.resolve import parse_options
 from critlab.config.schema import NAMED_DATA, OPTIONS
@@ -11,21 +11,6 @@ from critlab.errors import InputError
 
 _GROUPS = {option.group.lower() for option in OPTIONS.values()}
 _LARGEST_BYTES = 1 << 20
-
-
-class _Recorded(Protocol):
-    config: dict[str, Any]
-
-    @property
-    def origin(self) -> str: ...
-
-
-def session_options(session: _Recorded, source: Path) -> dict[str, Any]:
-    """What made a session, without where it ran and where it was written."""
-    if session.origin != "built_in":
-        raise InputError(f"{source} was not trained by critlab, so critlab cannot run it again.")
-    place = {name for name, option in OPTIONS.items() if option.group == "Place"}
-    return _parsed({k: v for k, v in session.config.items() if k not in place}, source)
 
 
 def toml_options(path: Path) -> dict[str, Any]:
@@ -37,7 +22,7 @@ def toml_options(path: Path) -> dict[str, Any]:
             if name in options:
                 raise InputError(f"{path}: Option {name!r} is given twice: keep one.")
             options[name] = _anchored(name, setting, path.parent)
-    return _parsed(options, path)
+    return parse_file_options(options, path)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -65,7 +50,7 @@ def _anchored(name: str, value: object, folder: Path) -> object:
     return value if is_named or value.startswith("~") else str(folder.absolute() / value)
 
 
-def _parsed(options: Mapping[str, object], source: Path) -> dict[str, Any]:
+def parse_file_options(options: Mapping[str, object], source: Path) -> dict[str, Any]:
     try:
         return parse_options(options)
     except InputError as error:

@@ -22,6 +22,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     data_checksum: int | None = None  # where the data is a user's own
     loss_sum: float = 0.0  # over the steps since the last snapshot
     loss_count: int = 0
+    recent_losses: list[tuple[int, float]] = []  # (step, loss)
 
 
 @dataclass(frozen=True)

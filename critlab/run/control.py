@@ -2,19 +2,26 @@
 
 import atexit
 import os
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
 
 from critlab.config import Config
 from critlab.errors import InputError
-from critlab.run.job import Job, fresh_job
+from critlab.run.task import Task, fresh_task
 from critlab.session import index
 from critlab.session.live import STOP, LiveFile, read_live, send
 from critlab.session.storage import StrPath, is_session, session_path
+
+WORKER = "critlab.run.worker"
+_Work = TypeVar("_Work")
 
 
 def launch(config: Config, *, overwrite: bool = False) -> Path:
@@ -22,32 +29,46 @@ def launch(config: Config, *, overwrite: bool = False) -> Path:
 
     Bad input that only the worker can find shows as the `error` of a `Feed`.
     """
-    return launch_job(fresh_job(config, overwrite=overwrite))
+    return launch_task(*fresh_task(config, overwrite=overwrite))
 
 
-def launch_job(job: Job) -> Path:
-    live = job.live
-    detach("critlab.run.worker", live, str(os.getpid()), "resume" if job.resumed else "fresh")
+def launch_task(task: Task, live: LiveFile) -> Path:
+    detach(WORKER, msgspec.structs.replace(task, launcher=os.getpid()), live)
     index.remember(live.path)
     atexit.register(clear_refusal, live.path, live.new_folders)
     return live.path
 
 
-def detach(module: str, live: LiveFile, *arguments: str) -> None:
-    """Hand `live` to `python -m module PATH DESCRIPTOR *arguments`, which has no terminal."""
+def spawn(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
     # -P: a numpy.py in the user's folder must not stand in for the real one.
-    command = [sys.executable, "-P", "-m", module, str(live.path), str(live.descriptor), *arguments]
-    # The worker inherits the lock, so there is no moment at which the run looks dead.
-    worker = subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
+    command = [sys.executable, "-P", "-m", module, *arguments]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, **options)
+
+
+def detach(module: str, work: msgspec.Struct, live: LiveFile) -> None:
+    """Hand `work` and the lock to a process with no terminal, so that the run never looks dead."""
+    process = spawn(
+        module,
+        str(live.path),
+        str(live.descriptor),
         stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
         pass_fds=[live.descriptor],
         start_new_session=True,
     )
     live.close()
-    threading.Thread(target=worker.wait, daemon=True).start()
+    assert process.stdin is not None
+    with process.stdin:
+        process.stdin.write(msgspec.json.encode(work))
+    threading.Thread(target=process.wait, daemon=True).start()
+
+
+def take_over(kind: type[_Work]) -> tuple[_Work, LiveFile]:
+    """The other end of `detach`."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    path, descriptor = sys.argv[1:]
+    return msgspec.json.decode(sys.stdin.buffer.read(), type=kind), LiveFile(
+        Path(path), int(descriptor)
+    )
 
 
 def clear_refusal(path: Path, new_folders: Sequence[Path] = ()) -> None:

@@ -2,8 +2,8 @@
 
 import os
 
-from critlab.diagnose.verdict import final_verdict
 from critlab.errors import CritlabError, InputError
+from critlab.run.recorder import attach_verdict
 from critlab.session.codec import read_session, skim_session
 from critlab.session.journal import JournalReader
 from critlab.session.live import LIVE_STATES, LiveStatus, Progress, State, read_live
@@ -35,6 +35,10 @@ class Feed:
         self._found = False
         self.poll()
 
+    @property
+    def alive(self) -> bool:
+        return self.state in LIVE_STATES
+
     def poll(self) -> bool:
         """Whether anything has changed."""
         session, count = self.session, len(self.session.snapshots)
@@ -47,7 +51,7 @@ class Feed:
                 raise InputError(
                     f"Cannot read {self.path}: {error.strerror}. `critlab list` shows the sessions."
                 ) from None
-            if self.state in LIVE_STATES:
+            if self.alive:
                 self._mark_dead(None)
         self._found = True
         grown = self.session is not session or len(session.snapshots) != count
@@ -80,8 +84,8 @@ class Feed:
             self._read_file(file_seen)
 
     def _show_options(self, live: LiveStatus) -> None:
-        if not self.session.config and live.config:
-            self.session = Session(config=live.config)
+        if not self.session.config and live.session.config:
+            self.session = live.session
 
     def _refusal_matters(self) -> bool:
         """A refused resume is news to whoever asked for it; to others the session is as it was."""
@@ -90,7 +94,7 @@ class Feed:
     def _follow_journal(self, live: LiveStatus | None) -> None:
         assert self._journal.session is not None
         self.session, self.behind = self._journal.session, self._journal.behind
-        self.session.verdict = final_verdict(self.session)
+        attach_verdict(self.session)
         if live and live.alive:
             self.state = "paused" if self.progress.state == "paused" else "running"
             self.session.status, self.session.message = "running", ""

@@ -11,7 +11,7 @@ _POLL_SECONDS = 0.05
 
 
 class Interrupted(BaseException):
-    """Raised only inside `Interrupts.abrupt`."""
+    """Raised only inside `Interrupts.interruptible`."""
 
 
 class Interrupts:
@@ -20,7 +20,7 @@ class Interrupts:
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None  # the first to arrive
         self._requested = False
-        self._abrupt = False
+        self._interruptible = False
 
     @property
     def pending(self) -> bool:
@@ -52,10 +52,10 @@ class Interrupts:
             yield
 
     @contextmanager
-    def abrupt(self) -> Iterator[None]:
+    def interruptible(self) -> Iterator[None]:
         """A slow stretch, such as compiling, that may be abandoned at any point."""
         try:
-            self._abrupt = True
+            self._interruptible = True
             if self.pending:
                 raise Interrupted
             yield
@@ -65,20 +65,20 @@ class Interrupts:
                 raise Interrupted from None
             raise
         finally:
-            self._abrupt = False
+            self._interruptible = False
 
     def _hear(self, number: int, frame: FrameType | None) -> None:
         if not self.pending:
             self.signal = signal.Signals(number)
-        if self._abrupt and not _inside_llvm(frame):
-            self._abrupt = False
+        if self._interruptible and not _inside_llvm(frame):
+            self._interruptible = False
             raise Interrupted
 
     def _relay(self, stop_requested: Callable[[], bool], done: threading.Event) -> None:
         """Knock on the main thread for as long as it stays in a stretch that it should leave."""
         while not done.wait(_POLL_SECONDS):
             self._requested = self._requested or stop_requested()
-            if self.pending and self._abrupt:
+            if self.pending and self._interruptible:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 

@@ -1,62 +1,82 @@
 """What a producer of snapshots writes its session through."""
 
+import math
 import os
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from types import TracebackType
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from critlab.diagnose.verdict import final_verdict
-from critlab.errors import CritlabError, describe_failure
+from critlab.errors import CritlabError, describe_failure, exit_status_of
 from critlab.formatting import Update
+from critlab.run.losses import Losses
 from critlab.session import index
 from critlab.session.files import save
 from critlab.session.journal import JournalWriter
-from critlab.session.live import PAUSE, STOP, LiveFile, Progress
+from critlab.session.live import PAUSE, LiveFile, Progress
 from critlab.session.records import Session, Snapshot, Status, recorded
 from critlab.session.storage import CHECKPOINT, JOURNAL, beside, is_session
 
 _REPORT_SECONDS = 0.05
 _RATE_SECONDS = 20.0
-_CHORE_SECONDS = 5.0
-_CHORE_SHARE = 0.01
+_SAVE_SECONDS = 5.0
+_SAVE_SHARE = 0.01
 
 
-class Chore:
+def attach_verdict(session: Session) -> None:
+    session.verdict = final_verdict(session)
+
+
+class PeriodicSave:
     """Saving that is worth repeating as long as it takes little of the run's time."""
 
-    def __init__(self, work: Callable[[], None]) -> None:
-        self._work = work
-        self._due = 0.0
+    _due = 0.0
 
-    def do_if_due(self) -> None:
+    def do_if_due(self, work: Callable[[], None]) -> None:
         if (start := time.monotonic()) >= self._due:
-            self._work()
+            work()
             end = time.monotonic()
-            self._due = end + max(_CHORE_SECONDS, (end - start) / _CHORE_SHARE)
+            self._due = end + max(_SAVE_SECONDS, (end - start) / _SAVE_SHARE)
 
 
 class Recorder:
-    """Collects a session in memory: `begin`, then `add` and `report`, then `end`.
+    """Collects a session: `begin`, then `add_losses`, `add` and `report`, then `end`.
 
-    As a context manager it ends the session by what happened in the block.
+    With a claimed session it writes there too, where viewers can follow, pause and stop it. One
+    that ends before it begins leaves the disk as it was. As a context manager it ends the session
+    by what happened in the block.
     """
 
-    def __init__(self, listener: Callable[[Progress], None] | None = None) -> None:
+    def __init__(
+        self,
+        live: LiveFile | None = None,
+        listener: Callable[[Progress], None] | None = None,
+        *,
+        indexed: bool = True,
+    ) -> None:
+        self.path = live.path if live else None
         self.session = Session()
         self.progress = Progress(pid=os.getpid())
-        self._listener = listener
+        self.losses = Losses()
+        self.awaits_first_loss = True  # not so for a run that is resumed past its start
+        self._live, self._listener = live, listener
+        self._journal: JournalWriter | None = None
+        self._refreshing = PeriodicSave()
         self._ended = False
-        self._origin = time.monotonic()
+        self._started = time.monotonic()
         self._marks: deque[tuple[float, int]] = deque()
+        if live and indexed:
+            index.remember(live.path)
 
     @property
     def seconds(self) -> float:
         """Time spent on the run, pauses aside."""
-        return time.monotonic() - self._origin
+        return time.monotonic() - self._started
 
     def announce(self, activity: str) -> None:
         """Say what is taking time. The next `report` clears it."""
@@ -67,18 +87,46 @@ class Recorder:
         session.status, session.message = "running", ""
         self.session = session
         spent = session.snapshots[-1].seconds if session.snapshots else 0
-        self._origin = time.monotonic() - spent
-        self._store_beginning()
+        self._started = time.monotonic() - spent
+        if self.path:
+            if not session.snapshots:
+                beside(self.path, CHECKPOINT).unlink(missing_ok=True)
+            self._journal = JournalWriter(self.path, session)
+            self._save()
         kind, _, index = session.environment.get("device", "").partition(":")
         gpu = int(index or 0) if kind in ("gpu", "cuda") else None
         self._publish(state="running", total_steps=session.total_steps, gpu=gpu)
 
-    def add(self, snapshot: Snapshot) -> None:
-        """Record `snapshot`, stamped with the time."""
-        snapshot.seconds = round(self.seconds, 3)
-        self.session.snapshots.append(snapshot)
+    def add_losses(self, losses: Sequence[tuple[int, float]]) -> None:
+        """Take in (step, training loss) pairs, in order."""
+        session = self.session
+        before = session.first_loss, session.diverged_at
+        self.losses.add(losses)
+        if losses and self.awaits_first_loss:
+            session.first_loss, self.awaits_first_loss = recorded(losses[0][1]), False
+        if session.diverged_at is None and not math.isfinite(self.losses.total):
+            session.diverged_at = next((s for s, loss in losses if not math.isfinite(loss)), None)
+        if self._journal and before != (session.first_loss, session.diverged_at):
+            self._journal.rewrite(session)
 
-    def report(self, step: int, train_loss: float | None = None) -> None:
+    def add(self, snapshot: Snapshot) -> None:
+        """Record `snapshot`, stamped with its epoch, the time and the training losses."""
+        if per_epoch := self.session.steps_per_epoch:
+            snapshot.epoch = round(snapshot.step / per_epoch, 6)
+        snapshot.seconds = round(self.seconds, 3)
+        snapshot.train_loss, snapshot.last_loss = self.losses.take_mean(), self.losses.recent_mean()
+        self.session.snapshots.append(snapshot)
+        if self._journal:
+            self._journal.append(snapshot)
+            # So that the JSON file, copied on its own in mid-run, is nearly up to date.
+            self._refreshing.do_if_due(self._save)
+
+    def sync(self) -> None:
+        """Put every snapshot so far on the disk itself."""
+        if self._journal:
+            self._journal.sync(now=True)
+
+    def report(self, step: int) -> None:
         """Say how far the run is. Cheap enough to call at every step."""
         now, marks, total = self.seconds, self._marks, self.session.total_steps
         recent = marks and now - marks[-1][0] < _REPORT_SECONDS
@@ -93,7 +141,7 @@ class Recorder:
         self._publish(
             activity="",
             step=step,
-            train_loss=recorded(train_loss),
+            train_loss=self.losses.recent_mean(),
             seconds=now,
             steps_per_second=rate,
             seconds_left=max(total - step, 0) / rate if rate and total else None,
@@ -101,15 +149,39 @@ class Recorder:
 
     def should_stop(self, unless: Callable[[], object] = bool) -> bool:
         """Whether a viewer asked for a stop. Waits out a pause first, `unless` that turns true."""
-        return False
+        if not (live := self._live):
+            return False
+        if self._journal and live.request() == PAUSE:
+            self.sync()
+            self._publish(state="paused")
+            seconds = self.seconds
+            while live.request() == PAUSE and not unless():
+                time.sleep(0.1)
+            self._started = time.monotonic() - seconds
+            self._publish(state="running")
+        return live.stop_requested()
+
+    def refuse(self, error: Exception, launcher: int) -> None:
+        """End a run that never began, leaving the reason for the process that launched it."""
+        if self._live and not self._ended:
+            self._ended = True
+            reason, status = describe_failure(error), exit_status_of(error)
+            self._publish(state="refused", activity=reason, exit_status=status, launcher=launcher)
+            self._live.close()
 
     def end(self, status: Status, message: str = "") -> None:
         """Close the session. Only the first call counts."""
         if not self._ended:
             self._ended = True
             self.session.status, self.session.message = status, message
-            self.session.verdict = final_verdict(self.session)
-            self._store_ending()
+            attach_verdict(self.session)
+            if self._live:
+                self._release(self._live)
+
+    def end_diverged(self, step: int) -> None:
+        """`step` had a loss that was not finite, and may not be the first."""
+        first = self.session.diverged_at = self.session.diverged_at or step
+        self.end("diverged", f"The loss stopped being finite at step {first:,}.")
 
     def __enter__(self) -> Self:
         return self
@@ -128,104 +200,31 @@ class Recorder:
         self.progress = replace(self.progress, **changes)
         if self._listener:
             self._listener(self.progress)
-
-    def _store_beginning(self) -> None:
-        """Nothing is stored."""
-
-    def _store_ending(self) -> None:
-        """Nothing is stored."""
-
-
-class LiveRecorder(Recorder):
-    """Also writes to a claimed session, where viewers can follow, pause and stop it.
-
-    One that ends before it begins leaves the disk as it was.
-    """
-
-    def __init__(
-        self,
-        live: LiveFile,
-        listener: Callable[[Progress], None] | None = None,
-        *,
-        indexed: bool = True,
-    ) -> None:
-        super().__init__(listener)
-        self.path = live.path
-        self._live = live
-        self._journal: JournalWriter | None = None
-        self._refreshing = Chore(self._refresh_file)
-        if indexed:
-            index.remember(self.path)
-
-    def add(self, snapshot: Snapshot) -> None:
-        super().add(snapshot)
-        assert self._journal is not None, "begin() comes first"
-        self._journal.append(snapshot)
-        self._refreshing.do_if_due()
-
-    def sync(self) -> None:
-        """Put every snapshot so far on the disk itself."""
-        if self._journal:
-            self._journal.sync(now=True)
-
-    def should_stop(self, unless: Callable[[], object] = bool) -> bool:
-        if self._journal and self._live.request() == PAUSE:
-            self.sync()
-            self._publish(state="paused")
-            seconds = self.seconds
-            while self._live.request() == PAUSE and not unless():
-                time.sleep(0.1)
-            self._origin = time.monotonic() - seconds
-            self._publish(state="running")
-        return self._live.request() == STOP
-
-    def refuse(self, error: Exception, launcher: int) -> None:
-        """End a run that never began, leaving the reason for the process that launched it."""
-        if self._ended:
-            return
-        self._ended = True
-        status = error.exit_status if isinstance(error, CritlabError) else 1
-        reason = describe_failure(error)
-        self._publish(state="refused", activity=reason, exit_status=status, launcher=launcher)
-        self._live.close()
-
-    def _publish(self, **changes: Any) -> None:
-        super()._publish(**changes)
-        self._live.publish(self.progress)
+        if self._live:
+            self._live.publish(self.progress)
         if self._journal:
             self._journal.sync()
 
-    def _refresh_file(self) -> None:
-        """So that the JSON file, copied on its own in mid-run, is nearly up to date."""
-        self.session.verdict = final_verdict(self.session)
+    def _save(self) -> None:
+        assert self.path is not None
+        attach_verdict(self.session)
         save(self.session, self.path)
 
-    def _store_beginning(self) -> None:
-        if not self.session.snapshots:
-            beside(self.path, CHECKPOINT).unlink(missing_ok=True)
-        self._journal = JournalWriter(self.path, self.session)
-        save(self.session, self.path)
-
-    def _store_ending(self) -> None:
+    def _release(self, live: LiveFile) -> None:
         if journal := self._journal:
             self._journal = None
             journal.close()
-            self._fold_journal()
-        self._live.remove()
-        if not is_session(self.path):
-            index.forget(self.path)
-
-    def _fold_journal(self) -> None:
-        try:
-            save(self.session, self.path)
-        except OSError as error:
-            reason = (
-                f"Cannot write {self.path}: {error.strerror}. Its journal keeps the snapshots so "
-                "far: make room, then continue with `critlab resume`."
-            )
             try:
-                self._publish(state="failed", activity=reason)
-            finally:
-                self._live.close()
-            raise CritlabError(reason) from None
-        beside(self.path, JOURNAL).unlink(missing_ok=True)
+                save(self.session, live.path)
+            except OSError as error:
+                reason = (
+                    f"Cannot write {live.path}: {error.strerror}. Its journal keeps the snapshots "
+                    "so far: make room, then continue with `critlab resume`."
+                )
+                with closing(live):
+                    self._publish(state="failed", activity=reason)
+                raise CritlabError(reason) from None
+            beside(live.path, JOURNAL).unlink(missing_ok=True)
+        live.remove()
+        if not is_session(live.path):
+            index.forget(live.path)

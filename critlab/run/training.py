@@ -1,11 +1,13 @@
 """The training loop: short bursts of steps, with snapshots and checkpoints between them."""
 
 import dataclasses
-import math
 import time
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from msgspec.structs import asdict
 
 from critlab.config import OPTIONS, Config
 from critlab.errors import InputError
@@ -13,9 +15,11 @@ from critlab.run.checkpoint import Checkpoint, Record, read_checkpoint, write_ch
 from critlab.run.compiling import announcing_compilation
 from critlab.run.experiment import MAX_BURST, Experiment
 from critlab.run.interrupts import Interrupted, Interrupts
-from critlab.run.recorder import Chore, LiveRecorder, Recorder
+from critlab.run.losses import Losses
+from critlab.run.recorder import PeriodicSave, Recorder
 from critlab.run.schedule import Schedule
-from critlab.session.records import Session, Snapshot, Status, Values, recorded
+from critlab.session.measures import MEASURES
+from critlab.session.records import Session, Snapshot
 from critlab.session.storage import CHECKPOINT, beside
 
 _BURST_SECONDS = 0.1
@@ -34,13 +38,13 @@ def train(
     """
     interrupts = interrupts or Interrupts()
     try:
-        with announcing_compilation(recorder.announce), interrupts.abrupt():
+        with announcing_compilation(recorder.announce), interrupts.interruptible():
             loop = _Loop(config, recorder, interrupts, earlier)
     except MemoryError:
         raise InputError(f"This run does not fit in memory. {_LESS_MEMORY}") from None
     with announcing_compilation(recorder.announce), recorder:
         try:
-            recorder.end(*loop.run())
+            loop.run()
         except MemoryError:
             recorder.end("failed", f"Out of memory at step {loop.step:,}. {_LESS_MEMORY}")
         except OSError as error:
@@ -53,13 +57,11 @@ class _Loop:
         self, config: Config, recorder: Recorder, interrupts: Interrupts, earlier: Session | None
     ) -> None:
         self._recorder, self._interrupts = recorder, interrupts
-        self._path = recorder.path if isinstance(recorder, LiveRecorder) else None
         self._options = _deciding_options(config)
-        self._loss_sum, self._loss_count = 0.0, 0
         self._burst: int | None = None
         self._checkpoint_step: int | None = None
-        if earlier and self._path and beside(self._path, CHECKPOINT).exists():
-            self._restore(config, self._path)
+        if earlier and recorder.path and beside(recorder.path, CHECKPOINT).exists():
+            self._restore(config, recorder.path)
         else:
             self._experiment = Experiment(config, recorder.announce)
         experiment = self._experiment
@@ -85,13 +87,14 @@ class _Loop:
         if checkpoint.step > self._experiment.total_steps:
             raise InputError(f"{path} is past epoch {config.epochs}: give a larger --epochs.")
         self._experiment.restore(checkpoint.state)
-        self._loss_sum, self._loss_count = record.loss_sum, record.loss_count
+        self._recorder.losses = Losses(record.loss_sum, record.loss_count, record.recent_losses)
+        self._recorder.awaits_first_loss = checkpoint.step == 0
         self._checkpoint_step = checkpoint.step
 
-    def run(self) -> tuple[Status, str]:
-        # Kept on self, this would make a cycle, and a warm worker would hoard finished runs.
-        checkpointing = Chore(self._checkpoint)
-        self._recorder.begin(self._session)
+    def run(self) -> None:
+        checkpointing = PeriodicSave()
+        recorder, interrupts = self._recorder, self._interrupts
+        recorder.begin(self._session)
         while True:
             try:
                 if self._schedule.is_due(self.step):
@@ -100,69 +103,63 @@ class _Loop:
                 break
             if self.step == self._schedule.total_steps:
                 if self.step and self._session.snapshots[-1].loss is None:
-                    return _diverged(self.step)
+                    return recorder.end_diverged(self.step)
                 self._checkpoint()
-                return "finished", ""
-            if self._recorder.should_stop(unless=self._is_interrupted) or self._is_interrupted():
+                return recorder.end("finished")
+            if recorder.should_stop(unless=lambda: interrupts.pending) or interrupts.pending:
                 break
-            checkpointing.do_if_due()
+            checkpointing.do_if_due(self._checkpoint)
             try:
                 if broken_step := self._train():
-                    self._record(_unmeasured(self._experiment, broken_step, self._session))
-                    return _diverged(broken_step)
+                    if self._is_new(broken_step):
+                        recorder.add(_unmeasured(broken_step, self._session))
+                    return recorder.end_diverged(broken_step)
             except Interrupted:  # in mid-step: the checkpoint from just before it stands
-                return "stopped", self._interrupts.message
+                return recorder.end("stopped", interrupts.message)
         self._checkpoint()
-        return "stopped", self._interrupts.message
-
-    def _is_interrupted(self) -> bool:
-        return self._interrupts.pending
+        return recorder.end("stopped", interrupts.message)
 
     def _train(self) -> int | None:
         """One burst. Returns the step whose loss was not finite, if there was one."""
         start, clock = self.step, time.perf_counter()
         steps = min(self._burst or 1, self._schedule.after(start) - start)
         # The first burst may have kernels to compile.
-        with nullcontext() if self._burst else self._interrupts.abrupt():
-            losses: list[float] = self._experiment.train(steps).tolist()
+        with nullcontext() if self._burst else self._interrupts.interruptible():
+            losses = self._experiment.train(steps)
         step_seconds = (time.perf_counter() - clock) / len(losses)
         self._burst = max(1, min(MAX_BURST, int(_BURST_SECONDS / step_seconds)))
-        # Summed one by one, so that the mean does not depend on where bursts end.
-        for step, loss in enumerate(losses, start + 1):
-            if not math.isfinite(loss):
-                return step
-            self._loss_sum += loss
-        self._loss_count += len(losses)
-        self._recorder.report(self.step, sum(losses) / len(losses))
+        broken = np.flatnonzero(~np.isfinite(losses))
+        if broken.size:
+            losses = losses[: broken[0] + 1]
+        self._recorder.add_losses(list(enumerate(losses.tolist(), start + 1)))
+        if broken.size:
+            return start + len(losses)
+        self._recorder.report(self.step)
         return None
 
     def _measure(self) -> None:
-        if self._is_new(self.step):
-            if self.step == 0:
-                self._recorder.announce("Measuring the start")
-            with self._interrupts.abrupt():
-                snapshot = self._experiment.snapshot(maps=self._schedule.has_maps(self.step))
-            if self._loss_count:
-                snapshot.train_loss = recorded(self._loss_sum / self._loss_count)
-            self._record(snapshot)
-        self._loss_sum, self._loss_count = 0.0, 0
+        if not self._is_new(self.step):
+            self._recorder.losses.take_mean()
+            return
+        if self.step == 0:
+            self._recorder.announce("Measuring the start")
+        with self._interrupts.interruptible():
+            snapshot = self._experiment.snapshot(maps=self._schedule.has_maps(self.step))
+        self._recorder.add(snapshot)
 
     def _is_new(self, step: int) -> bool:
         """A resumed run passes again the snapshots that were taken after its checkpoint."""
         return not self._session.snapshots or step > self._session.snapshots[-1].step
 
-    def _record(self, snapshot: Snapshot) -> None:
-        if self._is_new(snapshot.step):
-            self._recorder.add(snapshot)
-
     def _checkpoint(self) -> None:
-        if isinstance(self._recorder, LiveRecorder) and self.step != self._checkpoint_step:
+        if self._recorder.path and self.step != self._checkpoint_step:
             self._recorder.sync()  # a checkpoint ahead of the journal would skip snapshots
             record = Record(
                 options=self._options,
                 data_checksum=self._experiment.data.checksum,
-                loss_sum=self._loss_sum,
-                loss_count=self._loss_count,
+                loss_sum=self._recorder.losses.total,
+                loss_count=self._recorder.losses.count,
+                recent_losses=self._recorder.losses.recent,
             )
             write_checkpoint(self._recorder.path, Checkpoint(self._experiment.state(), record))
             self._checkpoint_step = self.step
@@ -194,22 +191,11 @@ def _other_data(config: Config) -> InputError:
     return InputError(f"The data at {config.data} is not what this run began with: restore it.")
 
 
-def _diverged(step: int) -> tuple[Status, str]:
-    return "diverged", f"The loss stopped being finite at step {step:,}."
-
-
-def _unmeasured(experiment: Experiment, step: int, session: Session) -> Snapshot:
+def _unmeasured(step: int, session: Session) -> Snapshot:
     """Marks where a run diverged. Its burst ran on past that step, so the weights are no use."""
-    missing: Values = [None] * len(session.layers)
-    return Snapshot(
-        step=step,
-        epoch=round(step / experiment.steps_per_epoch, 6),
-        chi=missing,
-        chi_error=missing,
-        gain=missing,
-        q=missing,
-        participation=missing,
-        probe_participation=missing,
-        surviving=missing,
-        singular_values=[None] * len(session.snapshots[-1].singular_values),
-    )
+    last = asdict(session.snapshots[-1])
+    lists = {
+        key: value for key, value in last.items() if key in MEASURES and isinstance(value, list)
+    }
+    nulls: dict[str, Any] = {key: [None] * len(values) for key, values in lists.items()}
+    return Snapshot(step=step, **nulls)

@@ -18,14 +18,15 @@ from critlab.errors import InputError, describe_failure
 from critlab.models.interface import NotBuilt
 from critlab.models.model import ModelFailure, OwnModel
 from critlab.run.ranks import is_first_process
-from critlab.run.recorder import LiveRecorder
+from critlab.run.recorder import Recorder
 from critlab.session.claim import claim
-from critlab.session.records import Session, Snapshot, Status, recorded
+from critlab.session.records import Session, Snapshot, recorded
 from critlab.session.storage import StrPath
 
 # Of the training time. The rest of a promised 5% is for misjudging the last snapshot's cost.
 _SHARE = 0.04
 _SECONDS_BETWEEN_REPORTS = 0.2
+_STOPPED = "Watching was stopped; the training loop is its program's to end."
 
 
 class Pace:
@@ -72,9 +73,9 @@ class Watcher:
         self.stopped = False  # by `critlab stop` or a viewer: a loop may take the hint
         self.path: Path | None = None
         self.session = Session()
-        self._recorder: LiveRecorder | None = None
-        self._unread: list[Any] = []  # losses still on their device: reading one waits for it
-        self._loss_sum, self._loss_count, self._last_loss = 0.0, 0, 0.0
+        self._recorder: Recorder | None = None
+        # (step, loss), still on its device: reading one waits for it
+        self._unread: list[tuple[int, Any]] = []
         self._scores: dict[str, Any] = {}
         self._pace, self._next_report = Pace(), 0.0
         self._attempted = -1  # the step of the last snapshot, whether or not it succeeded
@@ -84,8 +85,10 @@ class Watcher:
 
     def _open(self, out: StrPath | None, overwrite: bool) -> None:
         config = self._model.config | {"probe_every": self._every}
-        self._recorder = LiveRecorder(claim(out, config, name="watch", overwrite=overwrite))
-        self.path = self._recorder.path
+        origin = self._model.adapter.framework
+        live = claim(out, config, origin=origin, name="watch", overwrite=overwrite)
+        self._recorder = Recorder(live)
+        self.path, self.session = live.path, self._recorder.session
         try:
             self._recorder.announce("Measuring the model")
             self._snapshot(self._recorder)
@@ -112,7 +115,7 @@ class Watcher:
             return
         with self._guarded():
             if loss is not None:
-                self._unread.append(_copied(loss))
+                self._unread.append((self.steps, _copied(loss)))
             scores = {"loss": test_loss, "accuracy": accuracy}
             self._scores |= {k: _copied(score) for k, score in scores.items() if score is not None}
             if time.monotonic() >= self._next_report:
@@ -125,13 +128,17 @@ class Watcher:
 
     def close(self) -> None:
         """Take a last snapshot and finish the session. Closing again does nothing."""
-        if (recorder := self._recorder) and self._attempted < self.steps:
+        if not (recorder := self._recorder):
+            return
+        if self._attempted < self.steps:
             with self._guarded():
                 self._snapshot(recorder)
-        if math.isfinite(self._last_loss):
-            self._end("finished")
-        else:
-            self._end("diverged", "The loss is not finite.")
+        with self._ending():
+            recent = recorder.losses.recent
+            if recent and not math.isfinite(recent[-1][1]):
+                recorder.end_diverged(recent[-1][0])
+            else:
+                recorder.end("finished")
 
     def __enter__(self) -> Self:
         return self
@@ -142,9 +149,8 @@ class Watcher:
         if error is None:
             self.close()
         elif recorder := self._recorder:
-            with self._guarded():
+            with self._ending():
                 recorder.__exit__(kind, error, traceback)
-            self._end("failed")  # lets go of the recorder, which keeps its first ending
 
     def _close_at_exit(self) -> None:
         if os.getpid() != self._process:  # a forked child is ending, not the training
@@ -152,31 +158,26 @@ class Watcher:
         uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         self.__exit__(None, uncaught, None)
 
-    def _end(self, status: Status, message: str = "") -> None:
-        if recorder := self._recorder:
-            self._recorder = None
-            atexit.unregister(self._close_at_exit)
-            with self._guarded():
-                recorder.end(status, message)
+    def _ending(self) -> contextlib.AbstractContextManager[None]:
+        """Let go of the recorder, for the block to end it."""
+        self._recorder = None
+        atexit.unregister(self._close_at_exit)
+        return self._guarded()
 
-    def _report(self, recorder: LiveRecorder) -> None:
+    def _report(self, recorder: Recorder) -> None:
         self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-        recorder.report(self.steps, self._read_losses())
+        self._read_losses(recorder)
+        recorder.report(self.steps)
         if recorder.should_stop():
             self.stopped = True
-            self._end("stopped", "Watching was stopped; the training loop is its program's to end.")
+            with self._ending():
+                recorder.end("stopped", _STOPPED)
 
-    def _read_losses(self) -> float | None:
+    def _read_losses(self, recorder: Recorder) -> None:
         unread, self._unread = self._unread, []
-        losses = [float(loss) for loss in unread]
-        if not losses:
-            return None
-        self._loss_sum += sum(losses)
-        self._loss_count += len(losses)
-        self._last_loss = losses[-1]
-        return sum(losses) / len(losses)
+        recorder.add_losses([(step, float(loss)) for step, loss in unread])
 
-    def _snapshot(self, recorder: LiveRecorder) -> None:
+    def _snapshot(self, recorder: Recorder) -> None:
         with self._pace.charged():
             earlier, self._attempted = self._attempted, self.steps
             try:
@@ -188,19 +189,18 @@ class Watcher:
                 session.total_steps = self._total_steps
                 session.steps_per_epoch = self._steps_per_epoch
                 session.config = session.config | {"probe_every": self._every}
-                session.notes += self.session.notes  # of a first snapshot that failed
+                # What was learnt before a snapshot first succeeded.
+                session.notes += self.session.notes
+                session.first_loss = self.session.first_loss
+                session.diverged_at = self.session.diverged_at
                 self.session = session
                 recorder.begin(session)
             with self._guarded():
-                self._read_losses()
+                self._read_losses(recorder)
                 self._add_scores(snapshot)
-            if self._loss_count:
-                snapshot.train_loss = recorded(self._loss_sum / self._loss_count)
-            self._loss_sum, self._loss_count = 0.0, 0
             snapshot.step = self.steps
-            snapshot.epoch = self.steps / self._steps_per_epoch if self._steps_per_epoch else 0.0
             recorder.add(snapshot)
-            recorder.report(self.steps, snapshot.train_loss)
+            recorder.report(self.steps)
 
     def _add_scores(self, snapshot: Snapshot) -> None:
         scores = {name: recorded(float(score)) for name, score in self._scores.items()}

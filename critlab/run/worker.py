@@ -1,58 +1,95 @@
-"""Carries out a job: in this process for a batch run, or as the process behind the live screen."""
+"""Carries out tasks: in this process, or as a worker process that reads them from its stdin.
 
-import signal
+A sweep's worker stays warm and answers each task with a line of JSON. A worker behind the live
+screen inherits the lock of its one task. Either way, a crash takes nothing else with it.
+"""
+
+import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+import msgspec
 
 from critlab.config import make_config
 from critlab.errors import CritlabError
+from critlab.run.control import take_over
 from critlab.run.interrupts import Interrupted, Interrupts
-from critlab.run.job import Job
-from critlab.run.recorder import LiveRecorder
-from critlab.session.files import stored_session
-from critlab.session.live import STOP, LiveFile, Progress, read_live
+from critlab.run.recorder import Recorder
+from critlab.run.task import Result, Task
+from critlab.session.claim import claim
+from critlab.session.files import save, stored_session
+from critlab.session.live import LiveFile, Progress
 from critlab.session.records import Session
 
 
-def run_job(
-    job: Job,
+def run_task(
+    task: Task,
+    live: LiveFile,
     interrupts: Interrupts,
     listener: Callable[[Progress], None] | None = None,
-    launcher: int | None = None,
 ) -> Session:
-    """The session as it ended. If it never begins, the reason is left for any `launcher`."""
-    recorder = LiveRecorder(job.live, listener)
-    with interrupts.listening(lambda: job.live.request() == STOP), recorder:
+    """The session as it ended. If it never begins, the reason is left for the task's launcher."""
+    recorder = Recorder(live, listener)
+    with interrupts.listening(live.stop_requested), recorder:
         try:
-            return _train(job, recorder, interrupts)
+            return _record(task, recorder, interrupts)
         except Exception as error:
-            if launcher:
-                recorder.refuse(error, launcher)
+            if task.launcher:
+                recorder.refuse(error, task.launcher)
             raise
 
 
-def _train(job: Job, recorder: LiveRecorder, interrupts: Interrupts) -> Session:
+def _record(task: Task, recorder: Recorder, interrupts: Interrupts) -> Session:
     try:
         recorder.announce("Starting")
-        with interrupts.abrupt():
+        with interrupts.interruptible():
             from critlab.run.training import train
-        earlier = stored_session(job.live.path) if job.resumed else None
-        return train(job.config, recorder, interrupts, earlier)
+        earlier = stored_session(Path(task.path)) if task.resumed else None
+        return train(make_config(task.options), recorder, interrupts, earlier)
     except Interrupted:
         error = CritlabError("Stopped before training began: nothing was written.")
         error.exit_status = interrupts.exit_status
         raise error from None
 
 
-def _main(path: str, descriptor: str, launcher: str, mode: str) -> None:
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    live = LiveFile(Path(path), int(descriptor))
-    status = read_live(live.path)
-    assert status is not None
-    job = Job(make_config(status.config), live, resumed=mode == "resume")
-    run_job(job, Interrupts(), launcher=int(launcher))
+def _run_for_sweep(task: Task, interrupts: Interrupts) -> None:
+    path = Path(task.path)
+    if not task.options["epochs"]:  # a journal and a checkpoint would cost more than the run
+        session = _record(task, Recorder(), interrupts)
+        if session.status != "stopped":
+            save(session, path)
+        return
+    live = claim(path, task.options, origin="built_in", overwrite=True)
+    with Recorder(live, indexed=False) as recorder:
+        _record(task, recorder, interrupts)
+
+
+def _serve() -> None:
+    # Whatever a library prints must not be taken for a result.
+    results = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)
+    parent, interrupts = os.getppid(), Interrupts()
+    with interrupts.listening(lambda: os.getppid() != parent), suppress(Interrupted):
+        while True:
+            with interrupts.interruptible():
+                line = sys.stdin.buffer.readline()
+            if not line:
+                return
+            result = Result()
+            try:
+                _run_for_sweep(msgspec.json.decode(line, type=Task), interrupts)
+            except Exception as error:
+                result = Result.of(error)
+            if interrupts.pending:
+                return
+            results.write(msgspec.json.encode(result) + b"\n")
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    if sys.argv[1:]:
+        run_task(*take_over(Task), Interrupts())
+    else:
+        _serve()
+    os._exit(0)  # all is saved, and unloading the compiler would take longer than a small run

@@ -1,12 +1,14 @@
 """Taking a session's name for a new run, without harming what is there."""
 
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from critlab.errors import InputError
 from critlab.session.live import LiveFile
+from critlab.session.records import Origin, Session
 from critlab.session.storage import (
     CHECKPOINT,
     JOURNAL,
@@ -20,17 +22,33 @@ from critlab.session.storage import (
 
 
 def claim(
-    out: StrPath | None, config: dict[str, Any], *, name: str = "run", overwrite: bool = False
+    out: StrPath | None,
+    config: dict[str, Any],
+    *,
+    origin: Origin = "unknown",
+    name: str = "run",
+    overwrite: bool = False,
 ) -> LiveFile:
     """Become the one writer of `out`, or of a new file named after `name` and the time.
 
     Nothing that is already there changes until a recorder begins.
     """
-    path = session_path(out) if out is not None else _dated(name)
+    path = _dated(name) if out is None else session_path(out)
+    with locking(path, rename=out is None) as live:
+        if not overwrite and (live.path.exists() or beside(live.path, JOURNAL).exists()):
+            raise InputError(f"{path} exists: choose another --out, or add --overwrite.")
+        beside(live.path, CHECKPOINT + PARTIAL).unlink(missing_ok=True)  # also the longest name
+        live.reset(Session(origin=origin, config=config))
+    return live
+
+
+@contextmanager
+def locking(path: Path, rename: bool = False) -> Iterator[LiveFile]:
+    """Lock `path`, or with `rename` a free name like it. If the block fails, nothing is left."""
     try:
         new_folders = [folder for folder in path.parents if not folder.exists()]
         path.parent.mkdir(parents=True, exist_ok=True)
-        if out is None:
+        if rename:
             path = _reserve_free_name(path)
         elif path.exists() and not path.is_file():
             raise InputError(f"{path} is not a file: give --out a name such as run.json.")
@@ -38,17 +56,13 @@ def claim(
             live = LiveFile.lock(path)
             live.new_folders = new_folders
             undo.callback(live.remove)
-            if not overwrite and (path.exists() or beside(path, JOURNAL).exists()):
-                raise InputError(f"{path} exists: choose another --out, or add --overwrite.")
-            beside(path, CHECKPOINT + PARTIAL).unlink(missing_ok=True)  # also the longest name
-            live.reset(config)
+            yield live
             undo.pop_all()
     except OSError as error:
         cause = f"{path.parent} is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"Cannot write {path}: {cause}. Choose another --out.") from None
     except UnicodeEncodeError as error:
         raise InputError(f"A session cannot hold the name {error.object!r}: rename it.") from None
-    return live
 
 
 def _dated(name: str) -> Path:

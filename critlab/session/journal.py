@@ -28,9 +28,15 @@ class JournalWriter:
     def __init__(self, path: Path, session: Session) -> None:
         """Start the journal of the session at `path` with all that `session` holds so far."""
         self._path = beside(path, JOURNAL)
+        self._descriptor = -1
+        self.rewrite(session)
+
+    def rewrite(self, session: Session) -> None:
+        """The only way to change the head, which is the first line."""
         with replacing(self._path) as file:
             file.write(_line(msgspec.structs.replace(session, snapshots=[])))
             file.writelines(map(_line, session.snapshots))
+        self.close()
         self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         self._unsynced_since: float | None = None
 
@@ -48,7 +54,9 @@ class JournalWriter:
             self._unsynced_since = None
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
 
 
 class JournalReader:

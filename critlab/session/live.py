@@ -3,7 +3,7 @@
 The writer holds an exclusive lock on it, which the system drops however the process ends: so the
 lock both proves that a run is alive and keeps a second writer out. Its first byte is the viewers'
 request; the rest of its first page is the writer's progress, rewritten in place so that it neither
-grows nor needs room on a full disk. The run's options follow.
+grows nor needs room on a full disk. The run's origin and options follow.
 """
 
 import fcntl
@@ -12,13 +12,13 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import msgspec
 
 from critlab.errors import InputError
 from critlab.session.codec import DAMAGE
-from critlab.session.records import Status
+from critlab.session.records import Session, Status
 from critlab.session.storage import LIVE, beside
 from critlab.session.sweep import MANIFEST
 
@@ -65,7 +65,7 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
 class LiveStatus(NamedTuple):
     alive: bool
     progress: Progress | None  # None if it was caught half written
-    config: dict[str, Any]
+    session: Session  # only its origin and options
 
 
 class LiveFile:
@@ -97,11 +97,11 @@ class LiveFile:
             "Watch it with `critlab attach`, or end it with `critlab stop`."
         )
 
-    def reset(self, config: dict[str, Any]) -> None:
+    def reset(self, session: Session) -> None:
         page = RUN + msgspec.json.encode(Progress(activity="Starting"))
         os.ftruncate(self.descriptor, 0)
         with open(self.descriptor, "wb", closefd=False) as file:
-            file.write(page.ljust(_PAGE) + msgspec.json.encode(config))
+            file.write(page.ljust(_PAGE) + msgspec.json.encode(session))
 
     def publish(self, progress: Progress) -> None:
         brief = msgspec.structs.replace(progress, activity=progress.activity[:_LONGEST_TEXT])
@@ -111,6 +111,9 @@ class LiveFile:
         """Another thread may ask, even once the file is closed."""
         with self._closing:
             return os.pread(self.descriptor, 1, 0) if self.descriptor >= 0 else RUN
+
+    def stop_requested(self) -> bool:
+        return self.request() == STOP
 
     def close(self) -> None:
         with self._closing:
@@ -140,9 +143,9 @@ def read_live(path: Path) -> LiveStatus | None:
         text = file.read()
     try:
         progress = msgspec.json.decode(text[1:_PAGE], type=Progress)
-        return LiveStatus(alive, progress, msgspec.json.decode(text[_PAGE:], type=dict[str, Any]))
+        return LiveStatus(alive, progress, msgspec.json.decode(text[_PAGE:], type=Session))
     except DAMAGE:
-        return LiveStatus(alive, None, {})
+        return LiveStatus(alive, None, Session())
 
 
 def _written_file(path: Path) -> Path:

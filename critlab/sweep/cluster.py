@@ -19,11 +19,13 @@ from pathlib import Path
 from typing import Any
 
 import distributed
+from msgspec.structs import replace
 
-from critlab.errors import CritlabError, InputError, describe_failure
+from critlab.errors import CritlabError, InputError
+from critlab.run.task import Result, Task
 from critlab.session.live import Request
 from critlab.session.storage import CHECKPOINT, JOURNAL, LIVE, beside, replacing
-from critlab.sweep.worker import Result, Task, Worker, devices
+from critlab.sweep.pool import Worker, devices
 
 Files = dict[str, bytes]  # by suffix
 
@@ -65,15 +67,15 @@ def _this_threads_worker(device: str) -> Worker:
     return worker
 
 
-def _run_there(options: dict[str, Any], files: Files, stop_name: str) -> tuple[str, int, Files]:
+def _run_there(task: Task, files: Files, stop_name: str) -> tuple[Result, Files]:
     stop = distributed.Event(stop_name)
     if stop.is_set():
-        return "", 0, {}
-    worker = _this_threads_worker(options["device"])
+        return Result(), {}
+    worker = _this_threads_worker(task.options["device"])
     with tempfile.TemporaryDirectory(dir=distributed.get_worker().local_directory) as folder:
         path = Path(folder, "run.json")
         _write_files(path, files)
-        worker.start(Task(options, str(path)))
+        worker.start(replace(task, path=str(path)))
         try:
             while not multiprocessing.connection.wait([worker.fileno()], 0.5):
                 if stop.is_set():
@@ -83,7 +85,7 @@ def _run_there(options: dict[str, Any], files: Files, stop_name: str) -> tuple[s
             raise
         finally:
             result = worker.result()
-        return result.problem, result.exit_status, _read_files(path)
+        return result, _read_files(path)
 
 
 def connect(address: str) -> Any:
@@ -117,9 +119,9 @@ class ClusterPool:
         return bool(self._tasks) and time.monotonic() < self._deadline
 
     def start(self, task: Task) -> None:
-        options, files = task.options | {"device": self._device}, _read_files(Path(task.path))
+        placed, files = task.on(self._device), _read_files(Path(task.path))
         key = f"critlab-{uuid.uuid4().hex}"
-        future = self._client.submit(_run_there, options, files, self._stop_name, key=key)
+        future = self._client.submit(_run_there, placed, files, self._stop_name, key=key)
         self._tasks[future] = task
         future.add_done_callback(self._ended.put)
 
@@ -133,17 +135,17 @@ class ClusterPool:
         if future not in self._tasks:
             return []
         try:
-            problem, status, files = future.result(timeout=_CONNECT_SECONDS)
+            result, files = future.result(timeout=_CONNECT_SECONDS)
         except TimeoutError:  # its worker was lost with the result, so it is being done again
             future.add_done_callback(self._ended.put)
             return []
         except CancelledError:
             raise self._lost() from None
         except Exception as error:
-            problem, status, files = describe_failure(error), 1, {}
+            result, files = Result.of(error), {}
         task = self._tasks.pop(future)
         _write_files(Path(task.path), files)
-        return [(task, Result(problem, status))]
+        return [(task, result)]
 
     def _look_around(self) -> None:
         if self._client.status != "running":
@@ -162,7 +164,7 @@ class ClusterPool:
     def steer(self, request: Request) -> bool:
         return False
 
-    def stop(self, signal: int) -> None:
+    def stop(self, signal_number: int) -> None:
         self._deadline = time.monotonic() + _STOP_SECONDS
         distributed.Event(self._stop_name, self._client).set()
         begun = set(itertools.chain.from_iterable(self._client.processing().values()))

@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import signal
-import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -15,21 +14,21 @@ import msgspec
 
 from critlab.config import OPTIONS
 from critlab.errors import InputError, describe_failure
-from critlab.run.control import detach
+from critlab.run.control import detach, take_over
 from critlab.run.interrupts import Interrupts
+from critlab.run.task import Result, Task
 from critlab.session import index
 from critlab.session.files import save
-from critlab.session.live import PAUSE, RUN, STOP, LiveFile, Progress, read_live
+from critlab.session.live import PAUSE, RUN, LiveFile, Progress
 from critlab.session.records import Session
 from critlab.session.storage import JOURNAL, LIVE, beside
 from critlab.session.sweep import Sweep
 from critlab.sweep.feed import SweepFeed
 from critlab.sweep.plan import run_config
 from critlab.sweep.pool import LocalPool, Pool
-from critlab.sweep.worker import Result, Task
 
 
-class Order(msgspec.Struct, frozen=True, kw_only=True):
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """What one command asks for. The folder may have more seeds, from an earlier one."""
 
     seeds: list[int]
@@ -44,11 +43,11 @@ def _cluster() -> ModuleType:
     return importlib.import_module("critlab.sweep.cluster")
 
 
-def check_ready(sweep: Sweep, order: Order, announce: Callable[[str], None]) -> None:
+def check_ready(sweep: Sweep, settings: Settings, announce: Callable[[str], None]) -> None:
     """Raise now what would fail every run. It also makes any download happen once."""
-    if order.scheduler is not None:
+    if settings.scheduler is not None:
         announce("Connecting to the scheduler")
-        _cluster().connect(order.scheduler).close()
+        _cluster().connect(settings.scheduler).close()
         return
     config = run_config(sweep, sweep.points()[0], sweep.seeds[0])
     if config.data != "noise" and all(OPTIONS[axis.name].group != "Data" for axis in sweep.axes):
@@ -57,10 +56,9 @@ def check_ready(sweep: Sweep, order: Order, announce: Callable[[str], None]) -> 
         load_dataset(config, announce)
 
 
-def launch_sweep(live: LiveFile, order: Order) -> None:
+def launch_sweep(live: LiveFile, settings: Settings) -> None:
     """Go on in a process that outlives this one."""
-    live.reset(msgspec.structs.asdict(order))
-    detach("critlab.sweep.coordinator", live)
+    detach("critlab.sweep.coordinator", settings, live)
 
 
 class Coordinator:
@@ -69,13 +67,13 @@ class Coordinator:
     def __init__(
         self,
         live: LiveFile,
-        order: Order,
+        settings: Settings,
         interrupts: Interrupts,
         listener: Callable[[Progress], None] | None = None,
     ) -> None:
-        self.feed = SweepFeed(live.path.parent, order.seeds)
+        self.feed = SweepFeed(live.path.parent, settings.seeds)
         self.problems: dict[Path, Result] = {}  # of the runs that could not begin, or crashed
-        self._live, self._order = live, order
+        self._live, self._settings = live, settings
         self._interrupts, self._listener = interrupts, listener
         # Seed by seed, so that the whole grid can be seen early.
         missing = sorted(
@@ -91,18 +89,16 @@ class Coordinator:
     def run(self) -> None:
         index.remember(self.feed.folder)
         if self._queue:
-            with self._interrupts.listening(self._stop_requested), closing(self._open()) as pool:
+            listening = self._interrupts.listening(self._live.stop_requested)
+            with listening, closing(self._open()) as pool:
                 self._work(pool)
         self.feed.poll()
 
-    def _stop_requested(self) -> bool:
-        return self._live.request() == STOP
-
     def _open(self) -> Pool:
-        order = self._order
-        if order.scheduler is None:
-            return LocalPool(order.device, len(self._queue), order.workers)
-        pool: Pool = _cluster().ClusterPool(order.scheduler, order.device)
+        settings = self._settings
+        if settings.scheduler is None:
+            return LocalPool(settings.device, len(self._queue), settings.workers)
+        pool: Pool = _cluster().ClusterPool(settings.scheduler, settings.device)
         return pool
 
     def _work(self, pool: Pool) -> None:
@@ -116,7 +112,7 @@ class Coordinator:
             while self._queue and pool.has_room and not self._paused:
                 outcome = self._queue.popleft()
                 config = run_config(self.feed.sweep, outcome.run.point, outcome.run.seed)
-                pool.start(Task(config.to_dict(), str(outcome.path)))
+                pool.start(Task(config.to_dict(), str(outcome.path), resumed=bool(outcome.history)))
             if (elapsed := time.monotonic() - reported) >= self._report_gap:
                 self._report(pool, elapsed)
                 reported += elapsed
@@ -167,13 +163,10 @@ class Coordinator:
             self._listener(progress)
 
 
-def _main(manifest: str, descriptor: str) -> None:
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    live = LiveFile(Path(manifest), int(descriptor))
-    status = read_live(live.path)
-    assert status is not None
+def _main() -> None:
+    settings, live = take_over(Settings)
     try:
-        Coordinator(live, Order(**status.config), Interrupts()).run()
+        Coordinator(live, settings, Interrupts()).run()
     except Exception as error:
         live.publish(Progress(state="failed", activity=describe_failure(error)))
         raise
@@ -181,4 +174,4 @@ def _main(manifest: str, descriptor: str) -> None:
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    _main()

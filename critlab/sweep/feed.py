@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from critlab.errors import InputError
 from critlab.run.feed import Feed
-from critlab.session.live import LIVE_STATES, Progress, State, read_live
+from critlab.session.live import Progress, State, read_live
 from critlab.session.records import Verdict
 from critlab.session.storage import JOURNAL, LIVE, StrPath, is_session, session_path
 from critlab.session.sweep import MANIFEST, Run, read_sweep
@@ -97,6 +97,10 @@ class SweepFeed:
         return Counter(outcome.state for outcome in self.outcomes)
 
     @property
+    def complete(self) -> bool:
+        return all(outcome.complete for outcome in self.outcomes)
+
+    @property
     def trained(self) -> bool:
         """If not, accuracy and loss say nothing."""
         return any(len(outcome.history) > 1 for outcome in self.outcomes)
@@ -119,7 +123,7 @@ class SweepFeed:
             outcome.state, outcome.message = ("failed", str(error)) if damaged else ("waiting", "")
             outcome.verdict, outcome.done, outcome.history = Verdict(), 0.0, []
             return True
-        session, live = feed.session, feed.state in LIVE_STATES
+        session, live = feed.session, feed.alive
         if live:
             self._followed[outcome.run.file] = feed
         known = outcome.history if session is followed else []

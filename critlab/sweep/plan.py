@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from critlab.config import OPTIONS, Config, changed_options, make_config
 from critlab.config.resolve import parse_options
 from critlab.errors import InputError
-from critlab.session.live import LiveFile
-from critlab.session.records import Values, recorded
+from critlab.session.claim import locking
+from critlab.session.live import LiveFile, is_alive
+from critlab.session.records import Session, Values, recorded
 from critlab.session.storage import StrPath, session_path, sessions_folder
 from critlab.session.sweep import (
     MANIFEST,
@@ -57,7 +58,7 @@ def parse_axis(word: str) -> Axis:
 def _steps(name: str, text: str) -> list[str]:
     option, parts = OPTIONS[name], [part.strip().lower() for part in text.split(":")]
     logarithmic = parts[3:] == ["log"]
-    if len(parts) != 3 + logarithmic or not parts[2].isdecimal() or len(parts[2]) > 9:
+    if len(parts) != (4 if logarithmic else 3) or not parts[2].isdecimal() or len(parts[2]) > 9:
         raise InputError(f"{name}={text} is not FIRST:LAST:COUNT. {_EXAMPLES}")
     first, last, count = option.parse(parts[0]), option.parse(parts[1]), int(parts[2])
     if not 2 <= count <= MOST_RUNS:
@@ -157,30 +158,17 @@ def folder_for(sweep: Sweep, out: StrPath | None) -> Path:
 
 def claim_folder(sweep: Sweep, folder: Path) -> LiveFile:
     """Become the one process that works on `folder`, if it is this sweep's or holds no sessions."""
-    try:
-        new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
-        folder.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as undo:
-            live = _lock(folder)
-            live.new_folders = new_folders
-            undo.callback(live.remove)
-            whole = _joined(sweep, folder)
-            if not is_sweep(folder) or whole != read_sweep(folder):
-                write_sweep(whole, folder)
-            undo.pop_all()
-    except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"Cannot write in {folder}: {cause}. Choose another --out.") from None
+    if folder.is_dir() and is_alive(folder):
+        raise InputError(
+            f"A sweep is running in {folder}. Watch it with `critlab attach` or end it with "
+            "`critlab stop`, giving that folder."
+        )
+    with locking(folder / MANIFEST) as live:
+        whole = _joined(sweep, folder)
+        if not is_sweep(folder) or whole != read_sweep(folder):
+            write_sweep(whole, folder)
+        live.reset(Session())
     return live
-
-
-def _lock(folder: Path) -> LiveFile:
-    with suppress(InputError):
-        return LiveFile.lock(folder / MANIFEST)
-    raise InputError(
-        f"A sweep is running in {folder}. Watch it with `critlab attach` or end it with "
-        "`critlab stop`, giving that folder."
-    )
 
 
 def _joined(sweep: Sweep, folder: Path) -> Sweep:

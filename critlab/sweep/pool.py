@@ -2,13 +2,79 @@
 
 import itertools
 import multiprocessing.connection
+import os
+import signal
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+import msgspec
 import psutil
 
+from critlab.run.control import WORKER, spawn
+from critlab.run.task import Result, Task
 from critlab.session.live import Request, send
-from critlab.sweep.worker import Result, Task, Worker, devices
+
+_THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# glibc would give one run's memory back and fault it in again for the next: 13% of a small run.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+
+
+class Worker:
+    """A warm worker process. Its `fileno` is readable when `result` would not wait."""
+
+    def __init__(self, threads: int, device: str) -> None:
+        self._threads, self._device = threads, device
+        self._process = self._spawn()
+
+    def _spawn(self) -> "subprocess.Popen[bytes]":
+        threads = dict.fromkeys(_THREAD_VARIABLES, str(self._threads))
+        return spawn(WORKER, stdout=subprocess.PIPE, env=os.environ | _KEEP_MEMORY | threads)
+
+    def fileno(self) -> int:
+        assert self._process.stdout is not None
+        return self._process.stdout.fileno()
+
+    def start(self, task: Task) -> None:
+        if self._process.poll() is not None:
+            self.close()
+            self._process = self._spawn()
+        assert self._process.stdin is not None
+        placed = task.on(self._device)
+        with suppress(BrokenPipeError):  # `result` tells of the crash
+            self._process.stdin.write(msgspec.json.encode(placed) + b"\n")
+            self._process.stdin.flush()
+
+    def result(self) -> Result:
+        assert self._process.stdout is not None
+        line = self._process.stdout.readline()
+        if line.endswith(b"\n"):
+            return msgspec.json.decode(line, type=Result)
+        status = self._process.wait()
+        if status == -signal.SIGKILL:
+            return Result("Its worker was killed. If memory ran out, lower --workers.", 1)
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return Result(f"Its worker crashed: {cause}.", 1)
+
+    def interrupt(self, number: int = signal.SIGTERM) -> None:
+        """Have it save the run that it is on, and end."""
+        self._process.send_signal(number)
+
+    def close(self) -> None:
+        self.interrupt()
+        with suppress(BrokenPipeError), self._process:
+            pass
+
+
+def devices(wanted: str) -> list[str]:
+    """Where to put workers: each GPU that `--device` allows, or just "cpu"."""
+    if wanted in ("auto", "gpu"):
+        from critlab.core.devices.gpu.discover import usable_gpus
+
+        if count := usable_gpus():
+            return [f"gpu:{index}" for index in range(count)]
+    return [wanted]
 
 
 class Pool(Protocol):
@@ -28,7 +94,7 @@ class Pool(Protocol):
     def steer(self, request: Request) -> bool:
         """Pause the runs under way, or let them go on. False if this pool cannot."""
 
-    def stop(self, signal: int) -> None:
+    def stop(self, signal_number: int) -> None:
         """Have the runs under way save what they have. `wait` still collects them."""
 
     def close(self) -> None: ...
@@ -52,11 +118,9 @@ class LocalPool:
         places = devices(device)
         on_gpus = places[0].startswith("gpu")
         count = min(runs, workers or (len(places) if on_gpus else cores()))
-        threads, spare = divmod(cores(), count)
-        self._idle = [
-            Worker(max(1, threads + (index < spare)), place)
-            for index, place in zip(range(count), itertools.cycle(places), strict=False)
-        ]
+        share, spare = divmod(cores(), count)
+        threads = [share + 1] * spare + [max(1, share)] * (count - spare)
+        self._idle = list(map(Worker, threads, itertools.cycle(places)))
         self._working: dict[Worker, Task] = {}
 
     @property
@@ -84,9 +148,9 @@ class LocalPool:
             send(Path(task.path), request)
         return True
 
-    def stop(self, signal: int) -> None:
+    def stop(self, signal_number: int) -> None:
         for worker in self._working:
-            worker.interrupt(signal)
+            worker.interrupt(signal_number)
 
     def close(self) -> None:
         workers = [*self._idle, *self._working]

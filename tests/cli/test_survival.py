@@ -35,8 +35,8 @@ KILLS = int(os.environ.get("CRITLAB_TEST_KILLS", "6"))
 RESTLESS = """
 import sys
 from critlab.cli.main import main
-from critlab.session import recorder
-recorder._CHORE_SECONDS, recorder._CHORE_SHARE = 0, 1
+from critlab.run import recorder
+recorder._SAVE_SECONDS, recorder._SAVE_SHARE = 0, 1
 sys.exit(main())"""
 
 

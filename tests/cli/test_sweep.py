@@ -11,7 +11,7 @@ from critlab.cli.main import main
 from critlab.run.feed import load
 from critlab.session.live import PAUSE, read_live, send
 from critlab.session.storage import sessions_folder
-from critlab.sweep.coordinator import Order, launch_sweep
+from critlab.sweep.coordinator import Settings, launch_sweep
 from critlab.sweep.feed import SweepFeed
 from critlab.sweep.plan import claim_folder, plan_sweep
 from tests.run.small import ENDLESS, SMALL, names, outcome, run, spawn, wait_until
@@ -100,7 +100,9 @@ def test_a_crash_a_hang_up_and_ctrl_c_lose_nothing(tmp_path):
 def test_a_detached_sweep_pauses_and_stops_on_request(tmp_path):
     options = {name: value for name, value in (SMALL | ENDLESS).items() if name != "depth"}
     sweep = plan_sweep(["depth=1,2"], [options])
-    launch_sweep(claim_folder(sweep, tmp_path), Order(seeds=sweep.seeds, device="cpu", workers=1))
+    launch_sweep(
+        claim_folder(sweep, tmp_path), Settings(seeds=sweep.seeds, device="cpu", workers=1)
+    )
     try:
         first = watch(tmp_path, lambda feed: feed.outcomes[0].done).outcomes[0]
         send(tmp_path, PAUSE)

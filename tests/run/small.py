@@ -10,8 +10,8 @@ from critlab.config import make_config
 from critlab.run.checkpoint import read_checkpoint
 from critlab.run.feed import Feed, load
 from critlab.run.interrupts import Interrupts
-from critlab.run.job import fresh_job, resumed_job
-from critlab.run.worker import run_job
+from critlab.run.task import fresh_task, resumed_task
+from critlab.run.worker import run_task
 
 # Five steps an epoch, the last of them short.
 SMALL = {
@@ -40,11 +40,11 @@ def flags(**options):
 
 
 def run(path, listener=None, **options):
-    return run_job(fresh_job(config(out=path, **options)), Interrupts(), listener)
+    return run_task(*fresh_task(config(out=path, **options)), Interrupts(), listener)
 
 
 def resume(path, **changes):
-    return run_job(resumed_job(path, **changes), Interrupts())
+    return run_task(*resumed_task(path, **changes), Interrupts())
 
 
 def spawn(*words, **popen):

@@ -7,7 +7,7 @@ from critlab.errors import InputError
 from critlab.run import control
 from critlab.run import feed as feed_module
 from critlab.run.feed import Feed, load
-from critlab.run.recorder import LiveRecorder, Recorder
+from critlab.run.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.files import save
 from critlab.session.live import PAUSE, RUN, send
@@ -22,15 +22,16 @@ def path(tmp_path):
 
 
 def test_a_feed_follows_a_run_from_its_start_to_its_end(path):
-    recorder = LiveRecorder(claim(path, {"seed": 7}))
+    recorder = Recorder(claim(path, {"seed": 7}, origin="torch"))
     recorder.announce("Loading data")
     feed = Feed(path)
     assert (feed.state, feed.progress.activity) == ("starting", "Loading data")
-    assert feed.session.config == {"seed": 7}
+    assert (feed.session.origin, feed.session.config) == ("torch", {"seed": 7})
 
     recorder.begin(Session(layers=made.session(snapshot(0)).layers, total_steps=10))
     recorder.add(snapshot(0))
-    recorder.report(4, 0.25)
+    recorder.add_losses([(4, 0.25)])
+    recorder.report(4)
     assert feed.poll()
     assert (feed.state, steps(feed.session)) == ("running", [0])
     assert (feed.progress.step, feed.progress.train_loss, feed.progress.activity) == (4, 0.25, "")
@@ -69,7 +70,7 @@ def test_progress_takes_no_room_however_long_the_run(path):
         sizes = {file: file.stat().st_size for file in path.parent.iterdir()}
         for step in range(300):
             recorder.announce("\x01" * step * 10)
-            recorder.report(step, 1 / 3)
+            recorder.report(step)
         assert sizes == {file: file.stat().st_size for file in path.parent.iterdir()}
         assert Feed(path).progress.step == 299
 
@@ -117,7 +118,7 @@ def test_an_existing_session_is_replaced_only_when_asked_and_once_the_run_begins
     save(made.stack(), path)
     with pytest.raises(InputError, match="--overwrite"):
         claim(path, {})
-    LiveRecorder(claim(path, {}, overwrite=True)).end("failed")
+    Recorder(claim(path, {}, overwrite=True)).end("failed")
     assert (load(path), list(path.parent.iterdir())) == (made.stack(), [path])
     begun(path, 1, overwrite=True).end("finished")
     assert steps(load(path)) == [0]

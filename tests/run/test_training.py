@@ -44,8 +44,8 @@ def restless(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(training, "_BURST_SECONDS", 0)
     monkeypatch.setattr(recorder, "_REPORT_SECONDS", 0)
-    monkeypatch.setattr(recorder, "_CHORE_SECONDS", 0)
-    monkeypatch.setattr(recorder, "_CHORE_SHARE", float("inf"))
+    monkeypatch.setattr(recorder, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(recorder, "_SAVE_SHARE", float("inf"))
 
 
 def at_step(step, action):
@@ -97,6 +97,7 @@ def test_divergence_is_a_result_at_a_step_that_bursts_do_not_move(path, tmp_path
     first = int(np.flatnonzero(~np.isfinite(losses))[0]) + 1
     assert (session.status, steps(session)) == ("diverged", [0, first])
     assert f"step {first}" in session.message
+    assert load(path).diverged_at == first
     assert json.loads(path.read_text(), parse_constant=pytest.fail)["verdict"]["phase"]
     with pytest.raises(InputError, match="diverged"):
         resume(path)
@@ -280,3 +281,14 @@ def test_resume_never_writes_to_a_shipped_example(path, monkeypatch):
     with pytest.raises(InputError, match=r"is an example.*critlab --config run"):
         resume(path, epochs=1)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("every", [None, 7])
+def test_the_first_and_last_losses_do_not_depend_on_snapshots_or_a_resume(path, every, restless):
+    losses = Experiment(config(epochs=9), print).train(45).astype(float)
+    run(path, at_step(33, lambda: control.stop(path)), epochs=9, probe_every=every)
+    session = resume(path)
+    assert (session.first_loss, session.diverged_at) == (pytest.approx(losses[0]), None)
+    assert session.snapshots[0].last_loss is None
+    for snapshot in session.snapshots[1:]:
+        assert snapshot.last_loss == pytest.approx(losses[: snapshot.step][-20:].mean())

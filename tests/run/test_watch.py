@@ -177,3 +177,18 @@ assert not {{"torch", "keras", "textual"}} & set(sys.modules)
     assert f"critlab attach {out}" in done.stderr
     session = critlab.load(out)
     assert (session.status, [s.step for s in session.snapshots]) == ("finished", [0, 3])
+
+
+def test_a_viewer_learns_of_the_first_loss_and_a_nan_before_any_snapshot_does(out, clock):
+    with critlab.watch([np.tanh], INPUTS, every=100, out=out) as lab:
+        feed = Feed(out)
+        for loss in (3.0, 2.0, np.nan, np.inf):
+            clock[0] += 1
+            lab.step(loss)
+        feed.poll()
+        assert (feed.session.first_loss, feed.session.diverged_at) == (3, 3)
+        for loss in range(30):
+            lab.step(loss)
+    session = critlab.load(out)
+    assert (session.status, session.diverged_at) == ("finished", 3)
+    assert session.snapshots[-1].last_loss == np.mean(range(10, 30))

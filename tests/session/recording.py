@@ -1,6 +1,6 @@
 """Live sessions with made-up snapshots."""
 
-from critlab.run.recorder import LiveRecorder
+from critlab.run.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.records import Layer, Session
 from tests.report import made
@@ -11,7 +11,7 @@ def snapshot(step):
 
 
 def begun(path, snapshots=0, **claiming):
-    recorder = LiveRecorder(claim(path, {"seed": 7}, **claiming))
+    recorder = Recorder(claim(path, {"seed": 7}, **claiming))
     layers = [Layer("a", 256, 256), Layer("b", 256, 256)]
     recorder.begin(Session(config={"seed": 7}, layers=layers, total_steps=1000))
     for step in range(snapshots):

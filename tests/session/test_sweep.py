@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from critlab.errors import InputError
-from critlab.run.recorder import LiveRecorder
+from critlab.run.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.files import save
 from critlab.session.sweep import MANIFEST, Axis, Sweep
@@ -44,7 +44,7 @@ def test_a_run_is_followed_from_waiting_to_finished(tmp_path):
     outcome = feed.outcomes[0]
     assert (outcome.state, feed.poll()) == ("waiting", False)
     made = session(snapshot([1.0] * 6), total_steps=4)
-    with LiveRecorder(claim(outcome.path, {}), indexed=False) as recorder:
+    with Recorder(claim(outcome.path, {}), indexed=False) as recorder:
         recorder.begin(replace(made, snapshots=[]))
         for step in (0, 1):
             recorder.add(snapshot([1.0 + step] * 6, step=step, epoch=step))

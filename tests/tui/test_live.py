@@ -4,7 +4,7 @@ import pytest
 
 from critlab.core.devices.gpu import load
 from critlab.errors import InputError
-from critlab.run.recorder import LiveRecorder
+from critlab.run.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.live import PAUSE, RUN, STOP
 from tests.tui.driving import rising, watching
@@ -26,7 +26,7 @@ def begin(recorder, count, **fields):
 
 
 async def test_a_run_is_followed_from_its_start_scrubbed_and_followed_again(live):
-    recorder = LiveRecorder(live)
+    recorder = Recorder(live)
     recorder.announce("Compiling kernels")
     async with watching(live.path) as user:
         assert "STARTING" in await user.sees("Compiling kernels")
@@ -46,7 +46,7 @@ async def test_a_run_is_followed_from_its_start_scrubbed_and_followed_again(live
 
 
 async def test_pause_and_stop_reach_the_worker_and_a_killed_one_is_dead(live):
-    recorder = LiveRecorder(live)
+    recorder = Recorder(live)
     begin(recorder, 3, total_steps=None, steps_per_epoch=None)
     async with watching(live.path) as user:
         assert "step 20" in user.text
@@ -62,7 +62,7 @@ async def test_pause_and_stop_reach_the_worker_and_a_killed_one_is_dead(live):
 
 @pytest.mark.parametrize(("key", "stops"), [("d", False), ("enter", False), ("s", True)])
 async def test_quitting_asks_whether_to_detach_or_stop(live, key, stops):
-    with LiveRecorder(live) as recorder:
+    with Recorder(live) as recorder:
         begin(recorder, 2)
         async with watching(live.path) as user:
             assert "Detach" in await user.press("q")
@@ -71,7 +71,7 @@ async def test_quitting_asks_whether_to_detach_or_stop(live, key, stops):
 
 
 async def test_a_refused_run_ends_the_app_with_its_error(live):
-    recorder = LiveRecorder(live)
+    recorder = Recorder(live)
     async with watching(live.path) as user:
         recorder.refuse(InputError("No such weights."), 0)
         await user.app._task
@@ -80,7 +80,7 @@ async def test_a_refused_run_ends_the_app_with_its_error(live):
 
 async def test_a_run_on_a_gpu_shows_the_cards_load(live, monkeypatch):
     monkeypatch.setattr(load, "gpu_load", lambda pid, index: load.GpuLoad(index, 3 << 29, 80 << 30))
-    with LiveRecorder(live) as recorder:
+    with Recorder(live) as recorder:
         begin(recorder, 1, environment={"device": "gpu:7"})
         async with watching(live.path) as user:
             assert "gpu:7 7% 1.5/80 GiB" in user.text

@@ -1,27 +1,42 @@
-"""A run that has its session to itself and is ready to start. Nothing here is slow to import."""
+"""A run as it is handed to a worker, and claiming its session. Nothing here is slow to import."""
 
 import os
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from critlab.config import Config, make_config
-from critlab.config.file import session_options, toml_options
-from critlab.errors import InputError
+import msgspec
+
+from critlab.config import OPTIONS, Config, make_config
+from critlab.config.file import parse_file_options, toml_options
+from critlab.errors import InputError, describe_failure, exit_status_of
 from critlab.run.catalogue import examples, find_session
 from critlab.run.feed import Feed
 from critlab.session.claim import claim
-from critlab.session.live import LIVE_STATES, LiveFile
+from critlab.session.live import LiveFile
 from critlab.session.records import Session
 from critlab.session.storage import CHECKPOINT, StrPath, beside
 
 
-@dataclass(frozen=True)
-class Job:
-    config: Config
-    live: LiveFile
-    resumed: bool
+class Task(msgspec.Struct, frozen=True):
+    options: dict[str, Any]
+    path: str  # of the session
+    resumed: bool = False
+    launcher: int = 0  # the process that waits to hear of a refusal
+
+    def on(self, device: str) -> Self:
+        return msgspec.structs.replace(self, options=self.options | {"device": device})
+
+
+class Result(msgspec.Struct, frozen=True):
+    """A run that began tells how it went in its session. This is for one that could not."""
+
+    problem: str = ""
+    exit_status: int = 0
+
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        return cls(describe_failure(error), exit_status_of(error))
 
 
 def file_options(file: StrPath) -> dict[str, Any]:
@@ -34,12 +49,23 @@ def file_options(file: StrPath) -> dict[str, Any]:
     return session_options(Feed(path, skim=True).session, path)
 
 
-def fresh_job(config: Config, *, overwrite: bool = False) -> Job:
-    live = claim(config.out, config.to_dict(), name=config.preset, overwrite=overwrite)
-    return Job(config, live, resumed=False)
+def session_options(session: Session, source: Path) -> dict[str, Any]:
+    """What made a session, without where it ran and where it was written."""
+    if session.origin != "built_in":
+        raise InputError(f"{source} was not trained by critlab, so critlab cannot run it again.")
+    place = {name for name, option in OPTIONS.items() if option.group == "Place"}
+    return parse_file_options({k: v for k, v in session.config.items() if k not in place}, source)
 
 
-def resumed_job(path: Path, *, epochs: int | None = None, device: str | None = None) -> Job:
+def fresh_task(config: Config, *, overwrite: bool = False) -> tuple[Task, LiveFile]:
+    options = config.to_dict()
+    live = claim(config.out, options, origin="built_in", name=config.preset, overwrite=overwrite)
+    return Task(options, str(live.path)), live
+
+
+def resumed_task(
+    path: Path, *, epochs: int | None = None, device: str | None = None
+) -> tuple[Task, LiveFile]:
     """Continue the session at `path`, by default on the device that it asked for."""
     if path in examples():
         raise InputError(
@@ -51,9 +77,10 @@ def resumed_job(path: Path, *, epochs: int | None = None, device: str | None = N
     place = {"device": device or session.config.get("device", Config.device)}
     longer = {} if epochs is None else {"epochs": epochs}
     config = make_config(session_options(session, path), place | longer)
-    if feed.state not in LIVE_STATES and not feed.error:
+    if not feed.alive and not feed.error:
         _check_resumable(session, path, config)
-    return Job(config, claim(path, config.to_dict(), overwrite=True), resumed=True)
+    task = Task(config.to_dict(), str(path), resumed=True)
+    return task, claim(path, task.options, origin="built_in", overwrite=True)
 
 
 def _check_resumable(session: Session, path: Path, config: Config) -> None:
