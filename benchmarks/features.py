@@ -24,9 +24,9 @@ from loading import in_new_process
 from screen import Viewer, long_session, scratch_folder
 
 from critlab.config import make_config
-from critlab.run.checkpoint import read_checkpoint, write_checkpoint
-from critlab.run.feed import load
-from critlab.run.schedule import Schedule
+from critlab.runs.checkpoint import read_checkpoint, write_checkpoint
+from critlab.runs.feed import load
+from critlab.runs.schedule import Schedule
 from critlab.session.files import save
 from critlab.session.storage import CHECKPOINT, beside
 
@@ -63,7 +63,7 @@ np.savez(sys.argv[2], **{k: arrays[k] for k in arrays if k.startswith(("blocks."
 BARE_RESUME = """
 import json, numpy as np
 from critlab.config import make_config
-from critlab.run.experiment import Experiment
+from critlab.runs.experiment import Experiment
 experiment = Experiment(make_config(json.loads(sys.argv[1])))
 experiment.restore(dict(np.load(sys.argv[2])))
 experiment.train(1), experiment.snapshot(maps=True)
@@ -126,7 +126,7 @@ def show(feature: str, size: str, ours: Cost, peer: str, theirs: Cost) -> None:
 
 def bare_run(options: dict[str, Any]) -> tuple[dict[str, float], Cost]:
     """Only a run's steps and snapshots: the seconds of each part, and their sum."""
-    from critlab.run import experiment as module
+    from critlab.runs import experiment as module
 
     spent: dict[str, float] = defaultdict(float)
 

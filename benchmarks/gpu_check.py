@@ -18,8 +18,8 @@ import critlab
 from critlab.config import make_config
 from critlab.core.devices.gpu import selfcheck
 from critlab.core.devices.gpu.discover import GpuUnusable, open_gpu
-from critlab.run import doctor
-from critlab.run.experiment import Experiment
+from critlab.runs import doctor
+from critlab.runs.experiment import Experiment
 
 ROOT = Path(__file__).parent.parent
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")

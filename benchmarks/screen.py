@@ -20,8 +20,8 @@ import pexpect
 import psutil
 
 from critlab.config import make_config
-from critlab.run.control import launch
-from critlab.run.feed import Feed, load
+from critlab.runs.control import launch
+from critlab.runs.feed import Feed, load
 from critlab.session.files import save
 from critlab.session.live import LIVE_STATES
 from critlab.session.records import Layer, Session, Snapshot

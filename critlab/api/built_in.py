@@ -7,11 +7,11 @@ from contextlib import nullcontext
 from critlab.config import make_config
 from critlab.errors import CritlabError
 from critlab.report.progress import ProgressDisplay
-from critlab.run import feed
-from critlab.run.catalogue import find_session
-from critlab.run.interrupts import Interrupts
-from critlab.run.task import file_options, fresh_task
-from critlab.run.worker import run_task
+from critlab.runs import feed
+from critlab.runs.catalogue import find_session
+from critlab.runs.interrupts import Interrupts
+from critlab.runs.task import file_options, fresh_task
+from critlab.runs.worker import run_task
 from critlab.session.records import Session
 from critlab.session.storage import StrPath
 

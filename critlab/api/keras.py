@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from critlab.api.user_models import watch
-from critlab.run.watch import Watcher
+from critlab.runs.watch import Watcher
 from critlab.session.records import Session
 
 Logs = dict[str, Any] | None

@@ -8,8 +8,8 @@ from rich.console import RenderableType
 from critlab.models.model import OwnModel, make_choices
 from critlab.repair.user_model import tune_model
 from critlab.report.tables import as_html, as_text, snapshot_report
-from critlab.run.recorder import Recorder
-from critlab.run.watch import Watcher
+from critlab.runs.recorder import Recorder
+from critlab.runs.watch import Watcher
 from critlab.session.records import Layer, Session, Snapshot, Verdict
 from critlab.session.storage import StrPath
 

@@ -6,8 +6,8 @@ import time
 from critlab.cli.flags import add_display_flags, add_session_argument, is_headless
 from critlab.cli.output import exit_status, print_result
 from critlab.report.progress import ProgressDisplay
-from critlab.run.catalogue import find_session, only_live_run
-from critlab.run.feed import Feed
+from critlab.runs.catalogue import find_session, only_live_run
+from critlab.runs.feed import Feed
 from critlab.sweep.feed import SweepFeed
 
 

@@ -4,8 +4,8 @@ import argparse
 
 from critlab.cli.flags import add_display_flags, is_headless
 from critlab.errors import InputError
-from critlab.run.catalogue import find_session
-from critlab.run.feed import load
+from critlab.runs.catalogue import find_session
+from critlab.runs.feed import load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

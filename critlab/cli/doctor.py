@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     device = OPTIONS["device"].parse(args.device)
 
-    from critlab.run.doctor import examine
+    from critlab.runs.doctor import examine
 
     healthy = examine(device, lambda heading, line: print(f"{heading:<17}{line}", flush=True))
     return 0 if healthy else 1

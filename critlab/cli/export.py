@@ -10,8 +10,8 @@ from critlab.cli.flags import add_session_argument
 from critlab.cli.output import tell
 from critlab.config import Config
 from critlab.errors import InputError
-from critlab.run.catalogue import find_session
-from critlab.run.feed import load
+from critlab.runs.catalogue import find_session
+from critlab.runs.feed import load
 from critlab.session.records import Session
 from critlab.session.storage import CHECKPOINT, beside, replacing, session_path
 from critlab.sweep.feed import SweepFeed
@@ -126,11 +126,11 @@ def _write_network(session: Session, path: Path, kind: str, file: BinaryIO) -> N
 
 
 def _weights(session: Session, config: Config, path: Path) -> "dict[str, NDArray[Any]]":
-    from critlab.run.checkpoint import read_checkpoint
+    from critlab.runs.checkpoint import read_checkpoint
 
     reached = session.snapshots[-1].step
     if reached == 0 and not beside(path, CHECKPOINT).exists():
-        from critlab.run.experiment import Experiment
+        from critlab.runs.experiment import Experiment
 
         # An untrained run of a sweep keeps no checkpoint: its seed gives the weights again.
         state = Experiment(replace(config, device="cpu")).state()

@@ -48,7 +48,7 @@ def _syntax(option: Option) -> dict[str, Any]:
 
 def option_sources(args: argparse.Namespace) -> list[dict[str, Any]]:
     """What `make_config` takes: the options of the `--config` file, then those of the flags."""
-    from critlab.run.task import file_options
+    from critlab.runs.task import file_options
 
     flags = {
         key: value for key, value in vars(args).items() if key in OPTIONS and value is not None

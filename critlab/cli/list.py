@@ -10,7 +10,7 @@ import msgspec
 
 from critlab.formatting import MISSING, duration, percent, printable
 from critlab.report.phase import phase_word, whole_course
-from critlab.run.catalogue import Listing, list_sessions
+from critlab.runs.catalogue import Listing, list_sessions
 
 _HEADS = ("NAME", "STATUS", "STEP", "PHASE", "RANK", "ACCURACY", "UPDATED", "FOLDER")
 

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     from critlab.models.loading import load_model, measure_on_data
     from critlab.models.model import OwnModel, make_choices
     from critlab.report.tables import show, snapshot_report
-    from critlab.run.recorder import Recorder
+    from critlab.runs.recorder import Recorder
     from critlab.session.claim import claim
 
     (options,) = option_sources(args)

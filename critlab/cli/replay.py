@@ -5,8 +5,8 @@ import argparse
 from critlab.cli.flags import add_display_flags, add_session_argument, is_headless
 from critlab.cli.output import print_result
 from critlab.errors import InputError
-from critlab.run.catalogue import find_session
-from critlab.run.feed import load
+from critlab.runs.catalogue import find_session
+from critlab.runs.feed import load
 from critlab.sweep.feed import SweepFeed
 
 

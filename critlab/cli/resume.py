@@ -5,8 +5,8 @@ import argparse
 from critlab.cli.flags import add_display_flags, add_session_argument
 from critlab.cli.running import carry_out
 from critlab.config import OPTIONS
-from critlab.run.catalogue import find_session
-from critlab.run.task import resumed_task
+from critlab.runs.catalogue import find_session
+from critlab.runs.task import resumed_task
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

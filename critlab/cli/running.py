@@ -8,10 +8,10 @@ from collections.abc import Callable
 from critlab.cli.flags import is_headless
 from critlab.cli.output import exit_status, print_result, tell
 from critlab.report.progress import ProgressDisplay
-from critlab.run.control import launch_task
-from critlab.run.interrupts import Interrupts
-from critlab.run.task import Task
-from critlab.run.worker import run_task
+from critlab.runs.control import launch_task
+from critlab.runs.interrupts import Interrupts
+from critlab.runs.task import Task
+from critlab.runs.worker import run_task
 from critlab.session.live import LiveFile
 
 

@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from critlab.cli.running import carry_out
-    from critlab.run.task import fresh_task
+    from critlab.runs.task import fresh_task
 
     config = make_config(*option_sources(args))
     return carry_out(lambda: fresh_task(config, overwrite=args.overwrite), args, config.theme)

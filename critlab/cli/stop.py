@@ -7,8 +7,8 @@ import time
 from critlab.cli.flags import add_session_argument
 from critlab.cli.output import tell
 from critlab.errors import CritlabError
-from critlab.run import control
-from critlab.run.catalogue import find_session, only_live_run
+from critlab.runs import control
+from critlab.runs.catalogue import find_session, only_live_run
 from critlab.session.live import is_alive
 from critlab.session.storage import CHECKPOINT, beside
 

@@ -9,7 +9,7 @@ from critlab.cli.output import exit_status, print_result, tell
 from critlab.config import OPTIONS, make_config
 from critlab.errors import InputError
 from critlab.report.progress import ProgressDisplay
-from critlab.run.interrupts import Interrupts
+from critlab.runs.interrupts import Interrupts
 from critlab.session.live import LiveFile
 from critlab.sweep.coordinator import Coordinator, Settings, check_ready, launch_sweep
 from critlab.sweep.feed import SweepFeed

@@ -21,7 +21,7 @@ from critlab.formatting import (
     shortened,
 )
 from critlab.report.layout import PHASE_STYLES, Cell, phase_text, spaced, spread_out, table
-from critlab.run.feed import load
+from critlab.runs.feed import load
 from critlab.session.codec import encode_session
 from critlab.session.sweep import Sweep, Value
 from critlab.sweep import summary

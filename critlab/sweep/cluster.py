@@ -22,7 +22,7 @@ import distributed
 from msgspec.structs import replace
 
 from critlab.errors import CritlabError, InputError
-from critlab.run.task import Result, Task
+from critlab.runs.task import Result, Task
 from critlab.session.live import Request
 from critlab.session.storage import CHECKPOINT, JOURNAL, LIVE, beside, replacing
 from critlab.sweep.pool import Worker, devices

@@ -14,9 +14,9 @@ import msgspec
 
 from critlab.config import OPTIONS
 from critlab.errors import InputError, describe_failure
-from critlab.run.control import detach, take_over
-from critlab.run.interrupts import Interrupts
-from critlab.run.task import Result, Task
+from critlab.runs.control import detach, take_over
+from critlab.runs.interrupts import Interrupts
+from critlab.runs.task import Result, Task
 from critlab.session import index
 from critlab.session.files import save
 from critlab.session.live import PAUSE, RUN, LiveFile, Progress

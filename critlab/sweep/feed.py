@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from critlab.errors import InputError
-from critlab.run.feed import Feed
+from critlab.runs.feed import Feed
 from critlab.session.live import Progress, State, read_live
 from critlab.session.records import Verdict
 from critlab.session.storage import JOURNAL, LIVE, StrPath, is_session, session_path

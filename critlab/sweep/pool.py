@@ -12,8 +12,8 @@ from typing import Protocol
 import msgspec
 import psutil
 
-from critlab.run.control import WORKER, spawn
-from critlab.run.task import Result, Task
+from critlab.runs.control import WORKER, spawn
+from critlab.runs.task import Result, Task
 from critlab.session.live import Request, send
 
 _THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")

@@ -8,7 +8,7 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from critlab.run.feed import Feed
+from critlab.runs.feed import Feed
 from critlab.session.storage import session_path
 from critlab.tui import live
 from critlab.tui.bench import Bench, screen_of

@@ -16,7 +16,7 @@ from textual.theme import Theme as TextualTheme
 
 from critlab.errors import CritlabError
 from critlab.formatting import printable
-from critlab.run.feed import Feed
+from critlab.runs.feed import Feed
 from critlab.session.records import Session
 from critlab.tui import themes
 from critlab.tui.drawing.ascii import AsciiOnly

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from critlab.diagnose.course import Course
 from critlab.formatting import counted, duration, number, option_value, percent
 from critlab.report.readout import headline_parts
-from critlab.run.feed import Feed
+from critlab.runs.feed import Feed
 from critlab.session.live import LIVE_STATES
 from critlab.session.records import Session, Snapshot
 from critlab.tui.drawing.box import reading

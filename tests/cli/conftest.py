@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from critlab.run.catalogue import list_sessions
+from critlab.runs.catalogue import list_sessions
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ import pytest
 from critlab import __version__
 from critlab.cli.main import COMMANDS, main
 from critlab.report.progress import ProgressDisplay
-from critlab.run.catalogue import list_sessions
-from critlab.run.feed import load
+from critlab.runs.catalogue import list_sessions
+from critlab.runs.feed import load
 from critlab.session.files import save
 from critlab.session.live import Progress
 from tests.report import made

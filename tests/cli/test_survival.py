@@ -11,10 +11,10 @@ import time
 
 import pytest
 
-from critlab.run import control
-from critlab.run.catalogue import list_sessions
-from critlab.run.checkpoint import read_checkpoint
-from critlab.run.feed import Feed, load
+from critlab.runs import control
+from critlab.runs.catalogue import list_sessions
+from critlab.runs.checkpoint import read_checkpoint
+from critlab.runs.feed import Feed, load
 from critlab.session.live import PAUSE, RUN, send
 from tests.run.small import (
     ENDLESS,
@@ -35,7 +35,7 @@ KILLS = int(os.environ.get("CRITLAB_TEST_KILLS", "6"))
 RESTLESS = """
 import sys
 from critlab.cli.main import main
-from critlab.run import recorder
+from critlab.runs import recorder
 recorder._SAVE_SECONDS, recorder._SAVE_SHARE = 0, 1
 sys.exit(main())"""
 

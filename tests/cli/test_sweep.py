@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from critlab.cli.main import main
-from critlab.run.feed import load
+from critlab.runs.feed import load
 from critlab.session.live import PAUSE, read_live, send
 from critlab.session.storage import sessions_folder
 from critlab.sweep.coordinator import Settings, launch_sweep

@@ -9,8 +9,8 @@ import psutil
 import pyte
 import pytest
 
-from critlab.run.catalogue import list_sessions
-from critlab.run.feed import load
+from critlab.runs.catalogue import list_sessions
+from critlab.runs.feed import load
 from tests.run.small import ENDLESS, FILES, flags, names, training, wait_for, wait_until
 
 

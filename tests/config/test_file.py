@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from critlab.config import OPTIONS, make_config
 from critlab.config.file import toml_options
 from critlab.errors import InputError
-from critlab.run.task import file_options
+from critlab.runs.task import file_options
 from critlab.session.files import save
 from tests.report import made
 

@@ -4,7 +4,7 @@ import pytest
 
 from critlab.config import make_config
 from critlab.diagnose.verdict import judge
-from critlab.run.experiment import Experiment
+from critlab.runs.experiment import Experiment
 from critlab.session.records import Layer, Session, Snapshot
 
 

@@ -11,7 +11,7 @@ from critlab.config import make_config
 from critlab.core.subject import CoreSubject
 from critlab.diagnose.verdict import judge
 from critlab.measure.snapshot import measure
-from critlab.run.experiment import Experiment
+from critlab.runs.experiment import Experiment
 from tests.models.dense import assert_maps_show
 from tests.nn.test_trainer import NETWORKS, labelled
 from tests.oracle import assert_close, placed_network

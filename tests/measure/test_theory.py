@@ -5,7 +5,7 @@ import pytest
 
 from critlab.config import make_config
 from critlab.measure.theory import critical_sigma_w2, predict
-from critlab.run.experiment import Experiment
+from critlab.runs.experiment import Experiment
 
 MLP = {"arch": "mlp", "norm": "none", "data": "noise", "epochs": 0, "standardize": False}
 TANH = {"activation": "tanh", "sigma_b2": 0.05}

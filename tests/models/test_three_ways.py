@@ -10,7 +10,7 @@ import critlab
 from critlab.activations import ACTIVATIONS
 from critlab.config import make_config
 from critlab.report.keras_export import to_keras, write_keras
-from critlab.run.experiment import Experiment
+from critlab.runs.experiment import Experiment
 from tests.models.dense import assert_matches, dense_figures
 
 SMALL = {"depth": 3, "channels": 3, "width": 10, "n_test": 16, "epochs": 0, "device": "cpu"}

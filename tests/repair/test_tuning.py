@@ -5,7 +5,7 @@ import pytest
 from critlab.activations import ACTIVATIONS
 from critlab.config import make_config
 from critlab.diagnose.verdict import judge
-from critlab.run.experiment import Experiment
+from critlab.runs.experiment import Experiment
 from critlab.session.derived import net_gains
 
 START = {"init": "critical", "epochs": 0, "n_train": 256, "n_test": 256, "probes": 8}

@@ -11,7 +11,7 @@ from critlab.errors import InputError
 from critlab.report.compare import comparison
 from critlab.report.sweep import sweep_json
 from critlab.report.tables import as_text, session_report, snapshot_report
-from critlab.run.feed import load
+from critlab.runs.feed import load
 from critlab.session.files import save
 from critlab.session.measures import MEASURES, Measure, largest
 from critlab.sweep.feed import SweepFeed

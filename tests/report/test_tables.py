@@ -9,7 +9,7 @@ from rich.console import Console
 from critlab.report.compare import comparison, differing_options
 from critlab.report.sweep import sweep_json, sweep_report
 from critlab.report.tables import as_html, as_text, session_report, snapshot_report
-from critlab.run.catalogue import find_session
+from critlab.runs.catalogue import find_session
 from critlab.session.records import Layer, RangeFault, Session
 from critlab.session.sweep import Axis, Sweep, write_sweep
 from critlab.sweep.feed import SweepFeed

@@ -7,11 +7,11 @@ import time
 import msgspec
 
 from critlab.config import make_config
-from critlab.run.checkpoint import read_checkpoint
-from critlab.run.feed import Feed, load
-from critlab.run.interrupts import Interrupts
-from critlab.run.task import fresh_task, resumed_task
-from critlab.run.worker import run_task
+from critlab.runs.checkpoint import read_checkpoint
+from critlab.runs.feed import Feed, load
+from critlab.runs.interrupts import Interrupts
+from critlab.runs.task import fresh_task, resumed_task
+from critlab.runs.worker import run_task
 
 # Five steps an epoch, the last of them short.
 SMALL = {

@@ -1,8 +1,8 @@
 import pytest
 
 from critlab.errors import InputError
-from critlab.run import catalogue
-from critlab.run.catalogue import find_session, list_sessions, only_live_run
+from critlab.runs import catalogue
+from critlab.runs.catalogue import find_session, list_sessions, only_live_run
 from critlab.session import index
 from critlab.session.files import save
 from critlab.session.live import STOP, LiveFile, send

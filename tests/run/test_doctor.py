@@ -5,7 +5,7 @@ from critlab.cli.main import main
 from critlab.core.devices import open_device
 from critlab.core.devices.gpu import discover
 from critlab.core.devices.gpu.driver import Card, Driver
-from critlab.run import doctor
+from critlab.runs import doctor
 
 
 @pytest.fixture(autouse=True)

@@ -10,9 +10,9 @@ import pytest
 from critlab.config import make_config
 from critlab.core.nn.parameters import Parameters
 from critlab.errors import InputError
-from critlab.run.experiment import Experiment
-from critlab.run.recorder import Recorder
-from critlab.run.training import train
+from critlab.runs.experiment import Experiment
+from critlab.runs.recorder import Recorder
+from critlab.runs.training import train
 
 SMALL = {"depth": 2, "grid": 7, "n_train": 300, "n_test": 40, "epochs": 3, "batch_size": 70}
 
@@ -68,7 +68,7 @@ def test_the_number_of_threads_changes_no_bit():
     variants = [{"residual": 1}, {"batch_size": 3}, {"arch": "lenet", "grid": 14, "norm": "none"}]
     program = f"""
 from critlab.config import make_config
-from critlab.run.experiment import Experiment
+from critlab.runs.experiment import Experiment
 for options in {variants}:
     experiment = Experiment(make_config({SMALL}, options, {{"device": "cpu"}}))
     print(experiment.train(15).tobytes().hex(), experiment.snapshot())"""

@@ -4,10 +4,10 @@ import threading
 import pytest
 
 from critlab.errors import InputError
-from critlab.run import control
-from critlab.run import feed as feed_module
-from critlab.run.feed import Feed, load
-from critlab.run.recorder import Recorder
+from critlab.runs import control
+from critlab.runs import feed as feed_module
+from critlab.runs.feed import Feed, load
+from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.files import save
 from critlab.session.live import PAUSE, RUN, send

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from critlab.config import make_config
-from critlab.run.checkpoint import read_checkpoint
-from critlab.run.experiment import Experiment
-from critlab.run.feed import load
+from critlab.runs.checkpoint import read_checkpoint
+from critlab.runs.experiment import Experiment
+from critlab.runs.feed import load
 from tests.run.small import resume
 from tests.session.recording import steps
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from critlab.run.interrupts import Interrupted, Interrupts
+from critlab.runs.interrupts import Interrupted, Interrupts
 
 
 def test_a_signal_is_only_noted_outside_an_interruptible_stretch():

@@ -1,6 +1,6 @@
 import pytest
 
-from critlab.run.schedule import Schedule
+from critlab.runs.schedule import Schedule
 
 
 def measured(schedule):

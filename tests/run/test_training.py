@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import pkgutil
 import shutil
 import signal
 
@@ -10,12 +11,12 @@ import pytest
 
 import critlab
 from critlab.errors import CritlabError, InputError
-from critlab.run import control, recorder, training
-from critlab.run.catalogue import list_sessions
-from critlab.run.checkpoint import read_checkpoint
-from critlab.run.experiment import Experiment
-from critlab.run.feed import load
-from critlab.run.recorder import Recorder
+from critlab.runs import control, recorder, training
+from critlab.runs.catalogue import list_sessions
+from critlab.runs.checkpoint import read_checkpoint
+from critlab.runs.experiment import Experiment
+from critlab.runs.feed import load
+from critlab.runs.recorder import Recorder
 from critlab.session.storage import is_session
 from tests.run.small import FILES, SMALL, config, names, outcome, resume, run
 from tests.session.recording import steps
@@ -277,7 +278,7 @@ def test_resume_notices_one_changed_value_in_the_data(path, changed):
 def test_resume_never_writes_to_a_shipped_example(path, monkeypatch):
     run(path, epochs=0)
     before = path.read_bytes()
-    monkeypatch.setattr("critlab.run.catalogue.example_sessions", lambda: [path])
+    monkeypatch.setattr("critlab.runs.catalogue.example_sessions", lambda: [path])
     with pytest.raises(InputError, match=r"is an example.*critlab --config run"):
         resume(path, epochs=1)
     assert path.read_bytes() == before
@@ -292,3 +293,9 @@ def test_the_first_and_last_losses_do_not_depend_on_snapshots_or_a_resume(path, 
     assert session.snapshots[0].last_loss is None
     for snapshot in session.snapshots[1:]:
         assert snapshot.last_loss == pytest.approx(losses[: snapshot.step][-20:].mean())
+
+
+def test_no_package_hides_a_function_of_the_same_name():
+    """Importing `critlab.NAME.x` would replace the function `critlab.NAME` with the package."""
+    modules = {module.name for module in pkgutil.iter_modules(critlab.__path__)}
+    assert not modules & set(critlab.__all__)

@@ -11,8 +11,8 @@ import pytest
 
 import critlab
 from critlab.models.model import OwnModel
-from critlab.run import control
-from critlab.run.feed import Feed
+from critlab.runs import control
+from critlab.runs.feed import Feed
 
 INPUTS = np.random.default_rng(0).standard_normal((4, 6))
 

@@ -1,6 +1,6 @@
 """Live sessions with made-up snapshots."""
 
-from critlab.run.recorder import Recorder
+from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.records import Layer, Session
 from tests.report import made

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from critlab.errors import InputError
 from critlab.report.tables import as_text, session_report
-from critlab.run.feed import load
+from critlab.runs.feed import load
 from critlab.session.codec import skim_session
 from critlab.session.files import save
 from tests.report import made

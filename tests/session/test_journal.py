@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from critlab.errors import InputError
-from critlab.run.feed import Feed, load
+from critlab.runs.feed import Feed, load
 from tests.session.recording import begun, die, steps
 
 

@@ -6,7 +6,7 @@ import pytest
 from critlab.diagnose.verdict import final_verdict
 from critlab.errors import InputError
 from critlab.report.tables import as_text, session_report
-from critlab.run.feed import load
+from critlab.runs.feed import load
 from critlab.session.derived import chi_per_unit
 from critlab.session.files import save
 

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from critlab.errors import InputError
-from critlab.run.recorder import Recorder
+from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.files import save
 from critlab.session.sweep import MANIFEST, Axis, Sweep

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from critlab.cli.main import main
-from critlab.run.checkpoint import read_checkpoint
+from critlab.runs.checkpoint import read_checkpoint
 from critlab.sweep.feed import SweepFeed
 from tests.run.small import ENDLESS, outcome, run, spawn, wait_until
 from tests.sweep.sweeping import kill_tree, supervised, words

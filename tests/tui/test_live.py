@@ -4,7 +4,7 @@ import pytest
 
 from critlab.core.devices.gpu import load
 from critlab.errors import InputError
-from critlab.run.recorder import Recorder
+from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.live import PAUSE, RUN, STOP
 from tests.tui.driving import rising, watching

@@ -1,6 +1,6 @@
 """The browser, the form and the sweep screen."""
 
-from critlab.run.feed import load
+from critlab.runs.feed import load
 from critlab.session.storage import sessions_folder
 from critlab.tui.drawing.canvas import Canvas
 from critlab.tui.screens.browser import Browser

@@ -8,7 +8,7 @@ from typing import ClassVar, Protocol, cast
 from textual.screen import Screen
 
 from critlab.errors import CritlabError
-from critlab.run.feed import Feed
+from critlab.runs.feed import Feed
 from critlab.session.records import Session
 from critlab.tui.actions import ACTIONS, Action, Scope
 from critlab.tui.drawing.canvas import Canvas, Span, length

@@ -13,7 +13,7 @@ from critlab.config import command_line
 from critlab.diagnose.advice import built_in_config
 from critlab.formatting import MISSING, counted, duration, number, percent
 from critlab.report.phase import phase_word, whole_course
-from critlab.run.catalogue import Listing, list_sessions
+from critlab.runs.catalogue import Listing, list_sessions
 from critlab.session.records import Session
 from critlab.tui import status
 from critlab.tui.actions import bindings

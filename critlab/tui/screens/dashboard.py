@@ -10,7 +10,7 @@ from textual.timer import Timer
 from critlab.diagnose.verdict import judge, last_usable
 from critlab.formatting import counted
 from critlab.report.compare import differing_options
-from critlab.run.feed import Feed
+from critlab.runs.feed import Feed
 from critlab.session.live import LIVE_STATES
 from critlab.session.records import Session
 from critlab.tui import status

@@ -18,7 +18,7 @@ from critlab.config import (
 )
 from critlab.diagnose.advice import built_in_config
 from critlab.errors import InputError
-from critlab.run.control import launch
+from critlab.runs.control import launch
 from critlab.session.records import Session
 from critlab.tui import status
 from critlab.tui.actions import bindings

@@ -6,7 +6,7 @@ import pytest
 import critlab
 from critlab.config.resolve import make_config
 from critlab.core.devices.gpu import discover, selfcheck
-from critlab.run.experiment import Experiment
+from critlab.runs.experiment import Experiment
 
 # Two epochs are four steps, so that the full batch and the short one each run as a graph.
 TINY = {

@@ -12,7 +12,7 @@ from critlab.core.devices import open_device
 from critlab.core.devices.gpu import discover
 from critlab.core.devices.gpu.driver import find_driver
 from critlab.core.devices.gpu.load import driver_release
-from critlab.run.experiment import Experiment
+from critlab.runs.experiment import Experiment
 
 # The default stack, with so little data that two epochs are six steps, two of them short.
 TRIAL = {"n_train": 300, "n_test": 256, "epochs": 2}

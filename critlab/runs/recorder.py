@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from critlab.diagnose.verdict import final_verdict
 from critlab.errors import CritlabError, describe_failure, exit_status_of
 from critlab.formatting import Update
-from critlab.run.losses import Losses
+from critlab.runs.losses import Losses
 from critlab.session import index
 from critlab.session.files import save
 from critlab.session.journal import JournalWriter

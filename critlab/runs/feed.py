@@ -3,7 +3,7 @@
 import os
 
 from critlab.errors import CritlabError, InputError
-from critlab.run.recorder import attach_verdict
+from critlab.runs.recorder import attach_verdict
 from critlab.session.codec import read_session, skim_session
 from critlab.session.journal import JournalReader
 from critlab.session.live import LIVE_STATES, LiveStatus, Progress, State, read_live

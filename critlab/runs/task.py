@@ -10,8 +10,8 @@ import msgspec
 from critlab.config import OPTIONS, Config, make_config
 from critlab.config.file import parse_file_options, toml_options
 from critlab.errors import InputError, describe_failure, exit_status_of
-from critlab.run.catalogue import examples, find_session
-from critlab.run.feed import Feed
+from critlab.runs.catalogue import examples, find_session
+from critlab.runs.feed import Feed
 from critlab.session.claim import claim
 from critlab.session.live import LiveFile
 from critlab.session.records import Session

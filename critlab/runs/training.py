@@ -11,13 +11,13 @@ from msgspec.structs import asdict
 
 from critlab.config import OPTIONS, Config
 from critlab.errors import InputError
-from critlab.run.checkpoint import Checkpoint, Record, read_checkpoint, write_checkpoint
-from critlab.run.compiling import announcing_compilation
-from critlab.run.experiment import MAX_BURST, Experiment
-from critlab.run.interrupts import Interrupted, Interrupts
-from critlab.run.losses import Losses
-from critlab.run.recorder import PeriodicSave, Recorder
-from critlab.run.schedule import Schedule
+from critlab.runs.checkpoint import Checkpoint, Record, read_checkpoint, write_checkpoint
+from critlab.runs.compiling import announcing_compilation
+from critlab.runs.experiment import MAX_BURST, Experiment
+from critlab.runs.interrupts import Interrupted, Interrupts
+from critlab.runs.losses import Losses
+from critlab.runs.recorder import PeriodicSave, Recorder
+from critlab.runs.schedule import Schedule
 from critlab.session.measures import MEASURES
 from critlab.session.records import Session, Snapshot
 from critlab.session.storage import CHECKPOINT, beside

@@ -14,10 +14,10 @@ import msgspec
 
 from critlab.config import make_config
 from critlab.errors import CritlabError
-from critlab.run.control import take_over
-from critlab.run.interrupts import Interrupted, Interrupts
-from critlab.run.recorder import Recorder
-from critlab.run.task import Result, Task
+from critlab.runs.control import take_over
+from critlab.runs.interrupts import Interrupted, Interrupts
+from critlab.runs.recorder import Recorder
+from critlab.runs.task import Result, Task
 from critlab.session.claim import claim
 from critlab.session.files import save, stored_session
 from critlab.session.live import LiveFile, Progress
@@ -45,7 +45,7 @@ def _record(task: Task, recorder: Recorder, interrupts: Interrupts) -> Session:
     try:
         recorder.announce("Starting")
         with interrupts.interruptible():
-            from critlab.run.training import train
+            from critlab.runs.training import train
         earlier = stored_session(Path(task.path)) if task.resumed else None
         return train(make_config(task.options), recorder, interrupts, earlier)
     except Interrupted:

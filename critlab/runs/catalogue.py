@@ -9,7 +9,7 @@ from critlab.config.option import did_you_mean
 from critlab.errors import InputError
 from critlab.formatting import counted
 from critlab.paths import example_sessions
-from critlab.run.feed import Feed
+from critlab.runs.feed import Feed
 from critlab.session.index import indexed_runs
 from critlab.session.live import LIVE_STATES, Progress, State, is_alive, read_live
 from critlab.session.records import Session

@@ -17,8 +17,8 @@ from critlab.config import OPTIONS
 from critlab.errors import InputError, describe_failure
 from critlab.models.interface import NotBuilt
 from critlab.models.model import ModelFailure, OwnModel
-from critlab.run.ranks import is_first_process
-from critlab.run.recorder import Recorder
+from critlab.runs.ranks import is_first_process
+from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.records import Session, Snapshot, recorded
 from critlab.session.storage import StrPath

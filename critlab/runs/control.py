@@ -15,12 +15,12 @@ import msgspec
 
 from critlab.config import Config
 from critlab.errors import InputError
-from critlab.run.task import Task, fresh_task
+from critlab.runs.task import Task, fresh_task
 from critlab.session import index
 from critlab.session.live import STOP, LiveFile, read_live, send
 from critlab.session.storage import StrPath, is_session, session_path
 
-WORKER = "critlab.run.worker"
+WORKER = "critlab.runs.worker"
 _Work = TypeVar("_Work")
 
 
