@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from critlab.core.devices import open_device
-from critlab.sweep.pool import cores
+from critlab.sweeps.pool import cores
 
 BENCHMARKS = {
     "training": ["training.py"],

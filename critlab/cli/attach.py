@@ -8,7 +8,7 @@ from critlab.cli.output import exit_status, print_result
 from critlab.report.progress import ProgressDisplay
 from critlab.runs.catalogue import find_session, only_live_run
 from critlab.runs.feed import Feed
-from critlab.sweep.feed import SweepFeed
+from critlab.sweeps.feed import SweepFeed
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from critlab.runs.catalogue import find_session
 from critlab.runs.feed import load
 from critlab.session.records import Session
 from critlab.session.storage import CHECKPOINT, beside, replacing, session_path
-from critlab.sweep.feed import SweepFeed
+from critlab.sweeps.feed import SweepFeed
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -7,7 +7,7 @@ from contextlib import suppress
 from critlab.formatting import printable
 from critlab.session.codec import encode_session
 from critlab.session.records import Session
-from critlab.sweep.feed import SweepFeed
+from critlab.sweeps.feed import SweepFeed
 
 
 def print_result(result: Session | SweepFeed, as_json: bool) -> None:

@@ -7,7 +7,7 @@ from critlab.cli.output import print_result
 from critlab.errors import InputError
 from critlab.runs.catalogue import find_session
 from critlab.runs.feed import load
-from critlab.sweep.feed import SweepFeed
+from critlab.sweeps.feed import SweepFeed
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

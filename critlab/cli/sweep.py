@@ -11,9 +11,9 @@ from critlab.errors import InputError
 from critlab.report.progress import ProgressDisplay
 from critlab.runs.interrupts import Interrupts
 from critlab.session.live import LiveFile
-from critlab.sweep.coordinator import Coordinator, Settings, check_ready, launch_sweep
-from critlab.sweep.feed import SweepFeed
-from critlab.sweep.plan import claim_folder, folder_for, plan_sweep
+from critlab.sweeps.coordinator import Coordinator, Settings, check_ready, launch_sweep
+from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.plan import claim_folder, folder_for, plan_sweep
 
 _MOST_WORKERS = 1024
 

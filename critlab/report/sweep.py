@@ -24,9 +24,9 @@ from critlab.report.layout import PHASE_STYLES, Cell, phase_text, spaced, spread
 from critlab.runs.feed import load
 from critlab.session.codec import encode_session
 from critlab.session.sweep import Sweep, Value
-from critlab.sweep import summary
-from critlab.sweep.feed import SweepFeed
-from critlab.sweep.summary import Diagram, Row, Spread
+from critlab.sweeps import summary
+from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.summary import Diagram, Row, Spread
 
 _MOST_ROWS = 40
 _MOST_CELLS = 32

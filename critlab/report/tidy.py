@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 from critlab.session.measures import MEASURES, Measure
 from critlab.session.records import Session, Snapshot, Values, recorded_list
-from critlab.sweep.feed import Outcome, SweepFeed
-from critlab.sweep.summary import metrics_in
+from critlab.sweeps.feed import Outcome, SweepFeed
+from critlab.sweeps.summary import metrics_in
 
 Record = dict[str, object]
 

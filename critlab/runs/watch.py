@@ -124,7 +124,7 @@ class Watcher:
             every = self._every
             due = self.steps // every > before // every if every else self._pace.allows()
             if self._recorder and (due or self._attempted < 0):
-                self._snapshot(recorder)
+                self._snapshot(recorder, last=self.steps == self._total_steps)
 
     def close(self) -> None:
         """Take a last snapshot and finish the session. Closing again does nothing."""
@@ -132,7 +132,7 @@ class Watcher:
             return
         if self._attempted < self.steps:
             with self._guarded():
-                self._snapshot(recorder)
+                self._snapshot(recorder, last=True)
         with self._ending():
             recent = recorder.losses.recent
             if recent and not math.isfinite(recent[-1][1]):
@@ -177,11 +177,11 @@ class Watcher:
         unread, self._unread = self._unread, []
         recorder.add_losses([(step, float(loss)) for step, loss in unread])
 
-    def _snapshot(self, recorder: Recorder) -> None:
+    def _snapshot(self, recorder: Recorder, last: bool = False) -> None:
         with self._pace.charged():
             earlier, self._attempted = self._attempted, self.steps
             try:
-                snapshot, session = self._model.snapshot()
+                snapshot, session = self._model.snapshot(maps=last or not self.session.snapshots)
             except NotBuilt:
                 self._attempted = earlier
                 raise

@@ -11,9 +11,9 @@ from critlab.cli.main import main
 from critlab.runs.feed import load
 from critlab.session.live import PAUSE, read_live, send
 from critlab.session.storage import sessions_folder
-from critlab.sweep.coordinator import Settings, launch_sweep
-from critlab.sweep.feed import SweepFeed
-from critlab.sweep.plan import claim_folder, plan_sweep
+from critlab.sweeps.coordinator import Settings, launch_sweep
+from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.plan import claim_folder, plan_sweep
 from tests.run.small import ENDLESS, SMALL, names, outcome, run, spawn, wait_until
 from tests.sweep.sweeping import supervised, watch, words
 

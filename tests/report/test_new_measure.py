@@ -14,7 +14,7 @@ from critlab.report.tables import as_text, session_report, snapshot_report
 from critlab.runs.feed import load
 from critlab.session.files import save
 from critlab.session.measures import MEASURES, Measure, largest
-from critlab.sweep.feed import SweepFeed
+from critlab.sweeps.feed import SweepFeed
 from tests.report.made import session, snapshot
 from tests.report.made_sweep import sweep_folder
 from tests.tui.driving import saved, watching

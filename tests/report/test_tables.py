@@ -12,7 +12,7 @@ from critlab.report.tables import as_html, as_text, session_report, snapshot_rep
 from critlab.runs.catalogue import find_session
 from critlab.session.records import Layer, RangeFault, Session
 from critlab.session.sweep import Axis, Sweep, write_sweep
-from critlab.sweep.feed import SweepFeed
+from critlab.sweeps.feed import SweepFeed
 from tests.report.made import everything, session, snapshot, stack
 from tests.report.made_sweep import sweep_folder
 

@@ -49,9 +49,9 @@ def test_a_viewer_follows_the_weights_as_they_change(out):
 
 @pytest.mark.parametrize("steps", [600, 1000, 3000])
 def test_left_to_itself_it_adds_under_5_percent(out, clock, monkeypatch, steps):
-    def slow(self, snapshot=OwnModel.snapshot):
+    def slow(self, maps, snapshot=OwnModel.snapshot):
         clock[0] += 10
-        return snapshot(self)
+        return snapshot(self, maps)
 
     monkeypatch.setattr(OwnModel, "snapshot", slow)
     with critlab.watch([np.tanh], INPUTS, out=out, probes=2) as lab:

@@ -6,9 +6,9 @@ from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.files import save
 from critlab.session.sweep import MANIFEST, Axis, Sweep
-from critlab.sweep import summary
-from critlab.sweep.feed import SweepFeed
-from critlab.sweep.metrics import later_chi
+from critlab.sweeps import summary
+from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.metrics import later_chi
 from tests.report.made import session, snapshot
 from tests.report.made_sweep import sweep_folder
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import psutil
 
 from critlab.session.sweep import is_sweep
-from critlab.sweep.feed import SweepFeed
+from critlab.sweeps.feed import SweepFeed
 from tests.run.small import flags, wait_until
 
 

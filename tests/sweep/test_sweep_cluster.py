@@ -10,7 +10,7 @@ import pytest
 
 from critlab.cli.main import main
 from critlab.runs.checkpoint import read_checkpoint
-from critlab.sweep.feed import SweepFeed
+from critlab.sweeps.feed import SweepFeed
 from tests.run.small import ENDLESS, outcome, run, spawn, wait_until
 from tests.sweep.sweeping import kill_tree, supervised, words
 

@@ -2,7 +2,7 @@ import pytest
 
 from critlab.errors import InputError
 from critlab.session.sweep import read_sweep
-from critlab.sweep.plan import claim_folder, folder_for, parse_axis, plan_sweep, run_config
+from critlab.sweeps.plan import claim_folder, folder_for, parse_axis, plan_sweep, run_config
 
 TANH = {"arch": "mlp", "norm": "none", "activation": "tanh", "data": "noise"}
 

@@ -18,8 +18,8 @@ from critlab.report.figures.style import STYLE
 from critlab.report.readout import headline
 from critlab.session.measures import MEASURES, in_group
 from critlab.session.records import Session
-from critlab.sweep.feed import SweepFeed
-from critlab.sweep.metrics import metrics
+from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.metrics import metrics
 
 Source = TypeVar("Source", Session, SweepFeed)
 Plot = Callable[[Axes, Source], bool]  # False if there was nothing to draw

@@ -10,9 +10,9 @@ from critlab.report.figures import style
 from critlab.report.figures.style import INK, Floats, floats, has_any, positive
 from critlab.report.layout import spread_out
 from critlab.session.sweep import Axis, Value
-from critlab.sweep import summary
-from critlab.sweep.feed import SweepFeed
-from critlab.sweep.metrics import metrics
+from critlab.sweeps import summary
+from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.metrics import metrics
 
 _SYMBOLS = {"sigma_w2": "σw²", "sigma_b2": "σb²", "alpha": "α"}
 _NAMED_CURVES = 12

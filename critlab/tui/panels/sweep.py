@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from critlab.formatting import MISSING, duration, option_value
 from critlab.session.measures import Measure
 from critlab.session.sweep import Axis as SweptAxis
-from critlab.sweep import summary
-from critlab.sweep.feed import Outcome, SweepFeed
-from critlab.sweep.metrics import metrics
+from critlab.sweeps import summary
+from critlab.sweeps.feed import Outcome, SweepFeed
+from critlab.sweeps.metrics import metrics
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading

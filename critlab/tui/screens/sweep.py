@@ -6,8 +6,8 @@ from critlab.config import make_config
 from critlab.errors import InputError
 from critlab.formatting import counted, duration
 from critlab.session.records import Session
-from critlab.sweep import summary as sweep_summary
-from critlab.sweep.feed import SweepFeed
+from critlab.sweeps import summary as sweep_summary
+from critlab.sweeps.feed import SweepFeed
 from critlab.tui import status
 from critlab.tui.actions import bindings
 from critlab.tui.drawing.canvas import Canvas, fitting

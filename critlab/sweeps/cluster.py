@@ -25,7 +25,7 @@ from critlab.errors import CritlabError, InputError
 from critlab.runs.task import Result, Task
 from critlab.session.live import Request
 from critlab.session.storage import CHECKPOINT, JOURNAL, LIVE, beside, replacing
-from critlab.sweep.pool import Worker, devices
+from critlab.sweeps.pool import Worker, devices
 
 Files = dict[str, bytes]  # by suffix
 

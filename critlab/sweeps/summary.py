@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from critlab.diagnose.verdict import phase_of
 from critlab.session.records import Phase, Values
 from critlab.session.sweep import Axis, Point, Sweep, Value
-from critlab.sweep.feed import Outcome
-from critlab.sweep.metrics import metrics
+from critlab.sweeps.feed import Outcome
+from critlab.sweeps.metrics import metrics
 
 # Seeds spread the other logarithmic metrics over orders of magnitude: their mean is geometric.
 _ARITHMETIC = ("chi", "loss", "surviving")

@@ -15,7 +15,7 @@ from critlab.session.live import Progress, State, read_live
 from critlab.session.records import Verdict
 from critlab.session.storage import JOURNAL, LIVE, StrPath, is_session, session_path
 from critlab.session.sweep import MANIFEST, Run, read_sweep
-from critlab.sweep.metrics import Metrics, metrics_of
+from critlab.sweeps.metrics import Metrics, metrics_of
 
 
 @dataclass

@@ -23,9 +23,9 @@ from critlab.session.live import PAUSE, RUN, LiveFile, Progress
 from critlab.session.records import Session
 from critlab.session.storage import JOURNAL, LIVE, beside
 from critlab.session.sweep import Sweep
-from critlab.sweep.feed import SweepFeed
-from critlab.sweep.plan import run_config
-from critlab.sweep.pool import LocalPool, Pool
+from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.plan import run_config
+from critlab.sweeps.pool import LocalPool, Pool
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,7 +40,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 def _cluster() -> ModuleType:
     if importlib.util.find_spec("distributed") is None:
         raise InputError("--scheduler needs Dask, the `cluster` extra: pip install distributed")
-    return importlib.import_module("critlab.sweep.cluster")
+    return importlib.import_module("critlab.sweeps.cluster")
 
 
 def check_ready(sweep: Sweep, settings: Settings, announce: Callable[[str], None]) -> None:
@@ -58,7 +58,7 @@ def check_ready(sweep: Sweep, settings: Settings, announce: Callable[[str], None
 
 def launch_sweep(live: LiveFile, settings: Settings) -> None:
     """Go on in a process that outlives this one."""
-    detach("critlab.sweep.coordinator", settings, live)
+    detach("critlab.sweeps.coordinator", settings, live)
 
 
 class Coordinator:
