@@ -94,5 +94,6 @@ FAMILY = Family(
         {"depth": [14, 20, 32], "act": knobs.ANY_ACT, "start": ["default", "xavier"]},
         {"depth": [5, 8, 14], "act": knobs.ANY_ACT, "start": knobs.SMALL + knobs.LARGE},
     ],
+    more="bubububmubububu",
     mistakes=[*knobs.MISTAKES, {"scale": "raw"}],
 )

@@ -105,5 +105,6 @@ FAMILY = Family(
         {"depth": [8, 16, 28], "start": knobs.SOUND, "norm": ["ln", "bn"]},
         {"depth": [3, 6, 12], "start": ["xavier", "he", "he2"], "skip": True},
     ],
+    more="ubumbuubuubmubu",
     mistakes=knobs.MISTAKES,
 )

@@ -93,5 +93,16 @@ FAMILY = Family(
             "norm": ["bn", "gn"],
         },
     ],
+    harsh=[
+        {"depth": [6, 9, 12], "style": ["separable", "inverted"], "start": ["default", "xavier"]},
+        {
+            "depth": [6, 10],
+            "act": ["relu", "silu"],
+            "start": ["he2", "he3", "sd1"],
+            "skip": [True, False],
+        },
+        {"depth": [20, 28], "style": "separable", "start": ["default", "he"], "norm": ["bn", "gn"]},
+    ],
+    more="huhuhhuhuhhuhuh",
     mistakes=[*knobs.MISTAKES, {"norm": "none"}],
 )

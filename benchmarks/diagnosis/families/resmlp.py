@@ -96,5 +96,16 @@ FAMILY = Family(
             "norm": ["none", "ln", "bn"],
         },
     ],
+    harsh=[
+        {
+            "depth": [32, 48],
+            "start": ["default", "he", "sd0.02"],
+            "skip": False,
+            "norm": ["none", "ln", "bn"],
+        },
+        {"depth": [32, 48], "start": ["he2", "sd1"], "norm": ["ln", "bn"], "place": "post"},
+        {"depth": [12, 16, 20], "start": ["he", "he1.5"]},
+    ],
+    more="hubhuhbmuhuhbuh",
     mistakes=[*knobs.MISTAKES, {"norm": "none", "scale": "raw"}],
 )

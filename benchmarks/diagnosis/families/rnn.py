@@ -74,5 +74,6 @@ FAMILY = Family(
         {"depth": [1, 2, 4], "start": knobs.HUGE},
         {"depth": [2, 4, 6], "style": "loop", "act": "sigmoid", "start": knobs.SOUND},
     ],
+    more="ubububumubububu",
     mistakes=knobs.MISTAKES,
 )
