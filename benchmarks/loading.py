@@ -1,11 +1,10 @@
 """Loading each data format beside a peer or a floor: time, and peak memory over the imports.
 
-Run `python benchmarks/loading.py`. The CSV peer is pandas if it is installed, else NumPy's loadtxt.
+Run `python benchmarks/loading.py`. No import is timed; critlab needs pandas only for the survey.
 """
 
 import argparse
 import gzip
-import importlib.util
 import multiprocessing
 import struct
 import tempfile
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas
 from contest import peak_mb
 
 import critlab.data.named  # noqa: F401  (so that no import is timed)
@@ -57,19 +57,16 @@ def with_numpy_load(path: Path) -> None:
         _standardized(256.0 * arrays["high"] + arrays["low"] if path == FILE else arrays["x_train"])
 
 
-def with_loadtxt(path: Path) -> None:
-    _standardized(np.loadtxt(path, np.float32, delimiter=",", skiprows=1)[:, 1:])
-
-
 def with_pandas(path: Path) -> None:
-    import pandas
-
     _standardized(pandas.read_csv(path).drop(columns="label").to_numpy())
 
 
+def with_pandas_encoding(path: Path) -> None:
+    frame = pandas.get_dummies(pandas.read_csv(path).drop(columns="label"), dtype=np.float32)
+    _standardized(frame.fillna(frame.mean()).to_numpy())
+
+
 def _time_here(load: Callable[[Path], None], path: Path) -> tuple[float, float]:
-    if load is with_pandas:
-        importlib.import_module("pandas")
     before, start = peak_mb(), time.process_time()
     load(path)
     return time.process_time() - start, peak_mb() - before
@@ -82,7 +79,7 @@ def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def _write_files(folder: Path, count: int) -> None:
-    """Real images, the shipped ones at twice their side, and a table of 50 measurements."""
+    """The shipped images at twice their side, 50 measurements, and a survey with gaps."""
     with np.load(FILE) as arrays:
         rows = np.arange(count) % len(arrays["labels"])
         x = (arrays["high"][rows] << 6 | arrays["low"][rows] >> 2)[..., 0].repeat(2, 1).repeat(2, 2)
@@ -100,6 +97,12 @@ def _write_files(folder: Path, count: int) -> None:
         np.savetxt(
             folder / name, np.column_stack([y, values]), form, ",", header=header, comments=""
         )
+    survey = pandas.DataFrame(np.where(measurements > 2, np.nan, measurements)[:, :20].round(3))
+    for index in range(5):
+        survey[f"answer{index}"] = np.array(["north", "south", "east", "west"])[
+            x[:, 14, 9 + index] % 4
+        ]
+    survey.add_prefix("q").assign(label=y).to_csv(folder / "survey.csv", index=False)
 
 
 def measure(sizes: Sequence[int] = SIZES) -> list[Row]:
@@ -107,8 +110,6 @@ def measure(sizes: Sequence[int] = SIZES) -> list[Row]:
         ours, theirs = (in_new_process(_time_here, each, path) for each in (with_critlab, load))
         return Row(form, count, *ours, peer, *theirs)
 
-    has_pandas = importlib.util.find_spec("pandas")
-    csv_peer = ("pandas", with_pandas) if has_pandas else ("np.loadtxt", with_loadtxt)
     rows = [row("default", 25_000, FILE, "np.load", with_numpy_load)]
     for count in sizes:
         with tempfile.TemporaryDirectory() as name:
@@ -117,8 +118,15 @@ def measure(sizes: Sequence[int] = SIZES) -> list[Row]:
             rows += [
                 row("IDX, gzipped", count, folder, "gzip", with_gzip),
                 row("npz", count, folder / "images.npz", "np.load", with_numpy_load),
-                row("CSV, 784 pixels", count, folder / "images.csv", *csv_peer),
-                row("CSV, 50 decimals", count, folder / "table.csv", *csv_peer),
+                row("CSV, 784 pixels", count, folder / "images.csv", "pandas", with_pandas),
+                row("CSV, 50 decimals", count, folder / "table.csv", "pandas", with_pandas),
+                row(
+                    "CSV, words and gaps",
+                    count,
+                    folder / "survey.csv",
+                    "pandas",
+                    with_pandas_encoding,
+                ),
             ]
     return rows
 

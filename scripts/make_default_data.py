@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from critlab.data.default import FILE, write_shipped
-from critlab.data.idx import find_idx_files, read_idx_folder
+from critlab.data.folders import find_idx_files
+from critlab.data.idx import read_idx_folder
 
 
 def main() -> None:

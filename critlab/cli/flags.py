@@ -42,6 +42,8 @@ def _shown(default: object) -> str:
 def _syntax(option: Option) -> dict[str, Any]:
     if option.kind is bool:
         return {"action": argparse.BooleanOptionalAction}
+    if option.repeatable:
+        return {"action": "append", "metavar": option.metavar}
     number = "N" if option.kind is int else "X"
     return {"metavar": option.metavar or "|".join(option.choices) or number}
 

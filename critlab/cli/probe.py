@@ -7,7 +7,18 @@ import sys
 from critlab.cli.flags import add_run_options, option_sources
 from critlab.cli.output import print_result, tell
 
-_DATA_OPTIONS = ("preset", "data", "grid", "width", "n_train", "n_test", "split", "standardize")
+_DATA_OPTIONS = (
+    "preset",
+    "data",
+    "label",
+    "drop",
+    "grid",
+    "width",
+    "n_train",
+    "n_test",
+    "split",
+    "standardize",
+)
 _PROBE_OPTIONS = ("probes", "probe_inputs", "seed")
 
 

@@ -24,6 +24,7 @@ class Option:
     choices: tuple[str, ...] = ()
     limits: tuple[float, float] = (0, 0)
     pattern: str = ""
+    repeatable: bool = False  # its value is a comma list, which may also be given in pieces
 
     @property
     def flag(self) -> str:
@@ -31,7 +32,7 @@ class Option:
 
     def parse(self, value: object) -> Any:
         """`value`, typed by a user or read from a file, as this option's type."""
-        if value is None and self.default is None:
+        if self.default is None and (value is None or (self.repeatable and value in ([], ()))):
             return None
         parsed = self._convert(value)
         if parsed is None:
@@ -46,6 +47,8 @@ class Option:
             return "true or false"
         if self.choices:
             return "one of " + ", ".join(self.choices)
+        if self.metavar.startswith("COLUMN"):
+            return "names or numbers of columns" if self.repeatable else "a column's name or number"
         if self.kind is str:
             return self.metavar.replace("|", " or ") if self.pattern else "a name or a path"
         low, high = self.limits
@@ -56,6 +59,8 @@ class Option:
     def _convert(self, value: object) -> object | None:
         if self.kind is bool:
             return _TRUTH.get(str(value).strip().lower())
+        if self.metavar.startswith("COLUMN"):
+            return self._columns(value)
         if self.kind is str:
             return self._text(os.fspath(value)) if isinstance(value, str | os.PathLike) else None
         if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
@@ -66,6 +71,14 @@ class Option:
             return None
         in_range = self.limits[0] <= number <= self.limits[1]
         return self.kind(number) if in_range and self.kind(number) == number else None
+
+    def _columns(self, value: object) -> str | None:
+        pieces = value if self.repeatable and isinstance(value, list | tuple) else [value]
+        if any(isinstance(p, bool) or not isinstance(p, str | numbers.Integral) for p in pieces):
+            return None
+        text = ",".join(map(str, pieces))
+        words = text.split(",") if self.repeatable else [text]
+        return self._text(",".join(dict.fromkeys(filter(None, map(str.strip, words)))))
 
     def _text(self, text: str) -> str | None:
         word = text.strip().lower().replace("-", "_")

@@ -56,7 +56,13 @@ class Config:
     weights: str | None = _option(None, "Start", "start from these weights", metavar="FILE.npz")
 
     data: str = _option(
-        "fashion", "Data", f"{', '.join(NAMED_DATA)}, an IDX folder, .npz or .csv", metavar="DATA"
+        "fashion", "Data", f"{', '.join(NAMED_DATA)}, a .csv, an .npz or a folder", metavar="DATA"
+    )
+    label: str | None = _option(
+        None, "Data", "a table's label, by name or by number from 1", metavar="COLUMN"
+    )
+    drop: str | None = _option(
+        None, "Data", "a table's columns to leave out", metavar="COLUMN,...", repeatable=True
     )
     grid: int | None = _option(None, "Data", "resize images to this side", limits=(1, 1_024))
     n_train: int | None = _option(None, "Data", "training samples", limits=(1, 10**8))

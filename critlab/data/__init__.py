@@ -6,7 +6,7 @@ from pathlib import Path
 
 from critlab.config.schema import NAMED_DATA, Config
 from critlab.data.dataset import Dataset, Scaling
-from critlab.data.files import fingerprint
+from critlab.data.folders import fingerprint
 
 __all__ = ["Dataset", "Scaling", "fingerprint", "load_dataset"]
 
@@ -16,8 +16,10 @@ def load_dataset(config: Config, announce: Callable[[str], None]) -> Dataset:
     # `fingerprint` starts sooner without NumPy, and the default run without the readers.
     from critlab.data.default import shipped_fashion
     from critlab.data.noise import noise
-    from critlab.data.prepare import prepare
+    from critlab.data.prepare import prepare, refuse_table_options
 
+    if config.data in NAMED_DATA:
+        refuse_table_options(config)
     if config.data == "noise":
         return noise(config)
     if config.data == "fashion" and (shipped := shipped_fashion(config)):
@@ -27,6 +29,6 @@ def load_dataset(config: Config, announce: Callable[[str], None]) -> Dataset:
 
     if config.data in NAMED_DATA:
         return prepare(read_named(config.data, announce), config)
-    source = read_path(Path(config.data))
+    source = read_path(Path(config.data), config)
     checksum = source.checksum()
     return replace(prepare(source, config), checksum=checksum)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from critlab.data.files import cut_off, open_data
+from critlab.data.folders import BATCHES
 from critlab.data.source import Samples, Source
 from critlab.errors import InputError
 
@@ -16,28 +17,18 @@ _CLASSES = (
     *("airplane", "automobile", "bird", "cat", "deer"),
     *("dog", "frog", "horse", "ship", "truck"),
 )
-_BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
 _PIXELS = 3 * 32 * 32
 _LARGEST_BATCH = 32 << 20
 
 
-def find_batches(folder: Path) -> Path | None:
-    """The folder, or the subfolder that its archive unpacks to, that has the batches."""
-    for pattern in ("", "cifar-10-*/", "cifar-10-*/cifar-10-*/"):
-        for suffix in (".bin", ""):
-            for first in sorted(folder.glob(f"{pattern}{_BATCHES[0]}{suffix}")):
-                return first.parent
-    return None
-
-
 def read_batches(folder: Path) -> Source:
-    suffix = ".bin" if (folder / f"{_BATCHES[0]}.bin").exists() else ""
+    suffix = ".bin" if (folder / f"{BATCHES[0]}.bin").exists() else ""
 
     def read(path: Path) -> tuple[str, bytes]:
         with open_data(path) as stream:
             return path.name, stream.read(_LARGEST_BATCH)
 
-    return _source(folder, (read(folder / f"{name}{suffix}") for name in _BATCHES))
+    return _source(folder, (read(folder / f"{name}{suffix}") for name in BATCHES))
 
 
 def read_archive(path: Path) -> Source:
@@ -47,11 +38,12 @@ def read_archive(path: Path) -> Source:
                 (Path(member.name).name, content.read(_LARGEST_BATCH))
                 for member in archive
                 if member.isfile()
-                and Path(member.name).stem in _BATCHES
+                and Path(member.name).stem in BATCHES
                 and (content := archive.extractfile(member))
             )
             source = _source(path, batches)
-            stream.read()  # to gzip's checksum
+            while stream.read(_LARGEST_BATCH):  # to gzip's checksum
+                pass
             return source
     except tarfile.TarError:
         raise cut_off(path) from None
@@ -68,7 +60,7 @@ def _source(path: Path, batches: Iterable[tuple[str, bytes]]) -> Source:
             decoded[Path(name).stem] = pixels.reshape(len(labels), 3, 32, 32), labels
         except (ValueError, OverflowError):
             raise cut_off(path / name) from None
-    for name in _BATCHES:
+    for name in BATCHES:
         if name not in decoded:
             raise InputError(f"{path} has no {name} of CIFAR-10. Unpack other archives first.")
 
@@ -76,7 +68,7 @@ def _source(path: Path, batches: Iterable[tuple[str, bytes]]) -> Source:
         pixels, labels = map(np.concatenate, zip(*map(decoded.pop, names), strict=True))
         return Samples(pixels.transpose(0, 2, 3, 1), labels, 255)
 
-    return Source(str(path), (join(_BATCHES[:-1]), join(_BATCHES[-1:])), _CLASSES)
+    return Source(str(path), (join(BATCHES[:-1]), join(BATCHES[-1:])), _CLASSES)
 
 
 def _binary_batch(content: bytes) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:

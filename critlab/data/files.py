@@ -1,16 +1,16 @@
 """Opening users' data files, with errors that name the file and the cause."""
 
 import gzip
-import hashlib
 import io
-import os
+import itertools
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TextIO
 
-from critlab.config.schema import NAMED_DATA
+from critlab.data.memory import require_memory
 from critlab.errors import InputError
 
 _IMPOSTORS = {
@@ -19,37 +19,17 @@ _IMPOSTORS = {
     ),
     (b"version https://git-lfs",): "is a Git LFS pointer, not data. Run `git lfs pull`.",
 }
-
-
-def fingerprint(data: str | Path) -> str:
-    """A checksum of the bytes of the file or folder that --data names, wherever it lies.
-
-    Nothing is parsed. A named set never changes, so its name serves.
-    """
-    if data in NAMED_DATA:
-        return str(data)
-    root, digest = Path(data), hashlib.sha256()
-    try:
-        for path in _visible_files(root) if root.is_dir() else [root]:
-            with path.open("rb") as stream:
-                digest.update(os.fsencode(path.relative_to(root)))
-                digest.update(hashlib.file_digest(stream, "sha256").digest())
-    except OSError as error:
-        raise _unreadable(root, error) from None
-    return digest.hexdigest()[:16]
-
-
-def _visible_files(folder: Path) -> list[Path]:
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(path for path in paths if "/." not in f"/{path.relative_to(folder)}")
-
-
-def _unreadable(path: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot read {path}: {error.strerror or error}.")
+_LONGEST_LINE = 8 << 20
+_UNZIPPED_BETWEEN_CHECKS = 16 << 20
+_USUAL_RATIO = 50  # real data rarely packs tighter, and gzip's limit is about 1,000
 
 
 def cut_off(path: Path) -> InputError:
     return InputError(f"{path} is cut off or damaged. Download or save it again.")
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot read {path}: {error.strerror or error}.")
 
 
 @contextmanager
@@ -59,7 +39,7 @@ def open_data(path: Path) -> Iterator[io.BufferedIOBase]:
         with ExitStack() as stack:
             stream: io.BufferedIOBase = stack.enter_context(path.open("rb"))
             if _peek(stream).startswith(b"\x1f\x8b"):
-                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+                stream = stack.enter_context(_BoundedGzip(path, stream))
             head = _peek(stream)
             if not head:
                 raise InputError(f"{path} is empty. Download or save it again.")
@@ -71,10 +51,66 @@ def open_data(path: Path) -> Iterator[io.BufferedIOBase]:
     except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error):
         raise cut_off(path) from None
     except OSError as error:
-        raise _unreadable(path, error) from None
+        raise unreadable(path, error) from None
+
+
+@contextmanager
+def open_text(path: Path, skipped_lines: int = 0) -> Iterator[TextIO]:
+    with open_data(path) as stream:
+        # Escaping, unlike replacing, keeps labels in another encoding apart from each other.
+        text = io.TextIOWrapper(stream, "utf-8-sig", "backslashreplace")  # type: ignore[type-var]
+        for _ in itertools.islice(text, skipped_lines):
+            pass
+        yield text
+
+
+def first_lines(path: Path) -> list[str]:
+    """The first 64 kB of a text file in whole lines, and at least 30 of those."""
+    lines: list[str] = []
+    size = 0
+    with open_text(path) as text:
+        while (size < 1 << 16 or len(lines) < 30) and (line := text.readline(_LONGEST_LINE)):
+            if len(line) == _LONGEST_LINE:
+                raise InputError(f"{path} has a line of over 8 MB. Give one sample a row.")
+            lines.append(line)
+            size += len(line)
+    if not any(map(str.strip, lines)):
+        raise InputError(f"{path} is empty. Save it again with its rows.")
+    return lines
 
 
 def _peek(stream: io.BufferedIOBase) -> bytes:
     head = stream.read(256)
     stream.seek(0)
     return head
+
+
+class _BoundedGzip(gzip.GzipFile):
+    """Stops as soon as the rate of unpacking shows that the whole would not fit in memory."""
+
+    def __init__(self, path: Path, packed: io.BufferedIOBase) -> None:
+        super().__init__(fileobj=packed)
+        self._path, self._packed = path, packed
+        self._checked = 0, 0  # positions: unpacked, packed
+
+    def read(self, size: int | None = -1) -> bytes:
+        self._check()
+        return super().read(size)
+
+    def read1(self, size: int = -1) -> bytes:
+        self._check()
+        return super().read1(size)
+
+    def _check(self) -> None:
+        unpacked = self.seek(0, io.SEEK_CUR)
+        if unpacked < self._checked[0] + _UNZIPPED_BETWEEN_CHECKS:
+            return
+        packed = self._packed.tell()
+        # gzip reads ahead, so the packed position may not have moved.
+        ratio = min(1_000, (unpacked - self._checked[0]) // max(1, packed - self._checked[1]))
+        self._checked = unpacked, packed
+        if ratio > _USUAL_RATIO:
+            whole = unpacked + ratio * (self._path.stat().st_size - packed)
+            # Each byte of such a table takes about eight while it is read.
+            what = f"{self._path}, which unpacks to about {whole / 1e9:,.1f} GB,"
+            require_memory(8 * whole, what, "If it is not damaged, save a part of it.")

@@ -1,7 +1,6 @@
 """MNIST's IDX format, and folders of such files."""
 
 import math
-import re
 import struct
 from pathlib import Path
 from typing import Any
@@ -11,16 +10,11 @@ from numpy.typing import NDArray
 
 from critlab.data.files import cut_off, open_data
 from critlab.data.memory import require_memory
-from critlab.data.source import Samples, Source, make_samples
+from critlab.data.source import Samples, Source, make_samples, scale_alike
 from critlab.errors import InputError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _BLOCK = 1 << 20
-# train-images-idx3-ubyte.gz, t10k-labels.idx1-ubyte, emnist-digits-test-images-idx3-ubyte, ...
-_NAME = re.compile(
-    r"(?P<set>[^.].*[-_. ])?(?P<part>train(?:ing)?|t10k|test(?:ing)?)[-_. ]?(?P<role>image|label)s?"
-    r"(?:[-_. ]?idx\d?)?(?:[-_. ]?(?:ubyte|int))?(?:\.bin|\.dat)?(?:\.gz)?"
-)
 
 
 def read_idx(path: Path) -> NDArray[Any]:
@@ -49,31 +43,6 @@ def read_idx(path: Path) -> NDArray[Any]:
     return content.view(dtype).reshape(shape)
 
 
-def find_idx_files(folder: Path) -> dict[tuple[str, str], Path]:
-    """Files by (train or test, image or label): the folder's own, else those of its subfolders."""
-    for pattern in ("*", "*/*", "*/*/*"):
-        found: dict[tuple[str, str], Path] = {}
-        sets: dict[str, Path] = {}
-        # Sorted backwards, a plain file replaces its slower gzipped copy.
-        for path in sorted(folder.glob(pattern), reverse=True):
-            if (match := _NAME.fullmatch(path.name.lower())) and path.is_file():
-                found["train" if match["part"].startswith("train") else "test", match["role"]] = (
-                    path
-                )
-                # Some archives wrap each file in a folder of its own name.
-                home = path.parent.parent if _NAME.fullmatch(path.parent.name) else path.parent
-                sets[f"{home}/{match['set']}"] = path.relative_to(folder)
-        if len(sets) > 1:
-            first, second, *_ = sets.values()
-            raise InputError(
-                f"{folder} holds several data sets, such as {first} and {second}. "
-                "Give a folder with only one."
-            )
-        if found:
-            return found
-    return {}
-
-
 def read_idx_folder(folder: Path, files: dict[tuple[str, str], Path]) -> Source:
     def read(part: str) -> Samples:
         for role, usual in (("image", "images-idx3"), ("label", "labels-idx1")):
@@ -84,4 +53,5 @@ def read_idx_folder(folder: Path, files: dict[tuple[str, str], Path]) -> Source:
         return make_samples(read_idx(images), read_idx(labels), str(images), str(labels))
 
     has_test = any(part == "test" for part, _ in files)
-    return Source(str(folder), (read("train"), read("test")) if has_test else (read("train"),))
+    parts = (read("train"), read("test")) if has_test else (read("train"),)
+    return Source(str(folder), scale_alike(parts))

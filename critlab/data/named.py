@@ -9,6 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
+from critlab.config.schema import Config
 from critlab.data.default import FASHION_CLASSES
 from critlab.data.download import DownloadError, download
 from critlab.data.read import read_folder, read_path
@@ -22,6 +23,7 @@ class Named:
     checksums: dict[str, str]  # SHA-256 by file name
     in_keras: tuple[str, ...]  # its places in Keras's cache
     in_system: tuple[str, ...] = ()
+    other_editions: tuple[str, ...] = ()  # files that serve as well in its own folder
     class_names: tuple[str, ...] | None = None
 
 
@@ -53,13 +55,14 @@ CATALOGUE = {
         in_keras=("mnist.npz",),
     ),
     "cifar10": Named(
-        "https://www.cs.toronto.edu/~kriz/",
+        _KERAS_ADDRESS,
         {
-            "cifar-10-binary.tar.gz": (
-                "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
+            "cifar-10-python.tar.gz": (
+                "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce"
             )
         },
         in_keras=("cifar-10-batches-py-target", "cifar-10-batches-py"),
+        other_editions=("cifar-10-binary.tar.gz",),
     ),
 }
 
@@ -74,13 +77,13 @@ def read_named(name: str, announce: Callable[[str], None]) -> Source:
     entry, folder = CATALOGUE[name], own_folder(name)
     keras = Path(os.environ.get("KERAS_HOME") or "~/.keras").expanduser() / "datasets"
     downloaded = folder.joinpath(*entry.checksums) if len(entry.checksums) == 1 else folder
-    places = list(dict.fromkeys([folder, downloaded]))
+    places = list(dict.fromkeys([folder, downloaded, *map(folder.joinpath, entry.other_editions)]))
     places += [*(keras / place for place in entry.in_keras), *map(Path, entry.in_system)]
     unusable: dict[Path, str] = {}
     source = _first_usable(places, unusable)
     if source is None:
         _download_all(name, folder, announce, unusable)
-        source = read_path(downloaded)
+        source = read_path(downloaded, Config())
         unusable.pop(downloaded, None)
     return replace(
         source,
@@ -93,7 +96,7 @@ def read_named(name: str, announce: Callable[[str], None]) -> Source:
 def _first_usable(places: list[Path], unusable: dict[Path, str]) -> Source | None:
     for place in places:
         try:
-            source = read_path(place) if place.is_file() else read_folder(place)
+            source = read_path(place, Config()) if place.is_file() else read_folder(place)
             # An interrupted download can leave a sound training part.
             if source and len(source.parts) < 2:
                 raise InputError(f"{place} has no test part.")
@@ -126,5 +129,8 @@ def _alone_in(folder: Path) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context((folder / ".lock").open("w")), fcntl.LOCK_EX)
+            # Another user's lock file may be read-only, which is enough on a local disk.
+            lock = folder / ".lock"
+            mode = "r" if lock.exists() and not os.access(lock, os.W_OK) else "a"
+            fcntl.flock(stack.enter_context(lock.open(mode)), fcntl.LOCK_EX)
         yield

@@ -18,6 +18,15 @@ from critlab.errors import InputError
 _CHUNK_VALUES = 1 << 17  # temporaries of this size stay in the cache
 
 
+def refuse_table_options(config: Config) -> None:
+    """For data that is no CSV table."""
+    if config.label or config.drop:
+        flag = "--label" if config.label else "--drop"
+        raise InputError(
+            f"{flag} picks columns of a CSV table, and {config.data} is none. Leave it out."
+        )
+
+
 def prepare(source: Source, config: Config) -> Dataset:
     y, classes = encode_labels(source)
     train, test, note = choose_rows(source, y, config)
@@ -42,7 +51,7 @@ def assemble(
         "Lower --n-train, --n-test or --grid.",
     )
     x_train, x_test = _inputs(source, train, shape), _inputs(source, test, shape)
-    fill = x_train.mean((0, 1, 2), dtype=np.float64) if source.features else None
+    fill = _fill_gaps(x_train, x_test) if source.features else None
     divisor = source.parts[0].divisor
     mean, deviation = np.zeros(()), np.ones(())
     if config.standardize:
@@ -57,6 +66,9 @@ def assemble(
                 "float32 when standardised. Remove the outlier."
             ) from None
     notes = [*source.notes, note]
+    if source.label:
+        hint = "" if config.label else "; --label picks another"
+        notes.insert(0, f"The label is {source.label}, with {len(classes):,} classes{hint}.")
     if source.shape[0] != source.shape[1] and config.grid:
         notes.append(f"--grid stretches its {describe_shape(source.shape)} to a square.")
     sizes = np.bincount(y)
@@ -112,6 +124,16 @@ def _inputs(source: Source, rows: Rows, shape: tuple[int, int, int]) -> NDArray[
             )
         first += len(part.x)
     return inputs
+
+
+def _fill_gaps(train: NDArray[np.float32], test: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Put each column's mean over the training set where it has NaN, and return the means."""
+    known = ~np.isnan(train)
+    sums = train.sum((0, 1, 2), np.float64, where=known)
+    means: NDArray[np.float64] = sums / np.maximum(known.sum((0, 1, 2)), 1)
+    for inputs in (train, test):
+        np.copyto(inputs, means, where=np.isnan(inputs))
+    return means
 
 
 def _standardize(

@@ -2,7 +2,7 @@
 
 import sys
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ class Source:
     class_names: tuple[str, ...] | None = None  # if the labels are known to index these
     notes: tuple[str, ...] = ()
     features: tuple[str, ...] = ()  # the names of a CSV table's inputs
+    label: str = ""  # a CSV table's label column, as messages name it
+    known_checksum: int | None = None  # if the reader has a better one than that of the values
 
     def __post_init__(self) -> None:
         shapes = [describe_shape(part.x.shape[1:]) for part in self.parts]
@@ -50,6 +52,8 @@ class Source:
 
         Checkpoints hold it, so the number types that readers give are part of their format.
         """
+        if self.known_checksum is not None:
+            return self.known_checksum
         checksum = 0
         for array in (array for part in self.parts for array in (part.x, part.labels)):
             rows = max(1, _CHECKSUM_BYTES // max(1, array[:1].nbytes))
@@ -81,15 +85,44 @@ def make_samples(x: NDArray[Any], y: NDArray[Any], x_name: str, y_name: str) -> 
             f"{x_name} has {len(x):,} samples, but {y_name} has {len(labels):,} labels. "
             "Give one label for each sample."
         )
-    if x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[2] == x.shape[3] > 4:
-        raise InputError(
-            f"{x_name} has shape {x.shape}, with its channels first. "
-            "Save x.transpose(0, 2, 3, 1), which is (N, H, W, C)."
-        )
+    if has_channels_first(x):
+        x = x.transpose(0, 2, 3, 1)
     if x.dtype.kind == "f":
         _refuse_non_finite(x, x_name)
     shaped = {2: x[:, None, None], 3: x[..., None], 4: x}[x.ndim]
     return Samples(shaped, labels, 255 if x.dtype == np.uint8 else 1)
+
+
+def has_channels_first(x: NDArray[Any]) -> bool:
+    """Whether x is (N, C, H, W): too deep to be (N, H, W, C), and few or square behind."""
+    if x.ndim != 4:
+        return False
+    _, channels, height, width = x.shape
+    return bool(channels < min(height, width) and width > 4 and (channels <= 4 or height == width))
+
+
+def choose_parts(found: dict[str, str]) -> tuple[list[str], tuple[str, ...]]:
+    """The parts to use, training first, and notes. `found` has the file's name for each part."""
+    if "validation" not in found:
+        return [part for part in ("train", "test") if part in found], ()
+    if "test" in found:
+        return ["train", "test"], (
+            f"It is tested on {found['test']}; {found['validation']} is unused.",
+        )
+    return ["train", "validation"], (
+        f"It has no test part, and is tested on {found['validation']}.",
+    )
+
+
+def scale_alike(parts: tuple[Samples, ...]) -> tuple[Samples, ...]:
+    """Where only one part is bytes, divide the test part as the training part is divided."""
+    train, test = parts[0], parts[-1]
+    if train.divisor == test.divisor:
+        return parts
+    as_bytes, other = (train, test) if train.divisor == 255 else (test, train)
+    if other.x.dtype.kind == "f" and other.x.min() >= 0 and other.x.max() <= 1 < as_bytes.x.max():
+        return parts  # the other one was saved already divided
+    return train, replace(test, divisor=train.divisor)
 
 
 def _refuse_non_finite(x: NDArray[Any], name: str) -> None:

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from critlab.data import named
+from critlab.data import download, named
 
 
 class Mirror(http.server.HTTPServer):
@@ -14,7 +14,13 @@ class Mirror(http.server.HTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.address = f"http://127.0.0.1:{self.server_port}/"
-        self.files, self.requests, self.withheld = {}, [], 0
+        self.reset()
+
+    def reset(self):
+        self.files, self.requests, self.starts = {}, [], []
+        self.failures = []  # statuses to answer with first
+        self.most_sent = None  # bytes of an answer, after which the line drops
+        self.resumes = True
 
     def publish(self, name, files):
         self.files |= files
@@ -26,13 +32,19 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path[1:])
         content = self.server.files.get(self.path[1:])
-        if content is None:
-            self.send_error(404)
+        if content is None or self.server.failures:
+            self.send_error(404 if content is None else self.server.failures.pop(0))
             return
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(content)))
+        asked = self.headers.get("Range", "0").removeprefix("bytes=").removesuffix("-")
+        start = int(asked) if self.server.resumes else 0
+        self.server.starts.append(start)
+        if start >= len(content):
+            self.send_error(416)
+            return
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(content) - start))
         self.end_headers()
-        self.wfile.write(content[: len(content) - self.server.withheld])
+        self.wfile.write(content[start:][: self.server.most_sent])
 
     def log_message(self, *arguments):
         pass
@@ -49,7 +61,8 @@ def running_mirror():
 @pytest.fixture(autouse=True)
 def mirror(running_mirror, monkeypatch, tmp_path_factory):
     """No test here can reach another host, or find a copy that it did not make."""
-    running_mirror.files, running_mirror.requests, running_mirror.withheld = {}, [], 0
+    running_mirror.reset()
+    monkeypatch.setattr(download, "_PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setenv("CRITLAB_DATA", str(tmp_path_factory.mktemp("data")))
     for name, entry in named.CATALOGUE.items():

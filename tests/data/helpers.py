@@ -71,12 +71,15 @@ def cifar_batches():
     return planes, (np.arange(24, dtype=np.uint8) % 10).reshape(6, 4)
 
 
-def cifar_archive():
+def cifar_archive(edition="bin"):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, planes, labels in reversed([*zip(BATCHES, *cifar_batches(), strict=True)]):
             content = np.column_stack([labels, planes.reshape(4, -1)]).tobytes()
             member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}.bin")
+            if edition == "py":
+                content = python2_pickle(planes, labels)
+                member = tarfile.TarInfo(f"cifar-10-batches-py/{name}")
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return gzip.compress(packed.getvalue(), mtime=0)

@@ -100,7 +100,7 @@ def test_a_fingerprint_follows_the_bytes_and_not_the_place(tmp_path):
     file = next(folder.iterdir())
     before = fingerprint(folder), fingerprint(file)
     copy = shutil.copytree(folder, tmp_path / "there")
-    (copy / ".DS_Store").write_text("x")
+    (copy / "session.json").write_text("{}")
     assert (fingerprint(str(copy)), fingerprint(shutil.copy(file, tmp_path / "x"))) == before
     file.write_bytes(file.read_bytes()[:-1] + b"?")
     assert not {fingerprint(folder), fingerprint(file)} & {*before}

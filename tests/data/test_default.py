@@ -23,7 +23,7 @@ def test_default_run_imports_nothing_heavy():
     script = (
         "import sys, critlab.data as d, critlab.config.resolve as r;"
         "d.load_dataset(r.make_config(), print);"
-        "print({'numba', 'pooch', 'requests'} & set(sys.modules))"
+        "print({'numba', 'pandas', 'PIL', 'requests'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 

@@ -76,18 +76,61 @@ def test_a_second_try_fetches_only_the_missing_files(mirror, tmp_path):
 
 
 def test_downloads_cifar(mirror):
-    mirror.publish("cifar10", {"cifar-10-binary.tar.gz": cifar_archive()})
+    (name,) = named.CATALOGUE["cifar10"].checksums
+    mirror.publish("cifar10", {name: cifar_archive("py")})
     assert_is_cifar(load("cifar10"))
 
 
-@pytest.mark.parametrize("cause", ["wrong checksum", "cut off"])
-def test_a_bad_download_leaves_nothing(mirror, mnist, cause):
-    if cause == "cut off":
-        mirror.withheld = 100
-    else:
-        mirror.files["mnist.npz"] = b"<html>Sign in to this network</html>"
-    assert cause in refusal("mnist", **WHOLE)
+def test_cifars_binary_edition_needs_no_download(mirror):
+    named.own_folder("cifar10").mkdir()
+    (named.own_folder("cifar10") / "cifar-10-binary.tar.gz").write_bytes(cifar_archive())
+    assert_is_cifar(load("cifar10"))
+    assert not mirror.requests
+
+
+def test_a_wrong_download_leaves_nothing(mirror, mnist):
+    mirror.files["mnist.npz"] = b"<html>Sign in to this network</html>"
+    assert "wrong checksum" in refusal("mnist", **WHOLE)
     assert [path.name for path in named.own_folder("mnist").iterdir()] == [".lock"]
+
+
+@pytest.fixture
+def large_mnist(tmp_path, mirror):
+    path = write_npz(tmp_path, "mnist.npz", **images((100, 100)))
+    mirror.publish("mnist", {"mnist.npz": path.read_bytes()})
+    return path
+
+
+def test_a_download_goes_on_from_where_the_line_dropped(mirror, large_mnist):
+    mirror.most_sent, mirror.failures = 1 << 16, [503, 500]
+    assert_same(load("mnist", **WHOLE), load(large_mnist))
+    assert mirror.starts == list(range(0, large_mnist.stat().st_size, 1 << 16))
+
+
+def test_a_download_that_gains_nothing_stops_and_a_later_run_resumes(mirror, large_mnist):
+    mirror.most_sent, mirror.resumes = 1 << 17, False
+    assert "cut off" in refusal("mnist", **WHOLE)
+    assert len(mirror.requests) == 4
+    mirror.most_sent, mirror.resumes, mirror.starts = None, True, []
+    assert_same(load("mnist", **WHOLE), load(large_mnist))
+    assert mirror.starts == [1 << 17]
+
+
+@pytest.mark.parametrize("size", [100, 1 << 16])
+def test_a_damaged_part_is_fetched_afresh(mirror, mnist, size):
+    named.own_folder("mnist").mkdir()
+    (named.own_folder("mnist") / "mnist.npz.part").write_bytes(bytes(size))
+    assert_same(load("mnist", **WHOLE), load(mnist))
+    assert mirror.starts == [size, 0]
+
+
+def test_others_may_read_a_download(mnist):
+    usual = os.umask(0o022)
+    try:
+        load("mnist", **WHOLE)
+    finally:
+        os.umask(usual)
+    assert (named.own_folder("mnist") / "mnist.npz").stat().st_mode & 0o777 == 0o644
 
 
 def test_with_no_network_the_error_says_which_files_go_where():

@@ -35,6 +35,8 @@ def test_keys_in_any_case_among_others(tmp_path):
         (np.array([[2], [9], [2**62 + 1]]), ("2", "9", str(2**62 + 1))),
         (np.array(["ant", "Bee", "cat"]), ("ant", "Bee", "cat")),
         (np.array([b"2", b"10", b"other"]), ("2", "10", "other")),
+        (np.array(["1.1", "1.10", "1.2"]), ("1.1", "1.10", "1.2")),
+        (np.array([1.00000001, 1.00000002, 2.5]), ("1.00000001", "1.00000002", "2.5")),
         (np.eye(3), ("0", "1", "2")),
     ],
 )
@@ -44,6 +46,58 @@ def test_labels(tmp_path, labels, classes):
     data = load(write_npz(tmp_path, **arrays | named))
     assert data.classes == classes
     np.testing.assert_array_equal(data.y_test, arrays["y_test"].astype(np.int32), strict=True)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("X_train", "Y_train", "x_val", "y_val"),
+        ("train_x", "train_y", "valid_x", "valid_y"),
+        ("train_images", "train_labels", "test_images", "test_labels"),
+        ("X", "y"),
+        ("images", "labels"),
+    ],
+)
+def test_other_usual_keys(tmp_path, keys):
+    arrays = dict([*images().items()][: len(keys)])
+    other = write_npz(tmp_path, "other.npz", **dict(zip(keys, arrays.values(), strict=True)))
+    assert_same(load(other), load(write_npz(tmp_path, **arrays)))
+
+
+def test_medmnist_is_tested_on_its_test_part(tmp_path):
+    x, y, x_test, y_test = images().values()
+    parts = {"train": (x, y), "val": (x[:5], y[:5]), "test": (x_test, y_test)}
+    arrays = {f"{part}_images": x for part, (x, _) in parts.items()}
+    arrays |= {f"{part}_labels": y[:, None] for part, (_, y) in parts.items()}
+    data = load(write_npz(tmp_path, "med.npz", **arrays))
+    assert_same(data, load(write_npz(tmp_path, **images())))
+    assert data.notes == ("It is tested on test_images; val_images is unused.",)
+
+
+@pytest.mark.parametrize("shape", [(16, 24, 3), (40, 32, 1), (16, 16, 4), (8, 8, 2), (16, 16, 13)])
+def test_channels_may_come_first(tmp_path, shape):
+    arrays = images(shape)
+    first = {key: arrays[key].transpose(0, 3, 1, 2) for key in ("x_train", "x_test")}
+    data = load(write_npz(tmp_path, "first.npz", **arrays | first))
+    assert_same(data, load(write_npz(tmp_path, **arrays)))
+    assert data.shape == shape
+    assert "(N, C, H, W)" in data.notes[0]
+
+
+@pytest.mark.parametrize("key", ["x_train", "x_test"])
+@pytest.mark.parametrize("convert", [np.float32, np.int64, lambda x: x / 255])
+def test_parts_of_different_types_are_scaled_alike(tmp_path, key, convert):
+    arrays = images()
+    mixed = write_npz(tmp_path, "mixed.npz", **arrays | {key: convert(arrays[key])})
+    data, same = (load(path, standardize=True) for path in (mixed, write_npz(tmp_path, **arrays)))
+    np.testing.assert_allclose(data.x_train, same.x_train, atol=1e-5)
+    np.testing.assert_allclose(data.x_test, same.x_test, atol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [np.arange(100), np.arange(100) * 37 + 1_000])
+def test_many_classes_are_no_measurements(tmp_path, classes):
+    data = load(write_npz(tmp_path, X=np.ones((300, 2)), y=np.tile(classes, 3)))
+    assert len(data.classes) == 100
 
 
 def with_value(value):
@@ -57,7 +111,7 @@ def with_value(value):
     [
         ({"x_train": with_value(np.nan)}, "x_train has NaN in sample 17"),
         ({"x_train": with_value(-1e300)}, "infinite in float32 in sample 17"),
-        ({"x_train": np.zeros((30, 3, 6, 6))}, "channels first"),
+        ({"y_train": np.arange(30) * 9 + 25}, "not classes"),
         ({"x_train": np.zeros((30, 5, 6))}, "5×6 pixels, but test samples 6×6"),
         ({"x_train": np.zeros((30, 6, 6), complex)}, "complex"),
         ({"x_train": np.zeros((0, 6, 6))}, "empty"),

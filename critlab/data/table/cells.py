@@ -1,168 +1,147 @@
-"""The body of a table as one array. NumPy reads clean blocks of lines; Python reads the others."""
+"""The body of a table, parsed by NumPy or pandas into columns of numbers and of words."""
 
-import itertools
+import csv
 import re
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import partial
+from itertools import filterfalse, zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from critlab.data.files import open_text
+from critlab.data.labels import MOST_GRADES
 from critlab.data.memory import require_memory
-from critlab.data.table.layout import Layout, Row, split_rows
-from critlab.data.table.numbers import is_missing, parse_number, swap_marks
+from critlab.data.table.layout import Layout
+from critlab.data.table.spelling import GAPS, TRUTH, is_gap, is_number, meaning, parse_number
 from critlab.errors import InputError
 
-_BLOCK_CELLS = 1 << 17
-_PADDING = "\t;|, \n"
-_TOTAL = re.compile(r'[\t;|, "]*(grand )?totals?[\t;|,":]', re.IGNORECASE)
-_LARGEST = float(np.finfo(np.float32).max)
+
+class Column:
+    def __init__(self, layout: Layout, index: int, cells: NDArray[Any]) -> None:
+        self.layout, self.index, self.name = layout, index, layout.names[index]
+        self.meaning = meaning(self.name)
+        if index == 0 and not self.name and any(layout.names):
+            self.meaning = "identifier"  # the index that pandas and R save
+        self.values = self.codes = cells  # numbers with NaN in the gaps; else the `codes`
+        self.words: list[str] = []  # if it was read as text; `codes` index these
+        self.non_numbers: list[str] = []  # the words that keep it from being numbers
+        if cells.dtype.kind not in "iuf":
+            self._parse(cells)
+
+    def _parse(self, cells: NDArray[Any]) -> None:
+        marks, codes = (self.layout.decimal, self.layout.grouped), dict[str, int]()
+        # pandas may have taken some stretches of the column for numbers.
+        spelt = (c if isinstance(c, str) else str(c).replace(".", marks[0]) for c in cells)
+        self.codes = np.array([codes.setdefault(word.strip(), len(codes)) for word in spelt], int)
+        self.words = list(codes)
+        numbers = [np.nan if is_gap(word) else parse_number(word, *marks) for word in codes]
+        if all(is_gap(word) or word.lower() in TRUTH for word in codes):
+            numbers = [TRUTH.get(word.lower(), np.nan) for word in codes]
+        self.non_numbers = [w for w, number in zip(codes, numbers, strict=True) if number is None]
+        self.values = self.codes if self.non_numbers else np.array(numbers)[self.codes]
+
+    def __str__(self) -> str:
+        is_named = self.name and not self.name.isdecimal()
+        return f"column {self.name[:40]!r}" if is_named else f"column {self.index + 1}"
+
+    def refuse_flawed_numbers(self, is_label: bool = False) -> None:
+        """Numbers with a slip or a unit must not pass for words, though "2, 4, more" may."""
+        if not (odd := self.non_numbers):
+            return
+        figures = sum(bool(re.match(r"\W?\d", word)) for word in self.words)
+        is_slip = len(odd) == 1 < figures and np.sum(self.codes == self.words.index(odd[0])) == 1
+        if is_slip or (not is_label and figures > min(MOST_GRADES, len(self.codes) / 2)):
+            mark = " with a decimal comma" if self.layout.decimal == "," else ""
+            remedy = "Mend it" if is_label else "Mend it, or --drop the column"
+            raise self.refusal(odd[0], f"is no number{mark}. {remedy}")
+
+    def refusal(self, word: str, problem: str) -> InputError:
+        lines = (f", line {n}" for n, row in self.layout.rows() if word in row[self.index :][:1])
+        place = f"{self.layout.path}{next(lines, '')}"
+        return InputError(f"{place}: {self} holds {word[:40]!r}, which {problem}.")
 
 
-@dataclass(frozen=True)
-class Cells:
-    values: NDArray[Any]  # (rows, columns); a text column holds indices into its `words`
-    words: dict[int, list[str]]
-    blank_at: dict[int, int]  # for a text column with blanks, the line of the first
+def read_columns(layout: Layout, label: int | None) -> list[Column]:
+    # Labels stay text, so that no rounding merges two of them.
+    text = {
+        i
+        for i, (name, *cells) in enumerate(zip_longest(layout.names, *layout.sample, fillvalue=""))
+        if i == label
+        or meaning(name) in ("label", "likely_label")
+        or not is_number(next(filterfalse(is_gap, cells), ""))
+    } & {*range(len(layout.names))}
+    columns = _read_plain(layout, text, np.uint8) or _read_plain(layout, text, np.float64)
+    return [Column(layout, i, cells) for i, cells in enumerate(columns or _read_any(layout, text))]
 
 
-def read_cells(layout: Layout, lines: Iterator[str]) -> Cells:
-    reader = _BlockReader(layout)
-    blocks: list[NDArray[Any]] = []
-    line, held, characters = layout.skipped_lines, 0, 0
-    file_size = layout.path.stat().st_size
-    for block in _blocks(lines, max(1, _BLOCK_CELLS // len(layout.names))):
-        blocks.append(reader.read(block, line))
-        line += len(block)
-        held += blocks[-1].nbytes
-        characters += sum(map(len, block))
-        if len(blocks) % 32 == 1:
-            # Joining the blocks, and then picking the features, each hold the table twice.
-            whole = int(held * max(1, file_size / characters))
-            require_memory(2 * whole - held, str(layout.path), "Save a part of its rows.")
-    _refuse_total(layout, [line for line in block if line.strip(_PADDING)])
-    words = {index: list(codes) for index, codes in reader.codes.items()}
-    return Cells(np.concatenate(blocks), words, reader.blank_at)
+def _read_plain(layout: Layout, text: set[int], dtype: type[Any]) -> list[NDArray[Any]] | None:
+    """A table with no gaps or ornaments, which NumPy reads sooner and in less memory."""
+    words: dict[int, list[str]] = {index: [] for index in text}
+
+    def keep(index: int, cell: str) -> int:
+        if "\n" in cell or cell.lstrip().startswith('"'):
+            raise ValueError("pandas knows more about quotes")
+        words[index].append(cell)
+        return 0
+
+    _require_room(layout, 2 * np.dtype(dtype).itemsize)
+    mark = layout.separator.strip(" ") or None
+    keepers: Any = {index: partial(keep, index) for index in text}
+    with open_text(layout.path, layout.skipped_lines) as lines, suppress(ValueError, Warning):
+        with warnings.catch_warnings(action="error"):  # older NumPy warns as it rounds
+            x = np.loadtxt(lines, dtype, None, mark, keepers, ndmin=2, quotechar='"')
+        if x.shape[1] == len(layout.names) and (layout.decimal == "." or dtype is np.uint8):
+            return [np.array(words[i], object) if i in text else c for i, c in enumerate(x.T)]
+    return None
 
 
-def _refuse_total(layout: Layout, last_lines: list[str]) -> None:
-    """A row of sums would pass for a sample. Where the word recurs, it is a class."""
-    if last_lines and _TOTAL.match(last_lines[-1]) and not any(map(_TOTAL.match, last_lines[:-1])):
-        raise InputError(f"{layout.path} ends with a row of totals, which is no sample. Remove it.")
+def _require_room(layout: Layout, bytes_each: int) -> None:
+    characters = np.mean([len(cell) + 1 for cell in layout.sample[-1]])
+    size = int(bytes_each * layout.path.stat().st_size / characters)
+    require_memory(size, str(layout.path), "Save a part of its rows.")
 
 
-def _blocks(lines: Iterator[str], size: int) -> Iterator[list[str]]:
-    while block := list(itertools.islice(lines, size)):
-        # A quoted cell may hold line breaks; a stray quote must not swallow the file.
-        quotes = sum(line.count('"') for line in block if '"' in line)
-        while quotes % 2 and len(block) < size + 100 and (line := next(lines, "")):
-            block.append(line)
-            quotes += line.count('"')
-        yield block
+def _read_any(layout: Layout, text: set[int]) -> list[NDArray[Any]]:
+    import pandas
+
+    width, sample = len(layout.names), layout.sample
+    names = range(max(width, *map(len, sample)) + 1)  # the spare ones catch rows that overrun
+    try:
+        with open_text(layout.path, layout.skipped_lines) as lines, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of mixed types and long rows, which are seen to
+            frame = pandas.read_csv(
+                lines,
+                sep=layout.separator.replace(" ", r"\s+"),
+                decimal=layout.decimal,
+                names=names,
+                index_col=False,
+                dtype=dict.fromkeys(text, object),
+                na_values={i: [""] if i in text else GAPS for i in names},
+                keep_default_na=False,
+                skipinitialspace=True,
+            ).dropna(how="all")
+    except pandas.errors.ParserError as error:
+        _refuse_ragged(layout, 0)
+        raise csv.Error(str(error).split(": ")[-1].strip()) from None
+    # pandas pads a short row with gaps. Only words at its end, such as remarks, may be absent.
+    filled = frame.count().to_numpy()
+    numeric = {i for i, dtype in enumerate(frame.dtypes) if filled[i] and dtype.kind in "iuf"}
+    last = max(numeric, default=width - 1)
+    if filled[width:].any() or filled[last] < len(frame):
+        _refuse_ragged(layout, min(last + 1, width))
+    return [
+        (frame[i] if i in numeric else frame[i].astype(object).fillna("")).to_numpy()
+        for i in range(width)
+    ]
 
 
-class _BlockReader:
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.codes: dict[int, dict[str, int]] = {index: {} for index in sorted(layout.text)}
-        self.blank_at: dict[int, int] = {}
-        self._types: list[type[np.generic]] = [np.int32, np.float32]  # whole numbers parse faster
-
-    def read(self, lines: list[str], lines_before: int) -> NDArray[Any]:
-        try:
-            values = self._read_clean(lines)
-        except (ValueError, Warning):
-            rows = split_rows(lines, self.layout.separator)
-            values = np.array(
-                [self._read_row(row, lines_before + line) for line, row in rows], np.float32
-            ).reshape(-1, len(self.layout.names))
-        if not values.size or (values.min() >= 0 and values.max() <= 255):
-            small = values.astype(np.uint8)
-            if np.array_equal(small, values):
-                return small
-        return values.astype(np.float32, copy=False)
-
-    def _read_clean(self, lines: list[str]) -> NDArray[Any]:
-        layout = self.layout
-        padding = f"{layout.separator} \n"
-        lines = [row for line in lines if (row := line.rstrip(padding))]
-        if layout.separator != " " and len(layout.names) - 1 in layout.text:
-            # Give back the blank cells, such as remarks, that end some rows.
-            mark, marks = layout.separator, len(layout.names) - 1
-            lines = [line + mark * (marks - line.count(mark)) for line in lines]
-        if any(line.count('"') % 2 for line in lines if '"' in line):
-            raise ValueError("a cell spans lines")
-        if layout.decimal_comma:
-            lines = list(map(swap_marks, lines))
-        converters: dict[int | str, Callable[[str], int]] = dict.fromkeys(
-            layout.identifiers, lambda _: 0
-        )
-        converters |= {index: self._clean_coder(index) for index in layout.text}
-        separator = swap_marks(layout.separator) if layout.decimal_comma else layout.separator
-        # Older NumPy only warns where it rounds a fraction to an integer.
-        with warnings.catch_warnings(action="error"):
-            for dtype in self._types:
-                try:
-                    values: NDArray[Any] = np.loadtxt(
-                        lines,
-                        dtype,
-                        comments=None,
-                        delimiter=separator.strip(" ") or None,
-                        converters=converters,
-                        quotechar='"',
-                        ndmin=2,
-                    )
-                except (ValueError, Warning):
-                    continue
-                if values.shape[1] == len(layout.names) and np.isfinite(values).all():
-                    self._types = self._types[self._types.index(dtype) :]
-                    return values
-        raise ValueError("not clean")
-
-    def _clean_coder(self, index: int) -> Callable[[str], int]:
-        codes, swapped = self.codes[index], self.layout.decimal_comma
-
-        def code(cell: str) -> int:
-            word = (swap_marks(cell) if swapped else cell).strip()
-            if word.startswith('"') or (not word and index not in self.blank_at):
-                raise ValueError("needs the slow reader")
-            return codes.setdefault(word, len(codes))
-
-        return code
-
-    def _read_row(self, row: Row, line: int) -> list[float]:
-        layout = self.layout
-        width = len(layout.names)
-        short = len(row) < width and not layout.text.issuperset(range(len(row), width))
-        if len(row) > width or (short and len(row) < width - 1):
+def _refuse_ragged(layout: Layout, fewest: int) -> None:
+    for line, row in layout.rows():
+        if len(row) < fewest or any(row[len(layout.names) :]):
             raise InputError(
-                f"{layout.path}, line {line}: the table has {width:,} columns, this line "
-                f"{len(row):,}. Mend or remove it; if it is the last, the file may be cut off."
+                f"{layout.path}, line {line}: the table has {len(layout.names):,} columns, this "
+                f"line {len(row):,}. Mend or remove it; if it is the last, the file may be cut off."
             )
-        values: list[float] = []
-        for index, cell in enumerate(row + [""] * (width - len(row))):
-            if index in layout.identifiers:
-                values.append(0)
-            elif (codes := self.codes.get(index)) is not None:
-                values.append(codes.setdefault(cell, len(codes)))
-                if not cell:
-                    self.blank_at.setdefault(index, line)
-            else:
-                values.append(self._number(cell, index, line))
-        return values
-
-    def _number(self, cell: str, index: int, line: int) -> float:
-        layout = self.layout
-        value = parse_number(swap_marks(cell) if layout.decimal_comma else cell, layout.grouped)
-        if value is not None and abs(value) <= _LARGEST:
-            return value
-        if value is not None:
-            problem = f"holds {cell[:40]}, which is too large for float32. Rescale the column"
-        elif is_missing(cell):
-            problem = f"has no value ({cell or 'blank'}). Fill it in or remove the line"
-        else:
-            mark = " with a decimal comma" if layout.decimal_comma else ""
-            problem = f"holds {cell[:40]!r}, which is no number{mark}. Mend or remove the line"
-        raise InputError(f"{layout.path}, line {line}: {layout.column(index)} {problem}.")

@@ -1,17 +1,18 @@
-"""A table's separator, header, decimal mark and kinds of column, from its first lines."""
+"""A table's separator, header and decimal mark, from its first lines."""
 
 import csv
-import itertools
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise, zip_longest
 from pathlib import Path
+from statistics import mode
 
-from critlab.data.table.names import names_identifier, names_label, suggests_label
-from critlab.data.table.numbers import is_missing, is_number, proven_mark
+from critlab.config.option import did_you_mean
+from critlab.data.files import first_lines, open_text
+from critlab.data.table.spelling import is_gap, is_number, meaning, parse_number, plain_name
 from critlab.errors import InputError
 
-_SEPARATORS = "\t;|, "
+_SEPARATORS = "\t;|, "  # the surest first
 _MOST_COLUMNS = 200_000
 Row = list[str]
 
@@ -20,163 +21,142 @@ Row = list[str]
 class Layout:
     path: Path
     separator: str
-    decimal_comma: bool
-    grouped: bool  # whether the other mark is known to separate thousands
     skipped_lines: int  # titles and the header
-    names: tuple[str, ...]  # one for each column; empty where it has none
-    text: frozenset[int]  # columns whose cells are not read as numbers
-    identifiers: frozenset[int]  # columns that are not read at all
-    notes: tuple[str, ...]
+    names: list[str]  # one for each column; empty where it has none
+    sample: list[Row]  # the first rows below the header
+    decimal: str
+    grouped: bool  # whether the other mark is known to separate thousands
 
-    def column(self, index: int) -> str:
-        name = self.names[index]
-        return f"column {name[:40]!r}" if name else f"column {index + 1}"
+    def find(self, flag: str, word: str) -> int:
+        if word.isdecimal() and 1 <= float(word) <= len(self.names):
+            return int(word) - 1
+        found = [i for i, name in enumerate(self.names) if plain_name(name) == plain_name(word)]
+        found = [i for i in found if self.names[i] == word] or found
+        if len(found) != 1:
+            raise InputError(
+                f"{flag}: {self.path} has {len(found) or 'no'} columns named {word!r}. Give a name "
+                f"or a number from 1 to {len(self.names):,}.{did_you_mean(word, self.names)}"
+            )
+        return found[0]
+
+    def rows(self) -> Iterator[tuple[int, Row]]:
+        """A slow second look at the samples, to find the line that is at fault."""
+        with open_text(self.path) as text:
+            yield from (row for row in _split(text, self.separator) if row[0] > self.skipped_lines)
 
 
-def split_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, Row]]:
-    """Each row that is not blank, less its trailing blanks, with the number of its last line."""
-    if separator == " ":
-        lines = (line.replace("\t", " ") for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        row = [cell.strip() for cell in cells]
-        while row and not row[-1]:
-            row.pop()
-        if row:
-            yield reader.line_num, row
-
-
-def find_layout(path: Path, lines: list[str]) -> Layout:
-    if any(line.count(mark) > _MOST_COLUMNS for line in lines for mark in _SEPARATORS):
+def find_layout(path: Path) -> Layout:
+    lines = first_lines(path)
+    separator = max(_SEPARATORS, key=lambda mark: _share_of_numbers(lines[-30:], mark))
+    if any(line.count(separator) > _MOST_COLUMNS for line in lines):
         raise InputError(f"{path} has over {_MOST_COLUMNS:,} columns. Save such data as an .npz.")
-    separator = max(_SEPARATORS, key=lambda separator: _share_of_numbers(lines, separator))
-    numbered = list(split_rows(lines, separator))
+    numbered = list(_split(lines, separator))
     rows = [row for _, row in numbered]
-    if not rows:
-        raise InputError(f"{path} is empty. Save it again with its rows.")
-    width = _usual_width(rows)
-    numeric = _numeric_columns(rows[len(rows) // 2 :], width)
-    first = next((i for i, row in enumerate(rows) if _is_data(row, numeric)), None)
-    if first is None or width < 2:
+    width = mode([len(_trimmed(row)) for row in reversed(rows[len(rows) // 2 :])] or [0])
+    start, names = _find_header(rows, width) if width > 1 else (len(rows), [])
+    if len(body := rows[start:]) < 2:
         raise InputError(
-            f"{path} has no rows of numbers with a label: it starts with {lines[0][:40]!r}. "
+            f"{path} has no rows of features with a label: it starts with {lines[0][:40]!r}. "
             "Give one sample a row, with columns separated by commas, semicolons or tabs."
         )
-    header = _find_header(rows, first, numeric, width)
-    first = first if header is None else header + 1
-    body = rows[first:]
-    if not body:
-        raise InputError(f"{path} has a header but no samples. Save it again with its rows.")
-    names = [] if header is None else rows[header]
-    # R leaves out the name of its row names.
     row_names = {row[0] for row in body if row[0].isdigit() or not is_number(row[0])}
     if len(names) == width - 1 and len(row_names) == len(body):
-        names = ["", *names]
-    names = names + [""] * (width - len(names))
-    identifiers = {i for i, name in enumerate(names) if names_identifier(name)}
-    if header is not None and not names[0] and any(row[0] for row in body):
-        identifiers.add(0)
-    numeric = _numeric_columns(body, len(names)) - identifiers
-    numeric -= {i for i, name in enumerate(names) if names_label(name)}
-    mark, proven = _decimal_mark(path, separator, numbered[first:], numeric)
-    skipped = numbered[first - 1][0] if first else 0
-    notes = []
-    if header is not None and any(map(is_number, names)):
-        notes.append(f"Line {skipped} is read as the header.")
-    elif header is None and first:
-        notes.append(f"The table is read from line {numbered[first][0]}.")
-    text = frozenset(range(len(names))) - numeric - identifiers
-    return Layout(
-        *(path, separator, mark == ",", proven, skipped),
-        *(tuple(names), text, frozenset(identifiers), tuple(notes)),
-    )
+        names = ["", *names]  # R gives its row names no cell in the header
+    names = names + [""] * ((width if names else mode(map(len, body))) - len(names))
+    skipped = numbered[start - 1][0] if start else 0
+    columns = zip(names, zip_longest(*body, fillvalue=""), strict=False)
+    marks = _decimal_mark(path, separator, [c for name, c in columns if meaning(name) != "label"])
+    return Layout(path, separator, skipped, names, body, *marks)
 
 
-def _usual_width(rows: list[Row]) -> int:
-    return max(Counter(map(len, rows[len(rows) // 2 :])).items(), key=lambda pair: pair[::-1])[0]
+def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, Row]]:
+    """Each row that is not blank, with the number of its last line."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, row) for cells in reader if any(row := [*map(str.strip, cells)]))
+
+
+def _trimmed(row: Row) -> Row:
+    return row[: next(i + 1 for i in reversed(range(len(row))) if row[i])]
 
 
 def _share_of_numbers(lines: list[str], separator: str) -> float:
-    """How much of the last rows this separator cuts into numbers."""
     try:
-        rows = [row for _, row in split_rows(lines, separator)][-10:]
+        rows = [row for _, row in _split(lines, separator)]
     except csv.Error:
         return -1
-    if not rows or _usual_width(rows) < 2:
+    cells = [cell for row in rows[-10:] for cell in [*filter(None, row)][:50]]
+    if not cells or mode(map(len, rows)) < 2:
         return -1
-    cells = [cell for row in rows for cell in row[:50] if cell]
-    return sum(map(is_number, cells)) / max(len(cells), 1)
+    words = [cell for cell in cells if not is_number(cell)]
+    # Spaces also cut numbers out of "0.5,Room 4", and commas out of "0,5;a;2,5".
+    surer = {*_SEPARATORS[: _SEPARATORS.index(separator)]}
+    uncut = [word for word in words if surer & {*word}]
+    return 1 - (len(words) + len(uncut)) / len(cells)
 
 
-def _numeric_columns(rows: list[Row], width: int) -> set[int]:
-    numeric = set()
-    for index in range(width):
-        cells = [row[index] for row in rows if index < len(row) and row[index]]
-        known = list(itertools.islice(itertools.filterfalse(is_missing, reversed(cells)), 9))
-        # A column of nothing but NaN is numbers too, so that its error says what is missing.
-        if cells and 2 * sum(map(is_number, known)) >= len(known):
-            numeric.add(index)
-    return numeric
+def _find_header(rows: list[Row], width: int) -> tuple[int, Row]:
+    """Where the samples start, and the names above them, if any."""
+    last = zip_longest(*rows[len(rows) // 2 :][-9:], fillvalue="")
+    numeric = [i for i, cells in enumerate(last) if 2 * sum(map(is_number, cells)) > len(cells)]
+
+    def is_sample(row: Row) -> bool:
+        # A title such as "2024 survey,,," or "Rows,150" leaves most cells blank or out.
+        fitting = sum(is_number(row[i]) or is_gap(row[i]) for i in numeric if any(row[i : i + 1]))
+        return len(row) > 1 and 2 * fitting > len(numeric) if numeric else all(row[1:width] or [0])
+
+    first = next((i for i, row in enumerate(rows) if is_sample(row)), 0)
+    fewest = max(2, min(len(numeric) or width, width - 1))
+    full = [i for i in range(first) if sum(map(bool, rows[i])) >= fewest]
+    # In a sample, "target" may be a class, which comes again below.
+    unique = set(rows[first]).difference(*rows[first + 1 :])
+    named = [i for i in full if {"label", "likely_label"} & {*map(meaning, rows[i])}]
+    named = named or [first for cell in unique if meaning(cell) == "label"]
+    if not (headers := named or full):
+        is_header = _stands_out(rows[first], rows[first + 1 :])
+        return (first + 1, _trimmed(rows[first])) if is_header else (first, [])
+    header = max(headers, key=lambda i: (-sum(map(is_number, rows[i])), sum(map(bool, rows[i])), i))
+    return header + 1, _trimmed(rows[header])
 
 
-def _is_data(row: Row, numeric: set[int]) -> bool:
-    cells = [row[index] for index in numeric if index < len(row) and row[index]]
-    fitting = sum(is_number(cell) or is_missing(cell) for cell in cells)
-    # A title such as "2024 survey,,," or "Rows,150" leaves most cells blank or out.
-    return len(row) > 1 and 2 * fitting > len(numeric)
+def _stands_out(row: Row, below: list[Row]) -> bool:
+    """Whether a row that would pass for a sample is the header."""
+    columns = zip(row, zip_longest(*below, fillvalue=""), strict=False)
+    words = [(top, cells) for top, cells in columns if top[:1].isalpha() and not is_gap(top)]
+    new = [cells for top, cells in words if top not in cells]
+    # Names are words that never come again, above values that do.
+    if 2 * len(new) > len(words) and any(4 * len({*cells}) < len(cells) for cells in new):
+        return True
 
+    def is_series(cells: Row) -> bool:
+        """Such as the 0, 1, 2, ... of pandas, or wavelengths."""
+        numbers = [parse_number(cell) for cell in cells]
+        rises = all(a is not None and b is not None and a < b for a, b in pairwise(numbers))
+        return rises and (len(cells) >= 8 or cells == [*map(str, range(max(2, len(cells))))])
 
-def _find_header(rows: list[Row], first: int, numeric: set[int], width: int) -> int | None:
-    """The row of names: one above the first row of numbers, or that row if names are numbers."""
-    columns = len(numeric)
-    full = [i for i in range(first) if sum(map(bool, rows[i])) >= max(2, min(columns, width - 1))]
-    header = max(
-        full,
-        key=lambda i: (any(map(names_label, rows[i])), -sum(map(is_number, rows[i])), i),
-        default=None,
+    # The label's name is at one end. Below a short series, only fractions tell it from a sample.
+    return any(
+        is_series(row[span])
+        and not any(is_series(other[span]) for other in below[:9])
+        and (len(row[span]) > 3 or not any(other[span][:1] == ["0"] for other in below))
+        for span in (slice(0, -1), slice(1, None), slice(1, -1))
     )
-    row, rest = rows[first], rows[first + 1 :]
-    for index, cell in enumerate(row):
-        if is_number(cell) or is_missing(cell):
-            continue
-        below = Counter(other[index] for other in rest if index < len(other))
-        if below and cell not in below:
-            if names_label(cell):
-                return first
-            # A word above classes that each come often, or are numbered, is their name.
-            classes = min(below.values()) > 4 or all(map(str.isdigit, below))
-            stands_out = suggests_label(cell) or (
-                classes and cell[0].isalpha() and (index not in numeric or index in (0, width - 1))
-            )
-            if header is None and stands_out:
-                return first
-    counting = list(itertools.dropwhile(lambda cell: not cell, row))
-    if header is None and len(counting) > 3 and counting == [*map(str, range(len(counting)))]:
-        return first  # pandas numbers columns that have no names
-    return header
 
 
-def _decimal_mark(
-    path: Path, separator: str, rows: list[tuple[int, Row]], numeric: set[int]
-) -> tuple[str, bool]:
-    """The decimal mark, and whether the cells prove it."""
-    marked = [
-        (line, index, cell)
-        for line, row in rows
-        for index, cell in enumerate(row)
-        if ("," in cell or "." in cell) and index in numeric
-    ]
-    if proven := proven_mark(cell for _, _, cell in marked[:2_000]):
-        return proven, True
-    if not marked or not is_number(marked[0][2]):
-        return "," if separator == ";" else ".", False
-    line, index, cell = marked[0]
-    mark = "," if "," in cell else "."
-    # Semicolons go with decimal commas, and other separators with decimal points.
-    usual = (mark == ",") == (separator == ";")
-    if usual or (mark == "." and all("." in row[index] for _, row in rows if index < len(row))):
-        return mark, False
+def _decimal_mark(path: Path, separator: str, columns: list[tuple[str, ...]]) -> tuple[str, bool]:
+    """The mark, and whether the cells prove it: 0,5 does, and 1,234 does not."""
+    marked = [(cell, cells) for cells in columns for cell in cells if "," in cell or "." in cell]
+    votes = [vote for vote in marked[:: len(marked) // 500 + 1] if is_number(vote[0])]
+    lead = sum((parse_number(c, ",") is None) - (parse_number(c, ".") is None) for c, _ in votes)
+    usual = "," if separator == ";" else "."
+    if lead:
+        return "." if lead > 0 else ",", True
+    if not votes or usual in votes[0][0]:
+        return usual, False
+    if all("." in cell for cell in votes[0][1]):
+        return ".", False
     raise InputError(
-        f"{path}, line {line}: {cell!r} may be a decimal or a number of thousands. "
+        f"{path}: {votes[0][0]!r} may be a decimal or a number of thousands. "
         "Save the table with decimal points and no separators of thousands."
     )
