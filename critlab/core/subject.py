@@ -9,20 +9,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from critlab.core.devices.interface import LANES, Array, Device, Samples, packs_for
-from critlab.core.nn.layers import Module, Shape
+from critlab.core.nn.gradients import weight_norm
+from critlab.core.nn.layers import Activate, Module, Shape
 from critlab.core.nn.network import Network
 from critlab.core.nn.trainer import packs_per_chunk
 from critlab.measure.rademacher import Rademacher
 from critlab.measure.spectrum import dense_passes
 from critlab.measure.subject import (
     FULLY_PROBED_INPUTS,
+    OBSERVED_INPUTS,
     Floats,
     Image,
     LayerProducts,
+    Observer,
     Outline,
     Trial,
     Vectors,
 )
+from critlab.session.records import Structure
 
 _KEPT_VALUES = 2**26  # of the forward pass, for a chunk's vjps
 
@@ -49,6 +53,11 @@ class CoreSubject:
             n_input=math.prod(network.shape),
             n_output=network.classes,
             normalised=network.normalised,
+            structure=Structure(
+                normalised_layers=len(network.blocks) if network.normalised else 0,
+                skips=[index for index, block in enumerate(network.blocks) if block.skip],
+                n_output=network.classes,
+            ),
             image=Image(network.shape, channel_axis=2),
         )
         self.budget = _Budget(device, network, self.outline, inputs)
@@ -59,6 +68,29 @@ class CoreSubject:
     def linearize(self, inputs: range) -> "_Linearization":
         x, _ = self._device.take(self._samples, inputs.start, len(inputs))
         return _Linearization(self._device, self._network, x, len(inputs))
+
+    def observe(self, observer: Observer) -> None:
+        device, network = self._device, self._network
+        count = min(OBSERVED_INPUTS, self.budget.inputs)
+
+        def fetched(tensor: Array) -> NDArray[np.float32]:
+            by_input = np.moveaxis(device.download(tensor), -1, 1)
+            return by_input.reshape(-1, *tensor.shape[1:-1])[:count]
+
+        x, _ = device.take(self._samples, 0, count)
+        observer.input(fetched(x))
+        for index, block in enumerate(network.blocks):
+            x, memos = block.forward(device, x)
+            activated = output = fetched(x)
+            # An activation that is not last in its block is what the next module kept as its memo.
+            if not isinstance(block.modules[-1], Activate):
+                activated = fetched(memos[-1])
+            observer.activation(index, network.config.activation, activated)
+            observer.output(index, output, has_tokens=False)
+        observer.output(len(network.blocks), fetched(network.head.forward(device, x)[0]), False)
+        for index, affine in enumerate([*(block.affine for block in network.blocks), network.head]):
+            norm = weight_norm(device, network.parameters.values, affine.weight)
+            observer.weight(index, norm / math.sqrt(affine.weight.size))
 
     def q_input(self, inputs: range) -> float:
         return float(self.linearize(inputs).q_input.mean())

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from critlab.measure.activity import Activity
 from critlab.measure.hutchinson import squared_frobenius_norm, standard_error
 from critlab.measure.maps import maps_at
 from critlab.measure.participation import participation, probe_participation
@@ -70,7 +71,14 @@ def _measure(subject: Subject, seed: int, mapped: Sequence[int | None]) -> Snaps
     variances = by_input.pop("chi_variance")
     means = {key: values.mean(axis=0) for key, values in by_input.items()}
     means["chi_error"] = standard_error(by_input["chi"].T, variances.T, single_probe=few == 1)
-    return _snapshot(outline, means, maps)
+    snapshot = _snapshot(outline, means, maps)
+    activity = Activity(len(outline.layers))
+    subject.observe(activity)
+    usable = np.isfinite(means["q"])
+    for key, values in activity.by_layer.items():
+        snapshot.measures[key] = recorded_list(np.where(usable, values, np.nan))
+    snapshot.measures |= {key: recorded(value) for key, value in activity.whole.items()}
+    return snapshot
 
 
 def _chunks(budget: Budget, few: int) -> Iterator[range]:

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from critlab.measure.rademacher import Rademacher
-from critlab.session.records import Layer
+from critlab.session.records import Layer, Structure
 
 Floats = NDArray[np.float64]
 # On the host, shaped (vectors, inputs, values): each input has vectors of its own.
 Vectors = NDArray[Any]
 
 FULLY_PROBED_INPUTS = 16
+OBSERVED_INPUTS = 64
 
 
 class Image(NamedTuple):
@@ -29,7 +30,8 @@ class Outline:
     layers: list[Layer]
     n_input: int  # values in one input
     n_output: int
-    normalised: bool  # whether the output's scale is arbitrary
+    normalised: bool  # whether the signal passes through a norm
+    structure: Structure
     image: Image | None = None  # set where the outputs are class scores that can be mapped
     has_vjp: bool = True
 
@@ -75,6 +77,26 @@ class Linearization(Protocol):
     def vjp(self, cotangents: Vectors) -> Vectors: ...
 
 
+class Observer(Protocol):
+    """Is shown one forward pass on the host, the input first, with the inputs along axis 0.
+
+    The layer after the last is the head, and its output is the network's.
+    """
+
+    def input(self, values: NDArray[Any]) -> None: ...
+
+    def output(self, layer: int, values: NDArray[Any], has_tokens: bool) -> None:
+        """With tokens, `values` is shaped (inputs, tokens, features)."""
+
+    def activation(self, layer: int, kind: str, values: NDArray[Any]) -> None:
+        """What an activation function gave, with the units along the last axis."""
+
+    def attention(self, layer: int, logits: NDArray[Any]) -> None: ...
+
+    def weight(self, layer: int, root_mean_square: float) -> None:
+        """Of each matrix, kernel or norm's gamma."""
+
+
 class Subject(Protocol):
     """A network and its probe inputs. A linearization reads the weights afresh."""
 
@@ -85,6 +107,9 @@ class Subject(Protocol):
     def budget(self) -> Budget: ...
 
     def linearize(self, inputs: range) -> Linearization: ...
+
+    def observe(self, observer: Observer) -> None:
+        """At the first `OBSERVED_INPUTS`, or as many as there are and fit."""
 
 
 class Trial(NamedTuple):

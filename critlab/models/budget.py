@@ -1,7 +1,7 @@
 """How many inputs and probes a snapshot of a model can afford, and how many of them at once."""
 
 from critlab.measure.spectrum import LANCZOS_PASSES, TOP, dense_passes, spectrum_notes
-from critlab.measure.subject import FULLY_PROBED_INPUTS
+from critlab.measure.subject import FULLY_PROBED_INPUTS, OBSERVED_INPUTS
 from critlab.models.interface import Adapter
 
 # The most values to hold at once: of products (512 MB in float32), and again of activations.
@@ -43,6 +43,8 @@ class ModelBudget:
             self._chunk = _clamp(_HELD_VALUES // outline.activations, self._fastest_chunk())
             self._gram_chunk = _clamp(gram_rows, self._chunk)
         self.spectrum_inputs = self._spectrum_inputs()
+        # A forward pass alone holds a small part of its activations at a time.
+        self.observed = min(self.inputs, OBSERVED_INPUTS, max(_SMALLEST_BATCH, 8 * self._chunk))
 
     def chunk_size(self, probes: int, gram: bool) -> int:
         return self._gram_chunk if gram else self._chunk

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from critlab.config import Config
 from critlab.errors import InputError
-from critlab.measure.subject import Floats, Outline
+from critlab.measure.subject import Floats, Observer, Outline
 from critlab.session.records import Origin
 
 Array = Any  # of the framework, on the model's device
@@ -142,3 +142,6 @@ class Adapter(Protocol):
 
     def forward(self, rows: range) -> ForwardPass:
         """Only inside `held`. The same rows get the same dropout masks every time."""
+
+    def observe(self, observer: Observer, rows: range, shown: int) -> None:
+        """Only inside `held`. Of a pass over `rows`, the observer sees the first `shown`."""

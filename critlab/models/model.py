@@ -83,5 +83,6 @@ class OwnModel:
             layers=outline.layers,
             n_input=outline.n_input,
             normalised=outline.normalised,
+            structure=outline.structure,
             notes=outline.notes + subject.budget.notes(),
         )

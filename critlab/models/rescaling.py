@@ -1,7 +1,7 @@
 """A user's PyTorch or Keras model as a `Rescalable` subject."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +12,7 @@ from critlab.measure.subject import Trial, chunks
 from critlab.models.interface import Adapter, Choices
 from critlab.models.subject import ModelSubject
 from critlab.models.tracing.plan import Plan
-
-
-@runtime_checkable
-class _HasWeights(Protocol):
-    def rescaler(self, weight: Any) -> Callable[[float], object]:
-        """Sets `weight` to a multiple of what it is now. Only outside `held`."""
-
-    @property
-    def plan(self) -> Plan: ...
+from critlab.models.weights import HasWeights
 
 
 class RescalableModel(ModelSubject):
@@ -28,7 +20,7 @@ class RescalableModel(ModelSubject):
 
     def __init__(self, adapter: Adapter, choices: Choices) -> None:
         with adapter.held():
-            if not isinstance(adapter, _HasWeights):
+            if not isinstance(adapter, HasWeights):
                 raise InputError(
                     "critlab cannot reach the weights inside functions: scale them yourself."
                 )

@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from critlab.errors import InputError
 from critlab.measure.rademacher import Rademacher
-from critlab.measure.subject import Floats, LayerProducts, Vectors
+from critlab.measure.subject import Floats, LayerProducts, Observer, Vectors
 from critlab.models.budget import ModelBudget, vectors_at_once
 from critlab.models.interface import Adapter, Array, Choices, ForwardPass
 
@@ -25,10 +26,15 @@ class ModelSubject:
     def __init__(self, adapter: Adapter, choices: Choices) -> None:
         self._adapter, self._seed = adapter, choices.seed
         self.outline = adapter.outline
-        if choices.normalised is not None:
-            self.outline = replace(self.outline, normalised=choices.normalised)
         self._latest: tuple[range, ForwardPass] | None = None
         self.budget = ModelBudget(adapter, choices.probes, coupled=self._samples_interact())
+        normalised, structure = self.outline.normalised, self.outline.structure
+        if choices.normalised is not None:
+            normalised, depth = choices.normalised, len(self.outline.layers)
+            structure = structs.replace(structure, normalised_layers=depth if normalised else 0)
+        if not self.budget.coupled:
+            structure = structs.replace(structure, mixing=None)
+        self.outline = replace(self.outline, normalised=normalised, structure=structure)
 
     def linearize(self, inputs: range) -> "_Linearization":
         batch = range(self.budget.inputs) if self.budget.coupled else inputs
@@ -37,6 +43,11 @@ class ModelSubject:
             self._latest = batch, self._adapter.forward(batch)
         rows = slice(inputs.start - batch.start, inputs.stop - batch.start)
         return _Linearization(self._adapter, self.budget, self._latest[1], rows, self._seed)
+
+    def observe(self, observer: Observer) -> None:
+        self._latest, budget = None, self.budget
+        rows = range(budget.inputs if budget.coupled else budget.observed)
+        self._adapter.observe(observer, rows, budget.observed)
 
     def _samples_interact(self) -> bool:
         """Whether perturbing one sample moves another, as under batch statistics."""

@@ -43,9 +43,9 @@ def start_critically(subject: Rescalable, seed: int) -> Tuning:
                 layer, Rademacher(lambda pack: [seed, _PROBE_STREAM, pack], inputs, vectors)
             )
 
-    def net_gain(trial: Trial) -> float:
-        relative = subject.outline.normalised and trial.q
-        return trial.gain * q_input / trial.q if relative else trial.gain
+    def net_gain(layer: int, trial: Trial) -> float:
+        q = trial.q if layer < subject.outline.structure.normalised_layers else 1.0
+        return trial.gain * q_input / q if subject.outline.normalised and q else trial.gain
 
     scales = [1.0] * len(layers)
     shrunk, immune, short = [], [], []
@@ -59,13 +59,13 @@ def start_critically(subject: Rescalable, seed: int) -> Tuning:
         elif _same(trial(1.0), trial(4.0)):
             immune.append(layers[index].name)
         else:
-            scales[index], solved = _solve(trial, net_gain)
+            scales[index], solved = _solve(trial, functools.partial(net_gain, index))
             if not solved:
                 short.append(layers[index].name)
         reached = trial(scales[index])
         subject.rescale(index, scales[index])
 
-    notes = _notes(net_gain(reached), depth, shrunk, immune, short)
+    notes = _notes(net_gain(subject.rescalable[-1], reached), depth, shrunk, immune, short)
     if fixed := [layer.name for i, layer in enumerate(layers) if i not in subject.rescalable]:
         notes.insert(0, f"Not tuned, having no stored weights of their own: {listed(fixed)}.")
     return Tuning([float(f"{scale:.5g}") for scale in scales], notes)

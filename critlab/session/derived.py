@@ -43,12 +43,16 @@ def cumulative_product(values: Values) -> Values:
 
 
 def net_gains(session: Session, snapshot: Snapshot) -> Values:
-    """The net gain that the network would have if it ended at each layer."""
-    gains = gain_per_unit(session, snapshot)
+    """The gain per unit from the input to each layer, without the scale that norms take out.
+
+    A norm forgives only what comes before it. Up to the last one the gain is relative to the
+    signal; past it, the signal is taken to have left the norm with a mean square of 1.
+    """
+    gains, normalised = gain_per_unit(session, snapshot), session.structure.normalised_layers
     if not session.normalised:
         return gains
-    pairs = zip(gains, snapshot.q, strict=False)
-    return [_relative(gain, snapshot.q_input, q) for gain, q in pairs]
+    sizes = [*snapshot.q[:normalised], *[1.0] * len(gains)]
+    return [_relative(gain, snapshot.q_input, q) for gain, q in zip(gains, sizes, strict=False)]
 
 
 def _relative(gain: float | None, q_input: float | None, q: float | None) -> float | None:

@@ -92,6 +92,13 @@ class Measure(Struct, frozen=True):
         return on_scale(value, self.scale)
 
 
+def _evidence(key: str, about: str, per_layer: bool = True) -> Measure:
+    label = key.replace("_", " ")
+    return Measure(
+        key, label, about, per_layer=per_layer, group="evidence", signed=True, summary=None
+    )
+
+
 _ROWS = [
     Measure(
         "chi",
@@ -219,6 +226,83 @@ _ROWS = [
         scale="linear",
         per_layer=False,
         group="outputs",
+    ),
+    Measure(
+        "cosine",
+        "input cosine",
+        "The mean cosine between the layer's outputs for two different inputs. At 1 they have merged.",
+        scale="linear",
+        signed=True,
+    ),
+    Measure(
+        "token_cosine",
+        "token cosine",
+        "The mean cosine between two tokens of one input. At 1 they have merged.",
+        scale="linear",
+        signed=True,
+    ),
+    Measure(
+        "cka",
+        "CKA",
+        "How far inputs that were alike still are: centred kernel alignment with the input, from 0"
+        " for unrelated to 1 for the same geometry.",
+        scale="linear",
+        signed=True,
+    ),
+    Measure(
+        "dead",
+        "dead units",
+        "The share of the layer's rectifiers that are off for every input.",
+        scale="share",
+        summary=largest,
+    ),
+    Measure(
+        "saturated",
+        "saturated",
+        "The share of a bounded activation's values that are at a bound, where it is flat.",
+        scale="share",
+        summary=largest,
+    ),
+    Measure(
+        "gradient",
+        "gradient",
+        "The norm of the loss's gradient with respect to the layer's weights.",
+        summary=smallest,
+    ),
+    Measure(
+        "update",
+        "update",
+        "The size of one step's change of the layer's weights, relative to the weights.",
+        summary=largest,
+    ),
+    Measure(
+        "attention_logit",
+        "attention logit",
+        "The largest logit of the layer's attention. Training suffers from about 1,000.",
+        summary=largest,
+    ),
+    Measure(
+        "attention_entropy",
+        "attention entropy",
+        "1 where attention is even over the keys, and 0 where it picks one.",
+        scale="linear",
+        summary=smallest,
+    ),
+    _evidence("variation", "The share of the layer's q that differs between inputs."),
+    _evidence("dimension", "The number of directions in which the inputs differ at this layer."),
+    _evidence("weight", "The root mean square of the smallest of the layer's weight tensors."),
+    *(
+        _evidence(key, about, per_layer=False)
+        for key, about in {
+            "cosine_input": "The mean cosine between two different inputs.",
+            "variation_input": "The share of the input's q that differs between inputs.",
+            "dimension_input": "The number of directions in which the inputs differ.",
+            "q_output": "The mean square of the network's output.",
+            "variation_output": "The share of the output's q that differs between inputs.",
+            "dead_head": "The share of the head's rectifiers that are off for every input.",
+            "saturated_head": "The share of the head's bounded values that are at a bound.",
+            "weight_head": "The root mean square of the smallest of the head's weight tensors.",
+        }.items()
     ),
 ]
 MEASURES = {measure.key: measure for measure in _ROWS}

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from critlab.session.records import FORMAT, Origin, Session
+from critlab.session.records import FORMAT, Origin, Session, Structure
 
 
 def migrate(session: Session) -> None:
@@ -17,3 +17,13 @@ def _from_format_1(session: Session) -> None:
         session.origin = "built_in"
     elif framework in get_args(Origin):
         session.origin = framework
+    # Where the norms stand was not recorded. In a built-in network, every layer has one or none.
+    depth, has_skips = (
+        len(session.layers),
+        session.origin == "built_in" and session.config.get("residual"),
+    )
+    session.structure = Structure(
+        normalised_layers=depth if session.normalised else 0,
+        skips=list(range(1, depth)) if has_skips else [],
+        n_output=len(session.classes) or None,
+    )

@@ -38,6 +38,20 @@ class Layer(Struct, frozen=True):
     n_out: int
 
 
+class Structure(Struct, frozen=True, kw_only=True):
+    """What the diagnosis needs to know of how the network is built."""
+
+    # The first so many layers end in a norm or feed one, so their output's scale is arbitrary.
+    normalised_layers: int = 0
+    frozen_layers: int = 0  # the first so many have no weights that train
+    skips: list[int] = []  # the layers with a skip around them
+    embedded: bool = False  # the input is the embeddings of tokens
+    n_output: int | None = None
+    output_activation: str | None = None  # the function that the output comes straight from
+    # What lets one sample affect another.
+    mixing: Literal["batch_norm", "attention", "other"] | None = None
+
+
 class Pictures(Struct, frozen=True):
     """Images on one scale: signed bytes in C order, where 127 stands for `scale`."""
 
@@ -105,6 +119,7 @@ class Theory(Struct, frozen=True, kw_only=True):
     note: str  # what the figures assume, or why there are none
     chi: Values = []  # per unit, for each layer; empty where the theory does not apply
     q: Values = []  # for each layer
+    cosine: Values = []  # between two inputs, for each layer
     chi_star: float | None = None  # far from the input
     q_star: float | None = None  # of the pre-activations; None where the signal grows for ever
     correlation_depth: float | None = None  # None where it is infinite or not defined
@@ -141,8 +156,12 @@ class Session(Struct, kw_only=True):
     environment: dict[str, str] = {}
     layers: list[Layer] = []
     n_input: int | None = None  # values in one input, if not the first layer's n_in
-    normalised: bool = False  # the output's scale is arbitrary, so net gain is relative to q
+    normalised: bool = False  # whether any layer is: see `structure`
+    structure: Structure = Structure()
     classes: list[str] = []
+    # The scores of the best constant prediction, where the labels are known.
+    constant_loss: float | None = None
+    constant_accuracy: float | None = None
     total_steps: int | None = None
     steps_per_epoch: int | None = None
     first_loss: float | None = None  # the first training loss that was reported

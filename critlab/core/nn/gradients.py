@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from critlab.core.devices.interface import LANES, Array, Device, Samples
+from critlab.core.devices.interface import LANES, Array, Device, Samples, packs_for
 from critlab.core.nn.layers import Affine
 from critlab.core.nn.network import Network
+from critlab.core.nn.parameters import Parameter
 
 
 def gradient_norms(
@@ -39,3 +40,9 @@ def gradient_norms(
     d_features = network.head.backward(device, d_logits, features, learn=False)
     network.backward(device, d_features, memos, learn=False, on_affine=measure)
     return np.sqrt(np.array(squares[::-1], np.float64))
+
+
+def weight_norm(device: Device, flat: Array, weight: Parameter) -> float:
+    """Of a weight's part of a vector that is laid out as the parameters are."""
+    padded = flat[weight.offset : weight.offset + packs_for(weight.size) * LANES]
+    return math.sqrt(device.squared_norms(padded.reshape(1, 1, 1, -1, LANES)).sum())

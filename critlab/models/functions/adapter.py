@@ -8,16 +8,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from critlab.errors import InputError
 from critlab.formatting import listed
+from critlab.measure.subject import Observer
 from critlab.models.functions.differences import Differences, Function, normalises
 from critlab.models.inputs import ProbeInputs
 from critlab.models.interface import Array, Arrays, Choices, ModelOutline
 from critlab.models.names import distinct, matching_names, measured_note
 from critlab.models.streams import borrowed, streams_in
-from critlab.session.records import Layer, Origin
+from critlab.session.records import Layer, Origin, Structure
 
 
 class FunctionsAdapter:
@@ -79,11 +81,18 @@ class FunctionsAdapter:
             notes.append(f"Differences are in float32, good to about 1%, for {listed(rough)}.")
         if not self._has_head:
             notes.append("With no head=, the singular values are those of the last layer's output.")
+        norms = [i for i, stage in enumerate(stages[: self._chosen[-1] + 1]) if normalises(stage)]
+        structure = Structure(
+            normalised_layers=sum(index <= max(norms, default=-1) for index in self._chosen),
+            n_output=sizes[-1],
+            mixing="batch_norm" if norms else "other",
+        )
         return ModelOutline(
             layers=[Layer(self._names[i], sizes[i], sizes[i + 1]) for i in self._chosen],
             n_input=sizes[0],
             n_output=sizes[-1],
-            normalised=any(map(normalises, stages[: self._chosen[-1] + 1])),
+            normalised=bool(norms),
+            structure=structure,
             starts_at_input=self._chosen[0] == 0,
             has_vjp=False,
             activations=sum(sizes),
@@ -92,6 +101,16 @@ class FunctionsAdapter:
 
     def forward(self, rows: range) -> "_Chain":
         return _Chain(self._stages(rows), self._chosen, self.arrays)
+
+    def observe(self, observer: Observer, rows: range, shown: int) -> None:
+        stages, fetch = self._stages(rows), self.arrays.fetch
+        observer.input(fetch(stages[0].at[:shown]))
+        for layer, index in enumerate(self._chosen):
+            values = fetch(stages[index].value[:shown])
+            observer.output(layer, values, has_tokens=False)
+            if values.ndim == 2 and (activation := _likely_activation(values)):
+                observer.activation(layer, activation, values)
+        observer.output(len(self._chosen), fetch(stages[-1].value[:shown]), has_tokens=False)
 
     def _stages(self, rows: range) -> list[Differences]:
         signal, stages = self._inputs.take(rows), []
@@ -119,6 +138,16 @@ class FunctionsAdapter:
                 f" it gave {got}."
             )
         return result
+
+
+def _likely_activation(values: NDArray[Any]) -> str | None:
+    """A function cannot be looked into, so its range has to tell."""
+    low, high = values.min(), values.max()
+    if low == 0 and high != 1:
+        return "relu"
+    if low >= -1 and high <= 1:
+        return "tanh" if low < 0 else "sigmoid"
+    return None
 
 
 def _names(functions: Sequence[Callable[..., Any]]) -> list[str]:

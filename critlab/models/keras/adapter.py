@@ -9,7 +9,9 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from msgspec import structs
 
+from critlab.measure.subject import Observer
 from critlab.models.inputs import ProbeInputs, arrays_in, map_arrays
 from critlab.models.interface import (
     HALF_PRECISION,
@@ -24,6 +26,7 @@ from critlab.models.keras.graphs import Graphs, Residuals
 from critlab.models.streams import borrowed, streams_in
 from critlab.models.tracing.dataflow import Dataflow, Key, Tensor
 from critlab.models.tracing.plan import Plan, make_plan
+from critlab.models.weights import count_frozen, show_weights
 from critlab.session.records import Origin
 
 
@@ -54,7 +57,7 @@ class KerasAdapter:
     def plan(self) -> Plan:
         rows, flow = len(self._inputs.rows_for_tracing()), Dataflow()
         _, result = self._trace(rows, flow)
-        return make_plan(flow, result, rows, self._layers)
+        return make_plan(flow, result, rows, self._layers, channel_axis=-1)
 
     @property
     def outline(self) -> ModelOutline:
@@ -64,11 +67,29 @@ class KerasAdapter:
             notes.append(RUNNING_STATISTICS)
         if half_precision_layers(self._model):
             notes.append(HALF_PRECISION)
-        return replace(outline, notes=outline.notes + notes)
+        frozen = count_frozen(self.plan, lambda weight: weight.trainable)
+        structure = structs.replace(outline.structure, frozen_layers=frozen)
+        return replace(outline, notes=outline.notes + notes, structure=structure)
 
     def forward(self, rows: range) -> Residuals:
-        inputs = [self._sent(array) for array in arrays_in(self._inputs.take(rows))]
-        return Residuals(self._graphs, tf.constant(self._seed), *inputs)
+        return Residuals(self._graphs, *self._arguments(rows))
+
+    def observe(self, observer: Observer, rows: range, shown: int) -> None:
+        tensors, logits = self._graphs.observed(*self._arguments(rows))
+        for observed, tensor in zip(self.plan.observed, tensors, strict=True):
+            observed.show(observer, tensor.numpy(), len(rows), shown)
+        for layer, tensor in zip(self._graphs.attending, logits, strict=True):
+            observer.attention(layer, tensor.numpy())
+        show_weights(observer, self.plan, self.arrays, self.values_of)
+
+    def _arguments(self, rows: range) -> list[Tensor]:
+        return [tf.constant(self._seed), *map(self._sent, arrays_in(self._inputs.take(rows)))]
+
+    def values_of(self, weight: Any) -> Tensor:
+        return tf.reshape(tf.cast(weight.value, tf.float32), [-1])
+
+    def gradient_of(self, weight: Any) -> None:
+        """Keras keeps none."""
 
     def rescaler(self, weight: Any) -> Callable[[float], object]:
         original = tf.identity(weight.value)

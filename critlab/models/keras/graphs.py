@@ -1,5 +1,6 @@
 """Jacobian products as TensorFlow graphs that share one forward pass."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -61,6 +62,11 @@ class Graphs:
             function = traced.prune([probe, *needed], results)
             self.products[name] = function, [places[id(tensor)] for tensor in needed]
         self.forward = traced.prune(arguments, list(fixed.values()))
+        logits = [(layer, _softmax_input(tensors[key])) for key, layer in plan.attention.items()]
+        found = {id(tensor): (layer, tensor) for layer, tensor in logits if tensor is not None}
+        self.attending = [layer for layer, _ in found.values()]
+        shown = [tensors[observed.tap.key] for observed in plan.observed]
+        self.observed = traced.prune(arguments, (shown, [tensor for _, tensor in found.values()]))
 
     def _mean_square(self, tap: Tap) -> Tensor:
         wide = tf.cast(self._flat(self._tensors[tap.key], tap), tf.float64)
@@ -84,6 +90,19 @@ class Graphs:
         like = self._tensors[tap.key]
         batch_first = tf.reshape(probe[:, : tap.size], tf.shape(_swapped(like, tap)))
         return tf.cast(tf.ensure_shape(_swapped(batch_first, tap), like.shape), like.dtype)
+
+
+def _softmax_input(tensor: Tensor) -> Tensor | None:
+    """Of the nearest softmax that `tensor` is computed from."""
+    seen, todo = set(), deque([tensor.op])
+    while todo:
+        operation = todo.popleft()
+        if operation.type == "Softmax":
+            return operation.inputs[0]
+        if operation not in seen:
+            seen.add(operation)
+            todo.extend(source.op for source in operation.inputs)
+    return None
 
 
 def _swapped(tensor: Tensor, tap: Tap) -> Tensor:

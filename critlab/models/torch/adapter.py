@@ -3,16 +3,19 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from msgspec import structs
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from critlab.errors import InputError
+from critlab.measure.subject import Observer
 from critlab.models.inputs import ProbeInputs
 from critlab.models.interface import (
     HALF_PRECISION,
@@ -24,6 +27,7 @@ from critlab.models.interface import (
 from critlab.models.streams import borrowed, streams_in
 from critlab.models.torch.flow import recording, signal_in
 from critlab.models.torch.jvps import quick_jvps
+from critlab.models.torch.softmax import LatestSoftmax
 from critlab.models.torch.state import (
     borrowed_device_stream,
     check_measurable,
@@ -32,6 +36,7 @@ from critlab.models.torch.state import (
 )
 from critlab.models.tracing.dataflow import Dataflow, Key
 from critlab.models.tracing.plan import Plan, Tap, make_plan
+from critlab.models.weights import count_frozen, show_weights
 from critlab.session.records import Origin
 
 
@@ -89,12 +94,17 @@ class TorchAdapter:
         rows, flow = self._inputs.rows_for_tracing(), Dataflow()
         with torch.no_grad():
             result = flow.step_of(signal_in(flow, self._run(rows, flow)))
-        plan = make_plan(flow, result, len(rows), self._layers)
+        plan = make_plan(flow, result, len(rows), self._layers, channel_axis=1)
 
-        def stored(weights: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            return tuple(self._originals[id(w)] for w in weights if id(w) in self._originals)
+        def stored(weights: Iterable[Tensor]) -> list[Tensor]:
+            return [self._originals[id(w)] for w in weights if id(w) in self._originals]
 
-        return replace(plan, weights=[list(map(stored, block)) for block in plan.weights])
+        return replace(
+            plan,
+            weights=[[tuple(stored(each)) for each in block] for block in plan.weights],
+            matrices=list(map(stored, plan.matrices)),
+            gammas=list(map(stored, plan.gammas)),
+        )
 
     @property
     def outline(self) -> ModelOutline:
@@ -104,7 +114,9 @@ class TorchAdapter:
             notes.append(RUNNING_STATISTICS)
         if any(weight.dtype in (torch.half, torch.bfloat16) for weight in self._originals.values()):
             notes.append(HALF_PRECISION)
-        return replace(outline, notes=outline.notes + notes)
+        frozen = count_frozen(self.plan, lambda weight: weight.requires_grad)
+        structure = structs.replace(outline.structure, frozen_layers=frozen)
+        return replace(outline, notes=outline.notes + notes, structure=structure)
 
     def forward(self, rows: range) -> "_Graph":
         plan, arrays = self.plan, self.arrays
@@ -115,7 +127,8 @@ class TorchAdapter:
         views: dict[Key, tuple[Tensor, int]] = {}
 
         def tap(key: Key, tensor: Tensor) -> Tensor:
-            if key == plan.root:
+            # Past a detach the graph starts anew, and every product across it is zero.
+            if key == plan.root or (key in wanted and not tensor.requires_grad):
                 tensor = tensor.detach().requires_grad_().clone()
             if key in wanted and tensor.requires_grad:
                 tensor = tensor.clone() if key in self._copied else tensor
@@ -136,10 +149,34 @@ class TorchAdapter:
         if missing := wanted - points.keys():
             raise InputError(
                 f"No derivative reaches {min(key[0] for key in missing) or 'the output'!r}: it runs"
-                " under no_grad, after a detach, or only for some inputs. Probe the part of the"
+                " under no_grad, or only for some inputs. Probe the part of the"
                 " model that trains, or name other `layers`."
             )
         return _Graph(plan, points, q, outputs[-1])
+
+    def observe(self, observer: Observer, rows: range, shown: int) -> None:
+        plan, fetch, softmax = self.plan, self.arrays.fetch, LatestSoftmax()
+        by_key = defaultdict(list)
+        for observed in plan.observed:
+            by_key[observed.tap.key].append(observed)
+
+        def tap(key: Key, tensor: Tensor) -> Tensor:
+            for observed in by_key.get(key, ()):
+                observed.show(observer, fetch(tensor.detach()), len(rows), shown)
+            if softmax.logits is not None and key in plan.attention:
+                observer.attention(plan.attention[key], fetch(softmax.logits))
+                softmax.logits = None
+            return tensor
+
+        with torch.no_grad(), softmax if plan.attention else contextlib.nullcontext():
+            self._run(rows, Dataflow(tap))
+        show_weights(observer, plan, self.arrays, self.values_of)
+
+    def values_of(self, weight: Tensor) -> Tensor:
+        return weight.detach().to(self._sample_weight.device, torch.float32).reshape(-1)
+
+    def gradient_of(self, weight: Tensor) -> Tensor | None:
+        return None if weight.grad is None else self.values_of(weight.grad.to_dense())
 
     def _run(self, rows: range, flow: Dataflow) -> Any:
         like = self._sample_weight
@@ -239,8 +276,10 @@ class _Graph:
             edges = [point.edge for point in points]
             with quick_jvps(edge.node for edge in edges):
                 (transposed,) = torch.autograd.grad(
-                    edges, [origin.edge], cotangents, create_graph=True
+                    edges, [origin.edge], cotangents, create_graph=True, allow_unused=True
                 )
+            if transposed is None:
+                transposed = origin.placeholder()
             self._transposes[ends] = transposed, cotangents
         transposed, cotangents = self._transposes[ends]
         transposed.requires_grad_()  # it does not, if a step function makes every derivative zero
@@ -264,7 +303,7 @@ def _products(
             targets,
             [point.shaped(probe, tap)],
             retain_graph=True,
-            allow_unused=isinstance(source, Tensor),
+            allow_unused=True,
         )
         for result, product, each in zip(results, products, taps, strict=True):
             result[index] = 0 if product is None else _flat(product, each, rows)

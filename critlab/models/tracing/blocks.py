@@ -19,7 +19,8 @@ _ACTIVATES = re.compile(r"lu\b|lu6|tanh|swish|mish|erf|softplus|softsign|^sin$|^
 # What may stand between the input and the first weights without being part of the network.
 _PREPARES = re.compile(
     r"^$|rescaling|^normalization|resiz|^random|crop|flatten|reshape|view|permute|transpose|squeeze"
-    r"|cat|^(add|sub|mul|(true_?|real)?div)(v2|ide|tiply|tract)?$|^(to|float|cast|contiguous)$"
+    r"|cat|^(add|sub|mul|(true_?|real)?div)(v2|ide|tiply|tract)?$|^(to|float|cast|contiguous|detach)$"
+    r"|^batch_?norm"
 )
 # More weighted operations than one attention or bottleneck has.
 _SEVERAL_BLOCKS = 5
@@ -54,7 +55,7 @@ class BlockFinder:
         pieces = segments(self._steps, path)
         preparing = self._count_preparing(pieces)
         self.origin = self._last_tensor(pieces[preparing - 1][-1])
-        blocks = self._join_sublayers(self._group(pieces[preparing:]))
+        blocks = self._group(pieces[preparing:])
         blocks = [part for block in blocks for part in self._split_if_dominant(block)]
         for block in blocks:
             block.name = self._name(block)
@@ -113,20 +114,6 @@ class BlockFinder:
         before, after = self._steps[self._steps[piece[0]].sources[0]], self._steps[piece[-1]]
         shrinks = math.prod(before.shape) / max(1, math.prod(after.shape))
         return shrinks > (1 if _POOLS_GLOBALLY.search(after.kind) else _LARGEST_LOCAL_POOL)
-
-    def _join_sublayers(self, blocks: list[Block]) -> list[Block]:
-        """Two or three unlike residual parts in one module, as attention and MLP, are one layer."""
-        for call in self._calls:
-            parts = [block for block in blocks if call.first <= block.weighted[0] < call.stop]
-            if len(parts) not in (2, 3) or not all(part.has_skip for part in parts):
-                continue
-            homes = [self._homes.get(tuple(part.weighted)) for part in parts]
-            kinds = [home.kind for home in homes if home]
-            if len(set(kinds)) == len(kinds):
-                parts[0].end = parts[-1].end
-                parts[0].weighted = [index for part in parts for index in part.weighted]
-                blocks = [block for block in blocks if block not in parts[1:]]
-        return blocks
 
     def _split_if_dominant(self, block: Block) -> list[Block]:
         """Long skips, as in a U-Net, leave most of a model in one piece: take its modules."""

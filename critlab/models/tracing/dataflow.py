@@ -28,7 +28,7 @@ class Step:
     normalises: bool = False
     # None unless it mixes values by a matrix or kernel that does not depend on the input.
     weights: tuple[Tensor, ...] | None = None
-    gains: tuple[Tensor, ...] = ()  # what a norm multiplies its result by
+    gammas: tuple[Tensor, ...] = ()  # what a norm multiplies its result by
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Dataflow:
         results: Sequence[Tensor],
         weights: tuple[Tensor, ...] | None = None,
     ) -> list[Tensor]:
-        """`weights` are those of a matrix product or a convolution, or a norm's gain."""
+        """`weights` are those of a matrix product or a convolution, or a norm's gamma."""
         sources = [index for index in map(self.step_of, inputs) if index is not None]
         if not sources:
             return list(results)

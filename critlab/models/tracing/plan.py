@@ -1,12 +1,17 @@
 """What to measure in a model: which tensors bound its blocks, and what to tell its user."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from critlab.errors import InputError
 from critlab.formatting import listed
-from critlab.measure.subject import Image
+from critlab.measure.subject import Image, Observer
 from critlab.models.interface import ModelOutline
 from critlab.models.names import distinct, matching_names, measured_note
 from critlab.models.tracing.blocks import Block, BlockFinder
@@ -19,6 +24,7 @@ from critlab.models.tracing.dataflow import (
     descendants,
     segments,
 )
+from critlab.models.tracing.structure import activation_of, is_attention, is_convolved, structure_of
 from critlab.session.records import Layer
 
 _MOST_CHANNELS = 4
@@ -34,6 +40,29 @@ class Tap:
 
 
 @dataclass(frozen=True)
+class Observed:
+    """A tensor to show to an `Observer`."""
+
+    layer: int
+    role: Literal["input", "output", "tokens", "activation"]
+    tap: Tap
+    activation: str = ""
+    unit_axis: int = -1
+
+    def show(self, observer: Observer, values: NDArray[Any], rows: int, shown: int) -> None:
+        """Of a pass over `rows` samples, the first `shown`."""
+        values = np.moveaxis(values, self.tap.batch_axis, 0)
+        values = np.moveaxis(values, self.unit_axis, -1)
+        values = values.reshape(rows, -1, values.shape[-1] if values.ndim > 1 else 1)[:shown]
+        if self.role == "input":
+            observer.input(values)
+        elif self.role == "activation":
+            observer.activation(self.layer, self.activation, values)
+        else:
+            observer.output(self.layer, values, has_tokens=self.role == "tokens")
+
+
+@dataclass(frozen=True)
 class Plan:
     outline: ModelOutline
     root: Key  # what must take part in differentiation
@@ -43,14 +72,24 @@ class Plan:
     output: Tap
     # For each block, the weights of the operations whose scale sets its gain.
     weights: list[list[tuple[Tensor, ...]]]
+    # For each block and then the head: its matrices and kernels, and its norms' gammas.
+    matrices: list[list[Tensor]]
+    gammas: list[list[Tensor]]
+    observed: list[Observed]
+    attention: dict[Key, int]  # the steps that hold an attention's softmax, and their blocks
 
     @property
     def keys(self) -> set[Key]:
         return {tap.key for tap in (self.origin, *self.starts, *self.ends, self.output)}
 
 
-def make_plan(flow: Dataflow, result: int | None, rows: int, layers: Sequence[str] | None) -> Plan:
-    """From a pass over `rows` samples that returned the tensor of step `result`."""
+def make_plan(
+    flow: Dataflow, result: int | None, rows: int, layers: Sequence[str] | None, channel_axis: int
+) -> Plan:
+    """From a pass over `rows` samples that returned the tensor of step `result`.
+
+    `channel_axis` is where the framework's convolutions put their channels.
+    """
     if result is None:
         raise InputError(
             "There is nothing to measure: the model returns no tensor that depends smoothly on its"
@@ -95,13 +134,60 @@ def make_plan(flow: Dataflow, result: int | None, rows: int, layers: Sequence[st
         n_input=origin_tap.size,
         n_output=output_tap.size,
         normalised=any(steps[i].normalises for i in reached & ancestors(steps, usable[-1].end)),
+        structure=replace(
+            structure_of(steps, feeding & reached, usable, result), n_output=output_tap.size
+        ),
         image=_image(steps[origin], steps[output], rows),
         starts_at_input=starts[0] == origin_tap,
         activations=sum(math.prod(step.shape) for step in steps if step.kind) // rows,
         notes=notes,
     )
     weights = [_gain_weights(steps, block) for block in usable]
-    return Plan(outline, steps[root].key, origin_tap, starts, ends, output_tap, weights)
+    spans = [(block.start, block.end) for block in usable] + [(usable[-1].end, output)]
+    inside = [[i for i in range(start + 1, end + 1) if i in feeding] for start, end in spans]
+    return Plan(
+        outline,
+        steps[root].key,
+        origin_tap,
+        starts,
+        ends,
+        output_tap,
+        weights,
+        matrices=[_distinct(steps[i].weights or () for i in own) for own in inside],
+        gammas=[_distinct(steps[i].gammas for i in own) for own in inside],
+        observed=[
+            Observed(0, "input", origin_tap),
+            *_outputs(steps, [end for _, end in spans], [*ends, output_tap]),
+            *_activations(steps, inside, rows, channel_axis),
+        ],
+        attention={
+            steps[i].key: layer
+            for layer, own in enumerate(inside)
+            for i in own
+            if is_attention(steps, i)
+        },
+    )
+
+
+def _distinct(groups: Iterable[tuple[Tensor, ...]]) -> list[Tensor]:
+    return list({id(tensor): tensor for group in groups for tensor in group}.values())
+
+
+def _outputs(steps: Sequence[Step], ends: list[int], taps: list[Tap]) -> Iterator[Observed]:
+    for layer, (end, tap) in enumerate(zip(ends, taps, strict=True)):
+        has_tokens = len(steps[end].shape) == 3 and not is_convolved(steps, end)
+        yield Observed(layer, "tokens" if has_tokens else "output", tap)
+
+
+def _activations(
+    steps: Sequence[Step], inside: list[list[int]], rows: int, channel_axis: int
+) -> Iterator[Observed]:
+    for layer, own in enumerate(inside):
+        for index in own:
+            kind, tap = activation_of(steps[index]), _tap(steps[index], rows)
+            if kind and kind != "softmax" and tap:
+                convolved = is_convolved(steps, index) and len(steps[index].shape) > 2
+                yield Observed(layer, "activation", tap, kind, channel_axis if convolved else -1)
 
 
 def _logits(steps: Sequence[Step], result: int) -> int:
@@ -205,6 +291,6 @@ def _gain_weights(steps: Sequence[Step], block: Block) -> list[tuple[Tensor, ...
                 weighted[::-1], key=lambda i: len(ancestors(steps, i).intersection(weighted))
             )
             after = descendants(steps, last).intersection(piece)
-            norms = [steps[index].gains for index in sorted(after) if steps[index].normalises]
+            norms = [steps[index].gammas for index in sorted(after) if steps[index].normalises]
             found.append(norms[-1] if norms else steps[last].weights or ())
     return found

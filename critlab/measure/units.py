@@ -1,0 +1,22 @@
+"""Units that have stopped responding, told from the values that an activation gives."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# These give 0, or next to it, for a negative input. PyTorch's ReLU6 is a hardtanh.
+RECTIFIERS = {"relu", "relu6", "hardtanh", "gelu", "silu", "swish", "mish", "hardswish"}
+BOUNDS = {"tanh": (-1, 1), "erf": (-1, 1), "sigmoid": (0, 1), "hardsigmoid": (0, 1)}
+_NEAR_A_BOUND = 0.01  # of the range; tanh's slope there is 4% of its largest
+
+
+def dead_share(values: NDArray[Any]) -> float:
+    """Of a rectifier's units, those that are never positive. Units are along the last axis."""
+    return float(np.mean(values.max(axis=tuple(range(values.ndim - 1))) <= 0))
+
+
+def saturated_share(values: NDArray[Any], activation: str) -> float:
+    """Of a bounded activation's values, those that are at one of its bounds."""
+    low, high = BOUNDS[activation]
+    return float(np.mean(abs(values - (low + high) / 2) > (0.5 - _NEAR_A_BOUND) * (high - low)))

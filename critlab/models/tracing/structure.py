@@ -1,0 +1,94 @@
+"""The activations and attentions inside a model's blocks, and the facts of how it is built."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
+from typing import Literal
+
+from critlab.measure.units import BOUNDS, RECTIFIERS
+from critlab.models.tracing.blocks import Block
+from critlab.models.tracing.dataflow import Step, ancestors
+from critlab.session.records import Structure
+
+_PRODUCT = re.compile(r"matmul|mm$|einsum")
+_RECURRENT = re.compile(r"lstm|gru|rnn")
+_BATCH_NORM = re.compile(r"batch_?norm")
+
+
+def activation_of(step: Step) -> str | None:
+    """Keras names a layer together with its activation, as in "dense relu"."""
+    name = step.kind.rpartition(" ")[2].replace("hard_", "hard")
+    known = name in RECTIFIERS or name in BOUNDS or name == "softmax"
+    return name if known and not _RECURRENT.search(step.kind) else None
+
+
+def is_attention(steps: Sequence[Step], index: int) -> bool:
+    """A library's attention, or a softmax over the products of two signals."""
+    if "attention" in steps[index].kind:
+        return True
+    if not steps[index].kind.endswith("softmax") or len(steps[index].shape) < 3:
+        return False
+    since_weights = takewhile(lambda step: step.weights is None, _upstream(steps, index))
+    return any(_PRODUCT.search(step.kind) for step in since_weights)
+
+
+def is_convolved(steps: Sequence[Step], index: int) -> bool:
+    """Whether the latest weights before this step were a convolution's."""
+    weighted = (step for step in _upstream(steps, index) if step.weights is not None)
+    return any("conv" in step.kind for step in islice(weighted, 1))
+
+
+def _upstream(steps: Sequence[Step], index: int) -> Iterator[Step]:
+    """This step and those that lead to it, always by way of the latest source."""
+    yield steps[index]
+    while steps[index].sources:
+        index = max(steps[index].sources)
+        yield steps[index]
+
+
+def structure_of(
+    steps: Sequence[Step], path: set[int], blocks: Sequence[Block], result: int
+) -> Structure:
+    """`path` runs from the input to the logits. `mixing` is what would explain it, if there is any."""
+    last = next(step for step in _upstream(steps, result) if step.kind)
+    mixing: Literal["batch_norm", "attention", "other"] = "other"
+    if any(_BATCH_NORM.search(steps[index].kind + steps[index].key[0].lower()) for index in path):
+        mixing = "batch_norm"
+    elif any(is_attention(steps, index) for index in path):
+        mixing = "attention"
+    return Structure(
+        normalised_layers=_normalised_layers(steps, path, blocks),
+        skips=[index for index, block in enumerate(blocks) if _has_skip(steps, block)],
+        embedded=any(steps[i].kind == "embedding" for i in ancestors(steps, min(path))),
+        output_activation=activation_of(last),
+        mixing=mixing,
+    )
+
+
+def _has_skip(steps: Sequence[Step], block: Block) -> bool:
+    """Whether the signal can reach the block's end without passing through any of its weights."""
+    reached = {block.start}
+    for index in range(block.start + 1, block.end + 1):
+        if steps[index].weights is None and reached.intersection(steps[index].sources):
+            reached.add(index)
+    return block.end in reached
+
+
+def _normalised_layers(steps: Sequence[Step], path: set[int], blocks: Sequence[Block]) -> int:
+    """The blocks before the last norm, and the one that holds it unless its weights come after.
+
+    A block with a skip adds to a stream that its norm reads, so its scale is the stream's.
+    """
+    last_norm = max((index for index in path if steps[index].normalises), default=-1)
+    return sum(
+        block.end < last_norm
+        or (
+            block.start < last_norm
+            and (
+                max(block.weighted, default=0) < last_norm
+                or block.has_skip
+                or _has_skip(steps, block)
+            )
+        )
+        for block in blocks
+    )
