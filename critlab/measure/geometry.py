@@ -34,7 +34,8 @@ class Geometry(NamedTuple):
         cosines = ratio(self.gram, np.outer(lengths, lengths)) + np.outer(
             lengths == 0, lengths == 0
         )
-        return np.clip(cosines[~np.eye(len(cosines), dtype=bool)], -1, 1)
+        pairs: Floats = cosines[~np.eye(len(cosines), dtype=bool)].clip(-1, 1)
+        return pairs
 
     def variation(self) -> float:
         """The share of the mean square that differs between inputs."""

@@ -230,7 +230,7 @@ _ROWS = [
     Measure(
         "cosine",
         "input cosine",
-        "The mean cosine between the layer's outputs for two different inputs. At 1 they have merged.",
+        "The mean cosine between the layer's outputs for two inputs. At 1 they have merged.",
         scale="linear",
         signed=True,
     ),

@@ -155,7 +155,8 @@ class TorchAdapter:
         return _Graph(plan, points, q, outputs[-1])
 
     def observe(self, observer: Observer, rows: range, shown: int) -> None:
-        plan, fetch, softmax = self.plan, self.arrays.fetch, LatestSoftmax()
+        plan, fetch = self.plan, self.arrays.fetch
+        softmax = LatestSoftmax()  # type: ignore[no-untyped-call]
         by_key = defaultdict(list)
         for observed in plan.observed:
             by_key[observed.tap.key].append(observed)

@@ -49,7 +49,7 @@ def _upstream(steps: Sequence[Step], index: int) -> Iterator[Step]:
 def structure_of(
     steps: Sequence[Step], path: set[int], blocks: Sequence[Block], result: int
 ) -> Structure:
-    """`path` runs from the input to the logits. `mixing` is what would explain it, if there is any."""
+    """`path` runs from the input to the logits. `mixing` is the cause, should samples mix."""
     last = next(step for step in _upstream(steps, result) if step.kind)
     mixing: Literal["batch_norm", "attention", "other"] = "other"
     if any(_BATCH_NORM.search(steps[index].kind + steps[index].key[0].lower()) for index in path):
