@@ -56,7 +56,8 @@ class CoreSubject:
             structure=Structure(
                 normalised_layers=len(network.blocks) if network.normalised else 0,
                 skips=[index for index, block in enumerate(network.blocks) if block.skip],
-                n_output=network.classes,
+                input_stage=True,
+                classes=network.classes,
             ),
             image=Image(network.shape, channel_axis=2),
         )

@@ -45,7 +45,7 @@ class Activity:
 
     def activation(self, layer: int, kind: str, values: NDArray[Any]) -> None:
         if kind in RECTIFIERS:
-            self._keep(np.fmax, "dead", layer, dead_share(values))
+            self._keep(np.fmax, "dead", layer, dead_share(values, kind))
         elif kind in BOUNDS:
             self._keep(np.fmax, "saturated", layer, saturated_share(values, kind))
 

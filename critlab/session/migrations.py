@@ -25,5 +25,6 @@ def _from_format_1(session: Session) -> None:
     session.structure = Structure(
         normalised_layers=depth if session.normalised else 0,
         skips=list(range(1, depth)) if has_skips else [],
-        n_output=len(session.classes) or None,
+        input_stage=session.origin == "built_in",
+        classes=len(session.classes) or None,
     )

@@ -46,7 +46,10 @@ class Structure(Struct, frozen=True, kw_only=True):
     frozen_layers: int = 0  # the first so many have no weights that train
     skips: list[int] = []  # the layers with a skip around them
     embedded: bool = False  # the input is the embeddings of tokens
-    n_output: int | None = None
+    # The first layer is a single map of the input, so its gain only sets the input's unit.
+    input_stage: bool = False
+    classes: int | None = None  # the outputs for one sample, or for one token
+    per_token: bool = False  # there is an output for each token
     output_activation: str | None = None  # the function that the output comes straight from
     # What lets one sample affect another.
     mixing: Literal["batch_norm", "attention", "other"] | None = None

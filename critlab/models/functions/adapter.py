@@ -84,7 +84,7 @@ class FunctionsAdapter:
         norms = [i for i, stage in enumerate(stages[: self._chosen[-1] + 1]) if normalises(stage)]
         structure = Structure(
             normalised_layers=sum(index <= max(norms, default=-1) for index in self._chosen),
-            n_output=sizes[-1],
+            classes=stages[-1].value.shape[-1] if stages[-1].value.ndim > 1 else 1,
             mixing="batch_norm" if norms else "other",
         )
         return ModelOutline(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from critlab.errors import InputError
@@ -24,7 +23,13 @@ from critlab.models.tracing.dataflow import (
     descendants,
     segments,
 )
-from critlab.models.tracing.structure import activation_of, is_attention, is_convolved, structure_of
+from critlab.models.tracing.structure import (
+    activation_of,
+    holds_tokens,
+    is_attention,
+    is_convolved,
+    structure_of,
+)
 from critlab.session.records import Layer
 
 _MOST_CHANNELS = 4
@@ -134,9 +139,7 @@ def make_plan(
         n_input=origin_tap.size,
         n_output=output_tap.size,
         normalised=any(steps[i].normalises for i in reached & ancestors(steps, usable[-1].end)),
-        structure=replace(
-            structure_of(steps, feeding & reached, usable, result), n_output=output_tap.size
-        ),
+        structure=structure_of(steps, feeding & reached, usable, result),
         image=_image(steps[origin], steps[output], rows),
         starts_at_input=starts[0] == origin_tap,
         activations=sum(math.prod(step.shape) for step in steps if step.kind) // rows,
@@ -175,7 +178,7 @@ def _distinct(groups: Iterable[tuple[Tensor, ...]]) -> list[Tensor]:
 
 def _outputs(steps: Sequence[Step], ends: list[int], taps: list[Tap]) -> Iterator[Observed]:
     for layer, (end, tap) in enumerate(zip(ends, taps, strict=True)):
-        has_tokens = len(steps[end].shape) == 3 and not is_convolved(steps, end)
+        has_tokens = holds_tokens(steps, end)
         yield Observed(layer, "tokens" if has_tokens else "output", tap)
 
 

@@ -12,6 +12,7 @@ from critlab.session.records import Structure
 
 _PRODUCT = re.compile(r"matmul|mm$|einsum")
 _RECURRENT = re.compile(r"lstm|gru|rnn")
+_COMPOUND = re.compile(r"lstm|gru|rnn|attention|bidirectional")
 _BATCH_NORM = re.compile(r"batch_?norm")
 
 
@@ -38,6 +39,10 @@ def is_convolved(steps: Sequence[Step], index: int) -> bool:
     return any("conv" in step.kind for step in islice(weighted, 1))
 
 
+def holds_tokens(steps: Sequence[Step], index: int) -> bool:
+    return len(steps[index].shape) == 3 and not is_convolved(steps, index)
+
+
 def _upstream(steps: Sequence[Step], index: int) -> Iterator[Step]:
     """This step and those that lead to it, always by way of the latest source."""
     yield steps[index]
@@ -56,10 +61,15 @@ def structure_of(
         mixing = "batch_norm"
     elif any(is_attention(steps, index) for index in path):
         mixing = "attention"
+    skips = [index for index, block in enumerate(blocks) if _has_skip(steps, block)]
+    first, shape = [steps[index] for index in blocks[0].weighted], steps[result].shape
     return Structure(
         normalised_layers=_normalised_layers(steps, path, blocks),
-        skips=[index for index, block in enumerate(blocks) if _has_skip(steps, block)],
+        skips=skips,
         embedded=any(steps[i].kind == "embedding" for i in ancestors(steps, min(path))),
+        input_stage=len(first) == 1 and not _COMPOUND.search(first[0].kind) and 0 not in skips,
+        classes=shape[-1] if len(shape) == 2 or holds_tokens(steps, result) else None,
+        per_token=holds_tokens(steps, result),
         output_activation=activation_of(last),
         mixing=mixing,
     )
