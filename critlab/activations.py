@@ -70,3 +70,10 @@ ACTIVATIONS: dict[str, Activation] = {
     function.__name__: function
     for function in (relu, leaky_relu, tanh, erf, gelu, sigmoid, silu, selu, linear)
 }
+
+
+# Activations by their names here, in PyTorch and in Keras.
+KINKED = {"relu", "relu6", "hardtanh"}  # PyTorch's ReLU6 is a hardtanh
+# These give 0, or next to it, for a negative input.
+RECTIFIERS = KINKED | {"gelu", "silu", "swish", "mish", "hardswish"}
+BOUNDS = {"tanh": (-1, 1), "erf": (-1, 1), "sigmoid": (0, 1), "hardsigmoid": (0, 1)}

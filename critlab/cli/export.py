@@ -108,7 +108,7 @@ def _write_figure(
 def _write_network(session: Session, path: Path, kind: str, file: BinaryIO) -> None:
     import numpy as np
 
-    from critlab.diagnose.advice import built_in_config
+    from critlab.diagnose.remedies import built_in_config
 
     config = built_in_config(session)
     if config is None:

@@ -18,6 +18,7 @@ from critlab.measure.spectrum import dense_passes
 from critlab.measure.subject import (
     FULLY_PROBED_INPUTS,
     OBSERVED_INPUTS,
+    SAMPLED_WEIGHTS,
     Floats,
     Image,
     LayerProducts,
@@ -91,7 +92,8 @@ class CoreSubject:
         observer.output(len(network.blocks), fetched(network.head.forward(device, x)[0]), False)
         for index, affine in enumerate([*(block.affine for block in network.blocks), network.head]):
             norm = weight_norm(device, network.parameters.values, affine.weight)
-            observer.weight(index, norm / math.sqrt(affine.weight.size))
+            sample = device.download(affine.weight.value.reshape(-1)[:SAMPLED_WEIGHTS])
+            observer.weight(index, norm / math.sqrt(affine.weight.size), sample)
 
     def q_input(self, inputs: range) -> float:
         return float(self.linearize(inputs).q_input.mean())

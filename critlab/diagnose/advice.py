@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 from critlab.activations import ACTIVATIONS
-from critlab.config import Config, command_line, make_config
+from critlab.config import Config, command_line
 from critlab.diagnose.course import Course
+from critlab.diagnose.remedies import built_in_config, ignores_scale
 from critlab.diagnose.verdict import phase_of
-from critlab.errors import InputError
 from critlab.formatting import counted, printable
 from critlab.session.derived import net_gains
-from critlab.session.records import Session
 
 HOLD_WEIGHT = 0.1
 
@@ -31,21 +30,6 @@ def advice(course: Course) -> list[str]:
         return _for_own_model(course)
     reason, mended = _for_built_in(course, config)
     return [reason, printable(command_line(mended))]
-
-
-def built_in_config(session: Session) -> Config | None:
-    """The options of a run of the built-in core; None for a user's own model."""
-    if session.origin != "built_in":
-        return None
-    try:
-        return make_config(session.config)
-    except InputError:
-        return None
-
-
-def ignores_scale(config: Config) -> bool:
-    """Whether every block is normalised, with no bias and no skip."""
-    return config.norm != "none" and not config.sigma_b2 and not config.residual
 
 
 def _start_at_fault(course: Course) -> bool:

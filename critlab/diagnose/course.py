@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from critlab.diagnose.verdict import LEARNED_SHARE, judge, last_usable
+from critlab.diagnose.progress import LEARNED as LEARNED_SHARE
+from critlab.diagnose.verdict import judge, last_usable
 from critlab.session.derived import share_learned
 from critlab.session.records import Session, Snapshot, Verdict
 

@@ -1,25 +1,61 @@
-"""The rules that call a network ordered, critical or chaotic, and its rank kept or lost."""
+"""The verdict: the phase and rank, which describe the function, and its health."""
 
 import math
 
-from critlab.session.derived import (
-    chi_per_unit,
-    expected_surviving,
-    input_size,
-    net_gains,
-    share_learned,
+from msgspec.structs import replace
+
+from critlab.diagnose.findings import findings_at, health_of, weighed_hits
+from critlab.diagnose.limits import LIMITS, Limits
+from critlab.diagnose.progress import has_learned
+from critlab.diagnose.rules.rule import leading
+from critlab.session.derived import chi_per_unit, expected_surviving, input_size, net_gains
+from critlab.session.records import (
+    Health,
+    Phase,
+    Rank,
+    Session,
+    Snapshot,
+    Values,
+    Verdict,
+    recorded,
 )
-from critlab.session.records import Phase, Rank, Session, Snapshot, Values, Verdict, recorded
 
 ORDERED_BELOW = 0.1
 CHAOTIC_ABOVE = 10.0
 NEAR_FACTOR = 1.5
-LEARNED_SHARE = 1 / 3
 
 
-def judge(session: Session, snapshot: Snapshot) -> Verdict:
-    """The verdict on one snapshot, by the last layer that float32 could still hold."""
-    gains = _leading(net_gains(session, snapshot))
+def judge(session: Session, snapshot: Snapshot, limits: Limits = LIMITS) -> Verdict:
+    """The verdict as it stood at one snapshot."""
+    session, latest = _as_of(session, snapshot)
+    findings, verdict = findings_at(session, latest, limits), describe(session, snapshot)
+    if not findings and verdict.phase is None:
+        return verdict
+    return replace(verdict, health=health_of([f.severity for f in findings]), findings=findings)
+
+
+def health_at(session: Session, snapshot: Snapshot, limits: Limits = LIMITS) -> Health | None:
+    """`judge(session, snapshot).health`, without the work of saying why."""
+    hits, _ = weighed_hits(*_as_of(session, snapshot), limits)
+    if not hits and not any(gain is not None for gain in snapshot.gain[:1]):
+        return None
+    return health_of([hit.severity for hit in hits.values()])
+
+
+def _as_of(session: Session, snapshot: Snapshot) -> tuple[Session, Snapshot]:
+    """A session that has a start, and the snapshot that holds the latest news.
+
+    The last snapshot that measured anything also stands for the failure that followed it.
+    """
+    if not session.snapshots:
+        return replace(session, snapshots=[snapshot]), snapshot
+    usable = last_usable(session)
+    return session, session.snapshots[-1] if usable is snapshot else snapshot
+
+
+def describe(session: Session, snapshot: Snapshot) -> Verdict:
+    """The verdict without health, by the last layer that float32 could still hold."""
+    gains = leading(net_gains(session, snapshot))
     worst_layer = _furthest_from_one(chi_per_unit(session, snapshot))
     if not gains:
         return Verdict(worst_layer=worst_layer)
@@ -42,7 +78,7 @@ def last_usable(session: Session) -> Snapshot | None:
 
 
 def final_verdict(session: Session) -> Verdict:
-    snapshot = last_usable(session)
+    snapshot = last_usable(session) or next(reversed(session.snapshots), None)
     return judge(session, snapshot) if snapshot else Verdict()
 
 
@@ -50,12 +86,6 @@ def phase_of(net_gain: float) -> Phase:
     if net_gain < ORDERED_BELOW:
         return "ordered"
     return "chaotic" if net_gain > CHAOTIC_ABOVE else "critical"
-
-
-def _leading(values: Values) -> list[float]:
-    """The values before the first missing one."""
-    end = values.index(None) if None in values else len(values)
-    return [value for value in values[:end] if value is not None]
 
 
 def _furthest_from_one(chi: Values) -> int | None:
@@ -82,14 +112,14 @@ def _crossing_depth(gains: list[float], growth: float | None) -> int | None:
 
 
 def _rank(session: Session, snapshot: Snapshot) -> Rank | None:
-    surviving = _leading(snapshot.surviving)
+    surviving = leading(snapshot.surviving)
     if not surviving:
         return None
     last, depth = surviving[-1], len(surviving)
     narrowest = min(input_size(session), *(layer.n_out for layer in session.layers[:depth]))
     # A classifier that has learned keeps only the directions that part its classes, so random
     # layers are no yardstick for it, and with two or three classes one direction may be enough.
-    learned = (share_learned(session, snapshot) or 0) >= LEARNED_SHARE
+    learned = has_learned(session, snapshot)
     # Nor are they for a user's model, whose blocks may be anything.
     comparable = not learned and session.origin == "built_in"
     too_few = comparable and last < expected_surviving(session, depth) / 3

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from critlab.activations import BOUNDS, RECTIFIERS
 from critlab.measure import attention
 from critlab.measure.geometry import Geometry, token_cosine
 from critlab.measure.subject import Floats
-from critlab.measure.units import BOUNDS, RECTIFIERS, dead_share, saturated_share
+from critlab.measure.units import dead_share, saturated_share
 
 
 class Activity:
@@ -23,6 +24,7 @@ class Activity:
 
     def input(self, values: NDArray[Any]) -> None:
         self._input = Geometry.of(values)
+        self.whole["observed_inputs"] = len(values)
         if len(values) > 1:
             self.whole["cosine_input"] = float(self._input.cosines().mean())
             self.whole["variation_input"] = self._input.variation()
@@ -53,8 +55,10 @@ class Activity:
         self._keep(np.fmax, "attention_logit", layer, attention.largest_logit(logits))
         self._keep(np.fmin, "attention_entropy", layer, attention.entropy(logits))
 
-    def weight(self, layer: int, root_mean_square: float) -> None:
+    def weight(self, layer: int, root_mean_square: float, sample: NDArray[Any] | None) -> None:
         self._keep(np.fmin, "weight", layer, root_mean_square)
+        if sample is not None and len(sample) > 1 and sample.any():
+            self._keep(np.fmax, "weight_spread", layer, float(np.ptp(sample) / abs(sample).max()))
 
     def _keep(
         self, worse: Callable[[float, float], float], key: str, layer: int, value: float

@@ -1,6 +1,7 @@
 """Averages of an activation over a Gaussian input, by quadrature."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -65,3 +66,20 @@ def covariance_series(activation: str, variance: float) -> Floats:
     z, basis = _hermite_basis()
     series: Floats = (basis @ _evaluated(activation, np.sqrt(variance) * z)[0]) ** 2
     return series
+
+
+def pair_moments(activation: str, variance: float, correlation: Floats) -> tuple[float, Floats]:
+    """E[φ(u)²], and E[φ(u)·φ(v)] over it, for Gaussians of one variance and these correlations."""
+    if not 0 < variance < math.inf:
+        return math.nan, correlation * math.nan
+    # The series' shape changes slowly with the variance, so near ones share it.
+    shape = _unit_series(activation, round(float(np.clip(math.log(variance), -30, 30)), 1))
+    square = moments(activation, np.array([variance]))[0].item()
+    return square, correlation[:, None] ** np.arange(len(shape)) @ shape
+
+
+@functools.cache
+def _unit_series(activation: str, log_variance: float) -> Floats:
+    series = covariance_series(activation, math.exp(log_variance))
+    unit: Floats = series / series.sum()
+    return unit

@@ -16,6 +16,7 @@ Vectors = NDArray[Any]
 
 FULLY_PROBED_INPUTS = 16
 OBSERVED_INPUTS = 64
+SAMPLED_WEIGHTS = 1024
 
 
 class Image(NamedTuple):
@@ -93,8 +94,8 @@ class Observer(Protocol):
 
     def attention(self, layer: int, logits: NDArray[Any]) -> None: ...
 
-    def weight(self, layer: int, root_mean_square: float) -> None:
-        """Of each matrix, kernel or norm's gamma."""
+    def weight(self, layer: int, root_mean_square: float, sample: NDArray[Any] | None) -> None:
+        """A matrix or kernel comes with its first `SAMPLED_WEIGHTS`, and a norm's gamma without."""
 
 
 class Subject(Protocol):

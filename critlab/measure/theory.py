@@ -16,7 +16,7 @@ import numpy as np
 
 from critlab.activations import NORM_EPSILON
 from critlab.config import Config
-from critlab.measure.gaussian import LOG_VARIANCES, covariance_series, moments
+from critlab.measure.gaussian import LOG_VARIANCES, covariance_series, moments, pair_moments
 from critlab.measure.subject import Floats
 from critlab.session.records import Theory, recorded, recorded_list
 
@@ -25,8 +25,8 @@ _DEPTH_SCALES_THAT_TRAIN = 6
 _NARROW = 64
 
 
-def predict(config: Config, size: tuple[int, int], input_q: Floats) -> Theory:
-    """For inputs of this height and width, with these mean squares."""
+def predict(config: Config, size: tuple[int, int], input_q: Floats, cosines: Floats) -> Theory:
+    """For inputs of this height and width, with these mean squares and cosines between pairs."""
     if reason := _why_not(config):
         return Theory(note=f"Mean-field theory does not apply: {reason}.")
     windows = _windows(config, size)
@@ -34,11 +34,13 @@ def predict(config: Config, size: tuple[int, int], input_q: Floats) -> Theory:
         chi, q = _layer_by_layer(config, windows, input_q)
         dense = _as_dense(config, size)
         variance, chi_star = _fixed_point(dense, config.sigma_w2 * input_q.mean() + config.sigma_b2)
+        cosine = _correlation_map(dense, float(input_q.mean()), cosines) if len(cosines) else []
         depth = _correlation_depth(dense, variance, chi_star)
     return Theory(
         note=_assumptions(config, variance, chi_star),
         chi=recorded_list(chi),
         q=recorded_list(q),
+        cosine=recorded_list(cosine),
         chi_star=recorded(chi_star),
         q_star=recorded(variance),
         correlation_depth=recorded(depth),
@@ -127,6 +129,35 @@ def _layer_by_layer(
         chis.append(float(chi.mean()))
         qs.append(float(q.mean()))
     return chis, qs
+
+
+def _correlation_map(config: Config, q: float, cosines: Floats) -> list[float]:
+    """The mean cosine between two inputs after each layer, following a spread of pairs.
+
+    Their covariance goes as K′ = μ²·K + σw²·E[φ(u)·φ(v)] + σb² (Poole et al. 2016). A
+    convolution is taken as dense, which is rough.
+    """
+    groups = np.array_split(np.sort(cosines), min(16, len(cosines)))
+    cosine, means = np.array([group.mean() for group in groups]), []
+
+    def weighted(q: float, cosine: Floats) -> tuple[float, Floats]:
+        return config.sigma_w2 * q + config.sigma_b2, config.sigma_w2 * q * cosine + config.sigma_b2
+
+    def activated(variance: float, correlation: Floats) -> tuple[float, Floats]:
+        if config.norm == "layer":
+            variance /= variance + NORM_EPSILON
+        return pair_moments(config.activation, variance, correlation)
+
+    for index in range(config.depth):
+        if index and config.residual:
+            skip = config.residual**2 * q
+            variance, covariance = weighted(*activated(q, cosine))
+            q, cosine = skip + variance, (skip * cosine + covariance) / (skip + variance)
+        else:
+            variance, covariance = weighted(q, cosine)
+            q, cosine = activated(variance, covariance / variance)
+        means.append(float(cosine.mean()))
+    return means
 
 
 def _fixed_point(config: Config, start: float) -> tuple[float, float]:

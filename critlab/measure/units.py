@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_KINKED = {"relu", "relu6", "hardtanh"}  # PyTorch's ReLU6 is a hardtanh
-# These give 0, or next to it, for a negative input.
-RECTIFIERS = _KINKED | {"gelu", "silu", "swish", "mish", "hardswish"}
-BOUNDS = {"tanh": (-1, 1), "erf": (-1, 1), "sigmoid": (0, 1), "hardsigmoid": (0, 1)}
+from critlab.activations import BOUNDS, KINKED
+
 _NEAR_A_BOUND = 0.01  # of the range; tanh's slope there is 4% of its largest
 
 
@@ -16,7 +14,7 @@ def dead_share(values: NDArray[Any], activation: str) -> float:
     """Of a rectifier's units, those that are off for every input. Units are along the last axis."""
     largest = values.max(axis=tuple(range(values.ndim - 1)))
     # A smooth rectifier still has a slope at 0, and far below it gives -0.
-    return float(np.mean(largest <= 0 if activation in _KINKED else np.signbit(largest)))
+    return float(np.mean(largest <= 0 if activation in KINKED else np.signbit(largest)))
 
 
 def saturated_share(values: NDArray[Any], activation: str) -> float:

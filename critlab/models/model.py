@@ -11,9 +11,11 @@ from critlab.errors import CritlabError, InputError
 from critlab.measure.maps import MAPPED_INPUTS
 from critlab.measure.snapshot import measure
 from critlab.models import adapt
-from critlab.models.interface import Choices
+from critlab.models.interface import Array, Choices
 from critlab.models.subject import ModelSubject
-from critlab.session.records import Session, Snapshot
+from critlab.models.weights import HasWeights, copied_weights, gradient_norms, relative_updates
+from critlab.session.measures import last_known
+from critlab.session.records import Session, Snapshot, Values
 
 _LONGEST_QUOTE = 300
 
@@ -61,6 +63,7 @@ class OwnModel:
         with blaming_the_model():
             self.adapter = adapt(model, inputs, choices)
         self.choices = choices
+        self._remembered: tuple[int, list[list[Array]]] | None = None
         is_list = isinstance(model, list | tuple | dict)
         self.config = {
             "model": "functions" if is_list else type(model).__name__,
@@ -69,6 +72,22 @@ class OwnModel:
             "probe_inputs": self.adapter.count,
             "seed": choices.seed,
         }
+
+    def remember_weights(self, step: int) -> None:
+        """So that the next `learning` can tell how far the steps since have moved them."""
+        if isinstance(self.adapter, HasWeights):
+            self._remembered = step, copied_weights(self.adapter)
+
+    def learning(self, step: int) -> dict[str, Values | float | None]:
+        """The measures that only a training loop can give. Only after a snapshot has succeeded."""
+        if not isinstance(self.adapter, HasWeights):
+            return {}
+        (then, before), self._remembered = self._remembered or (step, []), None
+        found = {
+            "gradient": gradient_norms(self.adapter),
+            "update": relative_updates(self.adapter, before, step - then) if step > then else [],
+        }
+        return {key: values for key, values in found.items() if last_known(values) is not None}
 
     def snapshot(self, maps: bool = True) -> tuple[Snapshot, Session]:
         """The model as it is now, and a session with no snapshots that describes it."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import Any, Protocol, runtime_checkable
 
-from critlab.measure.subject import Observer
+from critlab.measure.subject import SAMPLED_WEIGHTS, Observer
 from critlab.models.interface import Array, Arrays
 from critlab.models.tracing.plan import Plan
 from critlab.session.records import Values, recorded_list
@@ -40,8 +40,10 @@ def show_weights(
     observer: Observer, plan: Plan, arrays: Arrays, values_of: Callable[[Any], Array]
 ) -> None:
     for layer, (matrices, gammas) in enumerate(zip(plan.matrices, plan.gammas, strict=True)):
-        for weight in (*matrices, *gammas):
-            observer.weight(layer, math.sqrt(arrays.mean_square(values_of(weight)[None])[0]))
+        for index, weight in enumerate((*matrices, *gammas)):
+            values = values_of(weight)
+            sample = arrays.fetch(values[:SAMPLED_WEIGHTS]) if index < len(matrices) else None
+            observer.weight(layer, math.sqrt(arrays.mean_square(values[None])[0]), sample)
 
 
 def copied_weights(model: HasWeights) -> list[list[Array]]:

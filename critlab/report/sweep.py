@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from critlab.config import make_config
-from critlab.diagnose.advice import ignores_scale
+from critlab.diagnose.remedies import ignores_scale
 from critlab.errors import InputError
 from critlab.formatting import (
     MISSING,

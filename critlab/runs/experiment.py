@@ -14,6 +14,7 @@ from critlab.core.devices import open_device
 from critlab.core.devices.interface import Samples
 from critlab.core.fan import fan_of
 from critlab.core.nn.footprint import require_room
+from critlab.core.nn.gradients import gradient_norms, relative_updates
 from critlab.core.nn.initial import initial_values
 from critlab.core.nn.network import Network
 from critlab.core.nn.trainer import MAX_BURST, Trainer, evaluate, steps_per_epoch
@@ -21,15 +22,18 @@ from critlab.core.nn.weights import read_weights
 from critlab.core.subject import CoreSubject
 from critlab.data import load_dataset
 from critlab.errors import InputError
+from critlab.measure.geometry import Geometry
 from critlab.measure.maps import MAPPED_INPUTS, pictures
 from critlab.measure.snapshot import measure
 from critlab.measure.spectrum import spectrum_notes
+from critlab.measure.subject import OBSERVED_INPUTS
 from critlab.measure.theory import predict
 from critlab.repair.scaling import start_critically
-from critlab.session.records import Session, Snapshot, recorded
+from critlab.session.records import Session, Snapshot, recorded, recorded_list
 
 __all__ = ["MAX_BURST", "Experiment"]
 
+_GRADIENT_INPUTS = 16
 _MOMENTS = ("optimizer.first.", "optimizer.second.")
 
 
@@ -81,6 +85,9 @@ class Experiment:
         config, subject = self.config, self._subject
         outline, budget = subject.outline, subject.budget
         input_q = subject.linearize(range(budget.inputs)).q_input
+        observed = self.data.x_test[: min(OBSERVED_INPUTS, budget.inputs)]
+        shares = np.bincount(self.data.y_test) / len(self.data.y_test)
+        shares = shares[shares > 0]
         return Session(
             origin="built_in",
             config=config.to_dict(),
@@ -94,11 +101,15 @@ class Experiment:
             normalised=outline.normalised,
             structure=outline.structure,
             classes=list(self.data.classes),
+            constant_loss=recorded(-float(shares @ np.log(shares))),
+            constant_accuracy=recorded(float(shares.max())),
             total_steps=self.total_steps,
             steps_per_epoch=self.steps_per_epoch,
             notes=self._notes + spectrum_notes(outline, budget.spectrum_inputs, of=budget.inputs),
             scales=self._scales,
-            theory=predict(config, self.network.shape[:2], input_q),
+            theory=predict(
+                config, self.network.shape[:2], input_q, Geometry.of(observed).cosines()
+            ),
             fan=fan_of(self.device, self.network, self._test, len(input_q)) if config.fan else None,
         )
 
@@ -115,6 +126,14 @@ class Experiment:
         scores = evaluate(self.device, self.network, self._test)
         snapshot.step, snapshot.epoch = self.step, round(self.step / self.steps_per_epoch, 6)
         snapshot.loss, snapshot.accuracy = map(recorded, scores)
+        if snapshot.loss is not None and self.config.data != "noise":
+            gradients = gradient_norms(self.device, self.network, self._test, _GRADIENT_INPUTS)
+            snapshot.measures["gradient"] = recorded_list(gradients)
+            if self._trainer and self.step:
+                updates = relative_updates(
+                    self.device, self.network, self._trainer.moments, self.step
+                )
+                snapshot.measures["update"] = recorded_list(updates)
         image = self._subject.outline.image
         assert image is not None
         snapshot.maps = [

@@ -291,9 +291,13 @@ _ROWS = [
     _evidence("variation", "The share of the layer's q that differs between inputs."),
     _evidence("dimension", "The number of directions in which the inputs differ at this layer."),
     _evidence("weight", "The root mean square of the smallest of the layer's weight tensors."),
+    _evidence(
+        "weight_spread", "The range of the layer's weights over the largest: 0 if all alike."
+    ),
     *(
         _evidence(key, about, per_layer=False)
         for key, about in {
+            "observed_inputs": "The number of inputs that geometry and units are taken over.",
             "cosine_input": "The mean cosine between two different inputs.",
             "variation_input": "The share of the input's q that differs between inputs.",
             "dimension_input": "The number of directions in which the inputs differ.",
@@ -301,6 +305,7 @@ _ROWS = [
             "variation_output": "The share of the output's q that differs between inputs.",
             "dead_head": "The share of the head's rectifiers that are off for every input.",
             "saturated_head": "The share of the head's bounded values that are at a bound.",
+            "weight_spread_head": "The range of the head's weights over the largest.",
             "weight_head": "The root mean square of the smallest of the head's weight tensors.",
         }.items()
     ),

@@ -18,6 +18,8 @@ Status = Literal["running", "finished", "stopped", "diverged", "failed"]
 Origin = Literal["built_in", "torch", "keras", "numpy", "cupy", "unknown"]
 Phase = Literal["ordered", "critical", "chaotic"]
 Rank = Literal["holds", "thins", "collapses"]
+Health = Literal["healthy", "doubtful", "failing"]
+Severity = Literal["note", "warning", "fault"]
 Values = list[float | None]
 
 
@@ -49,6 +51,7 @@ class Structure(Struct, frozen=True, kw_only=True):
     # The first layer is a single map of the input, so its gain only sets the input's unit.
     input_stage: bool = False
     classes: int | None = None  # the outputs for one sample, or for one token
+    gives_scores: bool = True  # of classes, not one value or a picture or the input again
     per_token: bool = False  # there is an output for each token
     output_activation: str | None = None  # the function that the output comes straight from
     # What lets one sample affect another.
@@ -136,9 +139,23 @@ class Fan(Struct, frozen=True):
     q: list[Values]  # one list of layers for each alpha
 
 
+class Finding(Struct, frozen=True, kw_only=True):
+    """One thing that a rule found."""
+
+    code: str
+    severity: Severity
+    layer: str | None = None  # by name
+    step: int = 0  # where it began
+    evidence: str
+    remedy: str
+    command: str | None = None  # carries out the remedy, and can be pasted
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     """What a snapshot says. A field is None where the measurements cannot support it."""
 
+    health: Health | None = None
+    findings: list[Finding] = []  # the worst first, and causes before their symptoms
     phase: Phase | None = None
     rank: Rank | None = None
     net_gain: float | None = None

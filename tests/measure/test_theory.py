@@ -12,7 +12,7 @@ TANH = {"activation": "tanh", "sigma_b2": 0.05}
 
 
 def theory(size=1, **options):
-    return predict(make_config(MLP, options), (size, size), np.ones(4))
+    return predict(make_config(MLP, options), (size, size), np.ones(4), np.zeros(4))
 
 
 def measured(**options):

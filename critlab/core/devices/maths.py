@@ -5,11 +5,14 @@ As in `critlab.activations`, values may be SIMD vectors and `real` makes a float
 
 import math
 
+import numpy as np
 from numba.extending import register_jitable
+from numpy.typing import NDArray
 
 from critlab.activations import ACTIVATIONS, Real
 
 _BETA1, _BETA2 = 0.9, 0.999
+_ADAM_EPSILON = 1e-8
 _WORD = 0xFFFFFFFF
 
 Update = tuple[float, float, float]  # what to subtract, and the two new moments
@@ -20,7 +23,11 @@ def adam(
 ) -> Update:
     first = real(_BETA1) * first + real(1 - _BETA1) * gradient
     second = real(_BETA2) * second + real(1 - _BETA2) * gradient * gradient
-    return lr * (unbias[0] * first / (math.sqrt(unbias[1] * second) + real(1e-8))), first, second
+    return (
+        lr * (unbias[0] * first / (math.sqrt(unbias[1] * second) + real(_ADAM_EPSILON))),
+        first,
+        second,
+    )
 
 
 def momentum(
@@ -33,7 +40,7 @@ def momentum(
 def sgd(
     gradient: float, first: float, second: float, lr: float, unbias: tuple[float, float], real: Real
 ) -> Update:
-    return lr * gradient, first, second
+    return lr * gradient, gradient, second  # kept, so that `last_direction` can tell the step
 
 
 UPDATE_RULES = {rule.__name__: rule for rule in (adam, momentum, sgd)}
@@ -42,6 +49,18 @@ UPDATE_RULES = {rule.__name__: rule for rule in (adam, momentum, sgd)}
 def unbias_factors(step: int, real: Real) -> tuple[float, float]:
     """Adam's corrections for moments that started at zero."""
     return real(1 / (1 - _BETA1 ** (step + 1.0))), real(1 / (1 - _BETA2 ** (step + 1.0)))
+
+
+def last_direction(rule: str, moments: NDArray[np.float32], steps: int) -> NDArray[np.float32]:
+    """What the last of so many steps subtracted, over the rate. On the host."""
+    first: NDArray[np.float32] = moments[0]
+    if rule != "adam":
+        return first
+    unbias = unbias_factors(steps - 1, float)
+    direction: NDArray[np.float32] = (
+        unbias[0] * first / (np.sqrt(unbias[1] * moments[1]) + _ADAM_EPSILON)
+    )
+    return direction
 
 
 def scramble(word: int) -> int:

@@ -1,4 +1,4 @@
-"""The size of the loss's gradient in each block, measured without touching the training state."""
+"""The sizes of each block's weight, gradient and update, measured without touching training."""
 
 import functools
 import math
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from critlab.core.devices.interface import LANES, Array, Device, Samples, packs_for
+from critlab.core.devices.maths import last_direction
 from critlab.core.nn.layers import Affine
 from critlab.core.nn.network import Network
 from critlab.core.nn.parameters import Parameter
@@ -46,3 +47,15 @@ def weight_norm(device: Device, flat: Array, weight: Parameter) -> float:
     """Of a weight's part of a vector that is laid out as the parameters are."""
     padded = flat[weight.offset : weight.offset + packs_for(weight.size) * LANES]
     return math.sqrt(device.squared_norms(padded.reshape(1, 1, 1, -1, LANES)).sum())
+
+
+def relative_updates(device: Device, network: Network, moments: Array, steps: int) -> list[float]:
+    """‖ΔW‖ / ‖W‖ of each block's weight in the last of `steps` steps, from the optimiser's state."""
+    config, updates = network.config, []
+    for weight in (block.affine.weight for block in network.blocks):
+        own = np.stack([device.download(weight.within(moments[row])) for row in range(2)])
+        with np.errstate(all="ignore"):
+            direction = last_direction(config.optimizer, own, steps).astype(np.float64)
+            size = np.float64(weight_norm(device, network.parameters.values, weight))
+            updates.append(float(config.lr * np.sqrt(np.square(direction).sum()) / size))
+    return updates

@@ -9,7 +9,7 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from critlab.models.tracing.dataflow import Call, Dataflow, segments
 
@@ -59,6 +59,10 @@ class BlockFinder:
         blocks = [part for block in blocks for part in self._split_if_dominant(block)]
         for block in blocks:
             block.name = self._name(block)
+        for before, block in pairwise(blocks):
+            # An MLP with no module of its own would bear the name of its whole transformer layer.
+            if re.fullmatch(re.escape(block.name) + r"\.\w*att\w*", before.name):
+                block.name += ".mlp"
         self.blocks = blocks[: len(blocks) - self._count_head(blocks)]
 
     def _with_weights(self, indices: list[int]) -> list[int]:

@@ -1,11 +1,12 @@
 """The activations and attentions inside a model's blocks, and the facts of how it is built."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from typing import Literal
 
-from critlab.measure.units import BOUNDS, RECTIFIERS
+from critlab.activations import BOUNDS, RECTIFIERS
 from critlab.models.tracing.blocks import Block
 from critlab.models.tracing.dataflow import Step, ancestors
 from critlab.session.records import Structure
@@ -63,12 +64,16 @@ def structure_of(
         mixing = "attention"
     skips = [index for index, block in enumerate(blocks) if _has_skip(steps, block)]
     first, shape = [steps[index] for index in blocks[0].weighted], steps[result].shape
+    classes = shape[-1] if len(shape) == 2 or holds_tokens(steps, result) else None
+    embedded = any(steps[index].kind == "embedding" for index in ancestors(steps, min(path)))
     return Structure(
         normalised_layers=_normalised_layers(steps, path, blocks),
         skips=skips,
-        embedded=any(steps[i].kind == "embedding" for i in ancestors(steps, min(path))),
+        embedded=embedded,
         input_stage=len(first) == 1 and not _COMPOUND.search(first[0].kind) and 0 not in skips,
-        classes=shape[-1] if len(shape) == 2 or holds_tokens(steps, result) else None,
+        classes=classes,
+        gives_scores=(classes or 1) > 1
+        and (embedded or math.prod(shape) != math.prod(steps[min(path)].shape)),
         per_token=holds_tokens(steps, result),
         output_activation=activation_of(last),
         mixing=mixing,

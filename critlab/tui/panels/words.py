@@ -1,8 +1,8 @@
 """Panels of sentences and numbers: the readout, the layers' table and the run's facts."""
 
 from critlab.config import command_line
-from critlab.diagnose.advice import built_in_config
 from critlab.diagnose.course import Course
+from critlab.diagnose.remedies import built_in_config
 from critlab.diagnose.verdict import CHAOTIC_ABOVE
 from critlab.formatting import MISSING, number, option_value, percent
 from critlab.report.compare import differing_options

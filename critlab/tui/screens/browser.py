@@ -10,7 +10,7 @@ from textual.app import ComposeResult
 from textual.widgets import Input
 
 from critlab.config import command_line
-from critlab.diagnose.advice import built_in_config
+from critlab.diagnose.remedies import built_in_config
 from critlab.formatting import MISSING, counted, duration, number, percent
 from critlab.report.phase import phase_word, whole_course
 from critlab.runs.catalogue import Listing, list_sessions

@@ -16,7 +16,7 @@ from critlab.config import (
     command_line,
     make_config,
 )
-from critlab.diagnose.advice import built_in_config
+from critlab.diagnose.remedies import built_in_config
 from critlab.errors import InputError
 from critlab.runs.control import launch
 from critlab.session.records import Session

@@ -1,0 +1,114 @@
+"""From what the rules find to what is said: training has the last word, and causes come first."""
+
+from bisect import bisect_left
+
+from critlab.diagnose import progress
+from critlab.diagnose.limits import Limits
+from critlab.diagnose.remedies import Remedy
+from critlab.diagnose.rules import RULES
+from critlab.diagnose.rules.rule import Hit, Reading
+from critlab.session.records import Finding, Health, Session, Severity, Snapshot
+
+_RANK: dict[Severity, int] = {"note": 0, "warning": 1, "fault": 2}
+_HEALTH: list[Health] = ["healthy", "doubtful", "failing"]
+_POSITION = {code: position for position, code in enumerate(RULES)}
+
+
+def health_of(severities: list[Severity]) -> Health:
+    return _HEALTH[max(map(_RANK.__getitem__, severities), default=0)]
+
+
+def findings_at(session: Session, snapshot: Snapshot, limits: Limits) -> list[Finding]:
+    hits, causes = weighed_hits(session, snapshot, limits)
+    findings = []
+    for code, hit in hits.items():
+        remedy = Remedy(f"Mend its cause, {causes[code]}.") if code in causes else hit.remedy()
+        findings.append(
+            Finding(
+                code=code,
+                severity=hit.severity,
+                layer=None if hit.layer is None else session.layers[hit.layer].name,
+                step=_onset(Reading(session, snapshot, limits), code),
+                evidence=hit.evidence,
+                remedy=remedy.text,
+                command=remedy.command,
+            )
+        )
+    return findings
+
+
+def weighed_hits(
+    session: Session, snapshot: Snapshot, limits: Limits
+) -> tuple[dict[str, Hit], dict[str, str]]:
+    """The hits by code, in the order to say them, and the cause of each that is a symptom."""
+    hits = _hits(Reading(session, snapshot, limits))
+    if progress.has_learned(session, snapshot) and not hits.keys() & {
+        "not_finite",
+        "rate_too_high",
+    }:
+        return _causes_first(_refuted(hits))
+    if hits and snapshot is not session.snapshots[0]:
+        start = _hits(Reading(session, session.snapshots[0], limits))
+        if snapshot.step < progress.patience(session):
+            hits = {
+                code: hit if code in start else _too_early(code, hit) for code, hit in hits.items()
+            }
+        # A bad start is the cause of a failure even if the steps have since wiped out its traces.
+        if hits.keys() & {"stalled", "rate_too_high"}:
+            hits |= start
+    return _causes_first(hits)
+
+
+def _hits(reading: Reading) -> dict[str, Hit]:
+    return {code: hit for code, rule in RULES.items() if (hit := rule.check(reading))}
+
+
+def _refuted(hits: dict[str, Hit]) -> dict[str, Hit]:
+    """Of a network that has learned: forecasts go, and what is still wrong has not stopped it."""
+    return {
+        code: hit._replace(severity=min(hit.severity, "warning", key=_RANK.__getitem__))
+        for code, hit in hits.items()
+        if not RULES[code].forecast
+    }
+
+
+def _too_early(code: str, hit: Hit) -> Hit:
+    """In its first steps a sound network may pass through a state that it would not start from."""
+    if not RULES[code].forecast:
+        return hit
+    return hit._replace(severity="warning" if hit.severity == "fault" else "note")
+
+
+def _causes_first(hits: dict[str, Hit]) -> tuple[dict[str, Hit], dict[str, str]]:
+    said: dict[str, Hit] = {}
+    causes: dict[str, str] = {}
+    for code in sorted(hits, key=_POSITION.__getitem__):
+        hit = hits[code]
+        hiding = [c for c, earlier in said.items() if code in earlier.hides]
+        explaining = [c for c in said if code in RULES[c].explains]
+        if cause := next(iter(hiding + explaining), None):
+            while cause in causes:
+                cause = causes[cause]
+            if not (hiding and said[cause].is_final):
+                worse = max(said[cause].severity, hit.severity, key=_RANK.__getitem__)
+                said[cause] = said[cause]._replace(severity=worse)
+        if not hiding:
+            said[code] = hit
+            if cause:
+                causes[code] = cause
+    return dict(sorted(said.items(), key=lambda item: -_RANK[item[1].severity])), causes
+
+
+def _onset(reading: Reading, code: str) -> int:
+    """The step since which the rule has held, taking it to have begun only once."""
+    session, check = reading.session, RULES[code].check
+    count = bisect_left(session.snapshots, reading.now.step, key=lambda snapshot: snapshot.step)
+
+    def holds(snapshot: Snapshot) -> bool:
+        return check(Reading(session, snapshot, reading.limits)) is not None
+
+    if holds(session.snapshots[0]):
+        return session.snapshots[0].step
+    index = bisect_left(session.snapshots, True, hi=count, key=holds)
+    step = session.snapshots[index].step if index < count else reading.now.step
+    return min(step, session.diverged_at or step) if code == "rate_too_high" else step

@@ -1,0 +1,35 @@
+"""Where the rules draw their lines. `python -m benchmarks.diagnosis.fit` shows how each fares."""
+
+from typing import NamedTuple
+
+from critlab.session.records import Severity
+
+
+class Limit(NamedTuple):
+    """A value past `warning` is doubtful, and one past `fault` is failing."""
+
+    warning: float
+    fault: float
+
+    def severity(self, value: float) -> Severity | None:
+        direction = 1 if self.fault > self.warning else -1
+        if direction * value >= direction * self.fault:
+            return "fault"
+        return "warning" if direction * value >= direction * self.warning else None
+
+    def times(self, factor: float) -> "Limit":
+        return Limit(self.warning * factor, self.fault * factor)
+
+
+class Limits(NamedTuple):
+    vanishing: Limit = Limit(1e-6, 1e-12)  # the net gain
+    chaos: Limit = Limit(3e3, 3e4)  # the gain relative to the signal
+    # The part of the output's q that differs between inputs. A squared loss bears less of it.
+    growth: Limit = Limit(3e3, 1e7)
+    growth_of_values: Limit = Limit(1e3, 5e3)
+    merging: Limit = Limit(2e-2, 3e-3)  # the last layer's variation, times its CKA
+    token_merging: Limit = Limit(3e-2, 1e-2)  # 1 less the cosine between tokens
+    attention: Limit = Limit(5e1, 1e2)  # the largest logit, where the entropy is low
+
+
+LIMITS = Limits()

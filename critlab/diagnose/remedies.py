@@ -1,0 +1,120 @@
+"""What to do about a finding, with the command that does it wherever critlab has one."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from critlab.activations import ACTIVATIONS
+from critlab.config import Config, command_line, make_config
+from critlab.errors import InputError
+from critlab.formatting import printable
+from critlab.session.records import Session
+
+_TUNE = "critlab.tune(model, inputs)"
+_DEEPEST_PLAIN = 32  # past this, inputs merge even at a gain of 1
+
+
+class Remedy(NamedTuple):
+    text: str
+    command: str | None = None
+
+
+def built_in_config(session: Session) -> Config | None:
+    """The options of a run of the built-in core; None for a user's own model."""
+    if session.origin != "built_in":
+        return None
+    try:
+        return make_config(session.config)
+    except InputError:
+        return None
+
+
+def ignores_scale(config: Config) -> bool:
+    """Whether every block is normalised, with no bias and no skip."""
+    return config.norm != "none" and not config.sigma_b2 and not config.residual
+
+
+def rerun(session: Session, text: str, **changes: Any) -> Remedy:
+    """With a command if the run is built-in and `changes` make it another one."""
+    config = built_in_config(session)
+    if config is None or replace(config, **changes) == config:
+        return Remedy(text)
+    return Remedy(text, printable(command_line(replace(config, **changes))))
+
+
+def rescale(session: Session) -> Remedy:
+    """For a start whose gain or signal is out of range."""
+    if config := built_in_config(session):
+        return _rescale_built_in(session, config)
+    structure, depth = session.structure, len(session.layers)
+    plain = len(structure.skips) < depth / 2
+    if structure.mixing == "batch_norm" and plain:
+        return Remedy("Put skips around the layers, or use fewer: a norm undoes any rescaling.")
+    if session.scales or (plain and structure.normalised_layers == depth):
+        return add_skips(session)
+    if session.origin in ("torch", "keras"):
+        return Remedy("Rescale the weights before training, until the gain stays near 1.", _TUNE)
+    return Remedy("Divide each layer's weights by the root of its chi per unit.")
+
+
+def _rescale_built_in(session: Session, config: Config) -> Remedy:
+    if config.residual > 1:
+        text = "Use a skip of 1: a larger one multiplies the gain at every block."
+        return rerun(session, text, residual=1.0, init="critical")
+    if config.activation == "sigmoid":
+        text = "Use tanh, rescaled: a sigmoid passes a gain of 1 only by saturating."
+        return rerun(session, text, activation="tanh", init="critical", norm="none")
+    deep = config.depth > _DEEPEST_PLAIN and not _is_odd(config.activation)
+    if config.init == "critical" or (not config.residual and (config.norm != "none" or deep)):
+        return add_skips(session)
+    return rerun(session, "Rescale the weights until the gain stays near 1.", init="critical")
+
+
+def _is_odd(activation: str) -> bool:
+    """Such an activation adds no common offset, which is what makes inputs merge."""
+    function = ACTIVATIONS[activation]
+    return function(1.0, float)[0] == -function(-1.0, float)[0]
+
+
+def add_skips(session: Session) -> Remedy:
+    """For depth that no scale of the weights can carry."""
+    config = built_in_config(session)
+    if config is None:
+        if len(session.structure.skips) < len(session.layers) / 2:
+            return Remedy("Put skips around the layers, or use fewer of them.")
+        return Remedy("Put each norm before its branch, and start the branches smaller.")
+    if config.arch == "lenet":
+        plain = {"norm": "none", "sigma_b2": 0.0, "activation": "relu", "init": "gaussian"}
+        return rerun(session, "Use the plain network.", **plain, **usual_weights())
+    if config.residual == 1 and config.init == "critical":
+        return rerun(session, "Use fewer layers.", depth=max(1, config.depth // 2), weights=None)
+    text = "Put a skip around each block, and start its branch small."
+    return rerun(session, text, residual=1.0, init="critical", **usual_weights())
+
+
+def usual_weights() -> dict[str, Any]:
+    return {"sigma_w2": Config.sigma_w2, "weights": None}
+
+
+def redraw(session: Session, text: str) -> Remedy:
+    """For weights or biases that no rescaling can save."""
+    return rerun(session, text, sigma_b2=0.0, **usual_weights())
+
+
+def lower_rate(session: Session, text: str) -> Remedy:
+    if config := built_in_config(session):
+        # A tenth of an absurd rate is still absurd.
+        lr = float(f"{min(config.lr / 10, _usual_rate(config)):.3g}")
+        return rerun(session, text, lr=lr)
+    return Remedy(text)
+
+
+def raise_rate(session: Session) -> Remedy:
+    text = "Raise the learning rate, and check that the optimiser has the model's parameters."
+    if config := built_in_config(session):
+        lr = float(f"{max(config.lr * 10, _usual_rate(config)):.3g}")
+        return rerun(session, "Raise the learning rate.", lr=lr)
+    return Remedy(text)
+
+
+def _usual_rate(config: Config) -> float:
+    return Config.lr if config.optimizer == "adam" else 10 * Config.lr

@@ -1,0 +1,26 @@
+"""Every rule, with causes before their symptoms."""
+
+from critlab.diagnose.rules import attention, gain, geometry, training, units, weights, wiring
+
+RULES = {
+    rule.code: rule
+    for rule in (
+        weights.zero_weights,
+        weights.equal_weights,
+        wiring.cut_gradient,
+        wiring.samples_mix,
+        wiring.input_scale,
+        wiring.output_activation,
+        training.rate_too_high,
+        units.saturation,
+        gain.exploding,
+        weights.not_finite,
+        units.dead_units,
+        gain.vanishing,
+        attention.attention_logits,
+        geometry.inputs_merge,
+        geometry.inputs_scatter,
+        training.rate_too_low,
+        training.stalled,
+    )
+}

@@ -1,0 +1,40 @@
+"""Attention that has hardened."""
+
+from critlab.diagnose.remedies import Remedy
+from critlab.diagnose.rules.rule import NO_PROGRESS, Hit, Reading, rule
+from critlab.formatting import number
+
+# A trained model has a few hard heads with large logits, and soft ones beside them.
+_HARD = 0.15
+
+
+@rule(
+    "Attention is a hard choice",
+    explains=("inputs_merge", "inputs_scatter", *NO_PROGRESS),
+    forecast=False,
+)
+def attention_logits(reading: Reading) -> Hit | None:
+    """Attention's logits are so large that each query picks one key, and little gradient passes."""
+    now = reading.now
+    hard = {
+        layer: logit
+        for layer, (logit, entropy) in enumerate(
+            zip(now.attention_logit, now.attention_entropy, strict=True)
+        )
+        if logit is not None and entropy is not None and entropy < _HARD
+    }
+    layer = max(hard, key=hard.__getitem__, default=None)
+    if layer is None or not (severity := reading.limits.attention.severity(hard[layer])):
+        return None
+    attending = sum(logit is not None for logit in now.attention_logit)
+    if len(hard) < max(2, attending / 2):  # the other layers can make up for it
+        severity = "warning"
+    evidence = (
+        f"The largest attention logit in {reading.name(layer)} is {number(hard[layer])}, and the"
+        f" entropy is {now.attention_entropy[layer]:.2f} of an even spread's."
+    )
+    text = (
+        "Divide the logits by the root of the head's size, and start queries and keys smaller or"
+        " normalise them."
+    )
+    return Hit(severity, layer, evidence, lambda: Remedy(text))

@@ -1,0 +1,111 @@
+"""A gain or a signal that leaves the range in which networks train."""
+
+from critlab.activations import NORM_EPSILON
+from critlab.diagnose.limits import Limit
+from critlab.diagnose.remedies import Remedy, rescale
+from critlab.diagnose.rules.rule import NO_PROGRESS, Hit, Reading, last_run, rule, worst
+from critlab.formatting import number
+
+# Chaos that batch norms cause fades in the first steps, and skips carry a signal past any chaos.
+_BATCH_NORM_ALLOWANCE, _SKIP_ALLOWANCE = 10, 30
+_BOUNDED = 10  # a mean square that a sine, a tanh or a norm stays under
+_MISLEADING = ("inputs_merge", "rate_too_low")
+
+
+@rule("The gain vanishes", explains=NO_PROGRESS)
+def vanishing(reading: Reading) -> Hit | None:
+    """Changes of the input die out on their way through the layers."""
+    session, gains, limit = reading.session, list(reading.net_gains), reading.limits.vanishing
+    if not gains:
+        return None
+    last = len(gains) - 1
+    if last < session.structure.normalised_layers and (q := reading.now.q[last]):
+        gains[last] *= q / (q + NORM_EPSILON)  # a norm cannot enlarge what is below its epsilon
+    if not (severity := limit.severity(gains[last])):
+        return None
+    evidence = f"The net gain falls to {_course(reading, gains)}."
+    if gains[last] == 0:
+        evidence = f"No change of the input gets past {reading.name(gains.index(0))}."
+    elif severity == "fault":
+        evidence += f" Networks seldom train below {number(limit.fault, 1)}."
+    else:
+        evidence += " Adam often copes with that, and plain SGD seldom does."
+    layer = last_run(gains, limit.severity)
+    return Hit(severity, layer, evidence, lambda: rescale(session), _MISLEADING)
+
+
+@rule(
+    "The gain explodes",
+    explains=("inputs_scatter", "attention_logits", "not_finite", "dead_units", *NO_PROGRESS),
+)
+def exploding(reading: Reading) -> Hit | None:
+    """Changes of the input outgrow the signal, or both grow together far past unit size."""
+    return worst(_growth(reading), _chaos(reading))
+
+
+def _growth(reading: Reading) -> Hit | None:
+    session, now, limits = reading.session, reading.now, reading.limits
+    sizes = [q for q in now.q[: len(reading.net_gains)] if q is not None]
+    if not sizes:
+        return None
+    # A norm that follows takes out any size, unless float32 gives out first.
+    forgiven = len(sizes) <= session.structure.normalised_layers and not now.range_fault
+    size = 0 if forgiven else sizes[-1]
+    if now.q_output is not None:  # without the offset that all inputs share, as logits may have
+        size = now.q_output * (now.variation_output or 0)
+    limit = limits.growth if session.structure.gives_scores else limits.growth_of_values
+    if not (severity := limit.severity(size)):
+        return None
+    if forgiven or sizes[-1] < _BOUNDED:
+        evidence = (
+            f"The head takes the signal's mean square from {number(sizes[-1])} to"
+            f" {number(now.q_output)}."
+        )
+        text = "Start the head's weights smaller, and standardise any targets of that size."
+        return Hit(severity, None, evidence, lambda: Remedy(text))
+    evidence = (
+        f"The signal's mean square grows from {number(now.q_input)} to {number(sizes[-1])} by"
+        f" {reading.name(len(sizes) - 1)}, with a net gain of {number(reading.net_gains[-1], 2)}."
+    )
+    layer = last_run(sizes, lambda q: q > limit.warning)
+    return Hit(severity, layer, evidence, lambda: rescale(session), _MISLEADING)
+
+
+def _chaos(reading: Reading) -> Hit | None:
+    gains, limit = relative_gains(reading), chaos_limit(reading)
+    if not gains or not (severity := limit.severity(gains[-1])):
+        return None
+    evidence = (
+        f"Relative to the signal, the gain grows to {_course(reading, gains)}. Networks built like"
+        f" this seldom train above {number(limit.fault, 1)}."
+    )
+    layer = last_run(gains, limit.severity)
+    return Hit(severity, layer, evidence, lambda: rescale(reading.session), _MISLEADING)
+
+
+def relative_gains(reading: Reading) -> list[float]:
+    """The gain over the signal's own growth, which says how fast nearby inputs part.
+
+    A first layer that keeps its output bounded, as a SIREN's does, only sets the input's unit.
+    """
+    now = reading.now
+    pairs = zip(reading.gains, now.q, strict=False)
+    gains = [gain * (now.q_input or 0) / q if q else 0.0 for gain, q in pairs]
+    if gains and reading.session.structure.input_stage and (now.q[0] or 0) < _BOUNDED:
+        return [gain / max(1, gains[0]) for gain in gains]
+    return gains
+
+
+def chaos_limit(reading: Reading) -> Limit:
+    structure, limit = reading.session.structure, reading.limits.chaos
+    if structure.mixing == "batch_norm":
+        limit = limit.times(_BATCH_NORM_ALLOWANCE)
+    bypassed = len(structure.skips) >= len(reading.session.layers) / 4
+    return limit.times(_SKIP_ALLOWANCE) if bypassed else limit
+
+
+def _course(reading: Reading, gains: list[float]) -> str:
+    end = f"{number(gains[-1], 2)} by {reading.name(len(gains) - 1)}"
+    if len(gains) == 1:
+        return end
+    return f"{end}, a factor of {number(gains[-1] ** (1 / len(gains)), 2)} a layer"

@@ -1,0 +1,110 @@
+"""Inputs that can no longer be told apart, or that have lost their likeness."""
+
+from critlab.diagnose.remedies import Remedy, add_skips, redraw, rescale
+from critlab.diagnose.rules.gain import chaos_limit, relative_gains
+from critlab.diagnose.rules.rule import (
+    NO_PROGRESS,
+    Hit,
+    Reading,
+    first_where,
+    last_run,
+    leading,
+    rule,
+    worst,
+)
+from critlab.formatting import number
+
+_FEWEST_INPUTS = 32  # with fewer, CKA is mostly noise
+_KEPT_GEOMETRY, _LOST_GEOMETRY = 0.35, 0.1  # by CKA
+_ALIKE = 0.05  # of the input's variation
+_ONE_LINE, _SEVERAL = 1.02, 2  # dimensions
+_NEAR_CHAOS = 3  # a factor below the limit
+
+
+@rule("Inputs merge", explains=NO_PROGRESS)
+def inputs_merge(reading: Reading) -> Hit | None:
+    """Different inputs, or different tokens of one input, have come to look alike."""
+    return worst(_inputs(reading), _tokens(reading), _onto_a_line(reading))
+
+
+def _inputs(reading: Reading) -> Hit | None:
+    """Small differences can be enlarged again, but only if they still mirror the inputs'."""
+    now = reading.now
+    variations, likeness = leading(now.variation), leading(now.cka)
+    if not likeness or not now.variation_input or now.observed_inputs < _FEWEST_INPUTS:
+        return None
+    kept = [variation / now.variation_input for variation in variations]
+    # A last norm or the head may take the common part out again.
+    kept[-1] = max(kept[-1], (now.variation_output or 0) / now.variation_input)
+    if likeness[-1] > _KEPT_GEOMETRY or kept[-1] > _ALIKE:
+        return None
+    if not (
+        severity := reading.limits.merging.severity(kept[-1] * max(likeness[-1], _LOST_GEOMETRY))
+    ):
+        return None
+    last = len(kept) - 1
+    evidence = (
+        f"The cosine between different inputs rises from {now.cosine_input:.2f} to"
+        f" {now.cosine[last]:.3f} by {reading.name(last)}, and what still differs is unlike the"
+        f" inputs (CKA {likeness[-1]:.2f})."
+    )
+    layer = last_run(kept, lambda share: share <= _ALIKE)
+    return Hit(severity, layer, evidence, lambda: add_skips(reading.session))
+
+
+def _tokens(reading: Reading) -> Hit | None:
+    """A classifier pools its tokens anyway, but without skips attention soon has no more to do."""
+    session, now, limit = reading.session, reading.now, reading.limits.token_merging
+    cosines, per_token = now.token_cosine, session.structure.per_token
+    if not cosines or cosines[-1] is None or not (severity := limit.severity(1 - cosines[-1])):
+        return None
+    if not per_token:
+        if severity != "fault" or session.structure.skips or not now.attention_logit:
+            return None
+        severity = "warning"
+    evidence = (
+        f"The cosine between the tokens of one input is {cosines[-1]:.3f} at"
+        f" {reading.name(len(cosines) - 1)}, so the positions can hardly be told apart."
+    )
+    layer = first_where(cosines, lambda cosine: limit.severity(1 - cosine))
+    return Hit(severity, layer, evidence, lambda: add_skips(session))
+
+
+def _onto_a_line(reading: Reading) -> Hit | None:
+    """In its later layers, a trained model with one output does that by design."""
+    now = reading.now
+    earlier = now.dimension[: (len(now.dimension) + 1) // 2]
+    layer = first_where(earlier, lambda dimension: 0 < dimension < _ONE_LINE)
+    if layer is None or now.dimension_input < _SEVERAL:
+        return None
+    evidence = (
+        f"The inputs differ in {number(now.dimension_input, 2)} directions, and after"
+        f" {reading.name(layer)} in only one."
+    )
+
+    def remedy() -> Remedy:
+        if reading.session.layers[layer].n_out == 1:
+            return Remedy("Widen that layer.")
+        return redraw(
+            reading.session,
+            "Widen that layer, or if its weights are all alike, draw them at random around 0.",
+        )
+
+    return Hit("warning", layer, evidence, remedy)
+
+
+@rule("Inputs scatter", explains=NO_PROGRESS)
+def inputs_scatter(reading: Reading) -> Hit | None:
+    """Inputs that were alike are no longer alike, because the network is chaotic."""
+    now, gains = reading.now, relative_gains(reading)
+    likeness = leading(now.cka)
+    if not gains or not likeness or now.observed_inputs < _FEWEST_INPUTS:
+        return None
+    if likeness[-1] > _LOST_GEOMETRY / 2 or gains[-1] < chaos_limit(reading).warning / _NEAR_CHAOS:
+        return None
+    layer = last_run(likeness, lambda cka: cka < _LOST_GEOMETRY)
+    evidence = (
+        f"The likeness to the inputs' geometry (CKA) is under {_LOST_GEOMETRY} from"
+        f" {reading.name(layer)} on, and ends at {max(likeness[-1], 0):.2f}."
+    )
+    return Hit("warning", layer, evidence, lambda: rescale(reading.session))

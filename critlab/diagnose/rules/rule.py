@@ -1,0 +1,101 @@
+"""What a rule is, and what it looks at."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from critlab.diagnose.limits import Limits
+from critlab.diagnose.remedies import Remedy
+from critlab.formatting import printable
+from critlab.session.derived import gain_per_unit, net_gains
+from critlab.session.records import Session, Severity, Snapshot, Values
+
+
+@dataclass
+class Reading:
+    """One snapshot of a session. A measure that it lacks is an empty list or None."""
+
+    session: Session
+    now: Snapshot
+    limits: Limits
+
+    @functools.cached_property
+    def net_gains(self) -> list[float]:
+        return leading(net_gains(self.session, self.now))
+
+    @functools.cached_property
+    def gains(self) -> list[float]:
+        return leading(gain_per_unit(self.session, self.now))
+
+    @functools.cached_property
+    def trunk(self) -> list[int]:
+        """The layers that the whole signal must pass through."""
+        skips = set(self.session.structure.skips)
+        return [index for index in range(len(self.session.layers)) if index not in skips]
+
+    def name(self, layer: int) -> str:
+        return printable(self.session.layers[layer].name)
+
+
+class Hit(NamedTuple):
+    severity: Severity
+    layer: int | None
+    evidence: str
+    remedy: Callable[[], Remedy]  # put off, since a command takes time to make
+    hides: tuple[str, ...] = ()  # codes that it explains, and that would only mislead beside it
+    is_final: bool = False  # its severity already allows for what it hides
+
+
+Check = Callable[[Reading], Hit | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    code: str
+    title: str
+    meaning: str
+    check: Check
+    # Codes that this one accounts for. It takes on their severity, and comes before them.
+    explains: tuple[str, ...] = ()
+    forecast: bool = True  # it only says that training will go badly, which learning refutes
+
+
+def rule(
+    title: str, *, explains: tuple[str, ...] = (), forecast: bool = True
+) -> Callable[[Check], Rule]:
+    """The function's name is the code, and its docstring the meaning."""
+
+    def made(check: Check) -> Rule:
+        meaning = " ".join((check.__doc__ or "").split())
+        return Rule(check.__name__, title, meaning, check, explains, forecast)
+
+    return made
+
+
+# What a rule says when the signal, or its dependence on the input, has been lost.
+NO_SIGNAL = ("vanishing", "inputs_merge", "inputs_scatter")
+NO_PROGRESS = ("rate_too_low", "stalled")
+
+
+def leading(values: Values) -> list[float]:
+    """The values before the first missing one."""
+    end = values.index(None) if None in values else len(values)
+    return [value for value in values[:end] if value is not None]
+
+
+def first_where(values: Values | list[float], holds: Callable[[float], object]) -> int | None:
+    return next((i for i, value in enumerate(values) if value is not None and holds(value)), None)
+
+
+def last_run(values: list[float], holds: Callable[[float], object]) -> int:
+    """Where the values start to be so for good."""
+    start = len(values) - 1
+    while start and holds(values[start - 1]):
+        start -= 1
+    return start
+
+
+def worst(*hits: Hit | None) -> Hit | None:
+    """The first fault, or else the first of them."""
+    return min(filter(None, hits), key=lambda hit: hit.severity != "fault", default=None)

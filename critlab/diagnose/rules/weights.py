@@ -1,0 +1,78 @@
+"""Weights that are zero, and values that are not finite."""
+
+from itertools import pairwise
+
+from critlab.diagnose.remedies import Remedy, redraw
+from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, rule
+from critlab.formatting import listed
+
+_DRAW = "Start them from random values, such as He's or Xavier's."
+
+
+@rule("Weights are all alike", explains=NO_PROGRESS)
+def equal_weights(reading: Reading) -> Hit | None:
+    """Layers in a row start with all their weights the same, so their units never come apart."""
+    spreads = [
+        *(reading.now.weight_spread or [None] * len(reading.now.chi)),
+        reading.now.weight_spread_head,
+    ]
+    layer = next((i for i, pair in enumerate(pairwise(spreads)) if pair == (0, 0)), None)
+    if layer is None:
+        return None
+    evidence = (
+        f"All weights of {reading.name(layer)} are the same, as are those after it, so its units"
+        " get the same gradient and stay copies of each other."
+    )
+    hidden = (*NO_SIGNAL, "exploding", "saturation", "dead_units", "attention_logits")
+    return Hit("fault", layer, evidence, lambda: redraw(reading.session, _DRAW), hidden)
+
+
+@rule("Weights are all zero", explains=NO_PROGRESS)
+def zero_weights(reading: Reading) -> Hit | None:
+    """A layer that the whole signal must pass has zero weights. A zero residual branch is fine."""
+    session, now = reading.session, reading.now
+    zeros = [i for i in reading.trunk if now.weight and now.weight[i] == 0 and now.chi[i] == 0]
+    if not zeros:
+        return None
+    first, names = zeros[0], [reading.name(index) for index in zeros]
+    if now.weight_head == 0:
+        names.append("the head")
+    evidence = f"The weights of {listed(names)} are all zero"
+
+    def remedy() -> Remedy:
+        return redraw(session, _DRAW)
+
+    hidden = ("dead_units", "rate_too_low", *NO_SIGNAL)
+    if len(names) > 1:
+        why = "each keeps the gradient from the other, and their units stay alike"
+        return Hit("fault", first, f"{evidence}: {why}.", remedy, hidden)
+    if now.dead and any(now.dead[index] == 1 for index in reading.trunk if index >= first):
+        why = "the rectifier after them is off, so they get no gradient"
+        return Hit("fault", first, f"{evidence}, and {why}.", remedy, hidden)
+    if first < len(session.layers) - 1:
+        why = "Training can move them, but the layers after them cannot be judged until it has."
+        return Hit("warning", first, f"{evidence}. {why}", remedy, hidden, is_final=True)
+    return Hit("note", first, f"{evidence}. Training can move them.", remedy, hidden, is_final=True)
+
+
+@rule("A value is not finite", explains=NO_PROGRESS, forecast=False)
+def not_finite(reading: Reading) -> Hit | None:
+    """The first layer that gives a NaN or an infinity."""
+    session, now = reading.session, reading.now
+    fault = now.range_fault
+    if fault and fault.kind == "overflow":
+        layer: int | None = fault.layer
+        part = (
+            "gives a NaN or an infinity"
+            if now.q[fault.layer] is None
+            else "has a derivative that is not finite"
+        )
+        evidence = f"{reading.name(fault.layer)} is the first layer that {part}."
+    elif not fault and now.singular_values and now.singular_values[0] is None and any(now.chi):
+        layer, evidence = None, "The layers are finite, and the head gives a NaN or an infinity."
+    else:
+        return None
+    text = "Go back to finite weights, and look there for a log, a root or a division that meets 0."
+    return Hit(
+        "fault", layer, evidence, lambda: redraw(session, text), (*NO_SIGNAL, "rate_too_low")
+    )

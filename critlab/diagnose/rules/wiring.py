@@ -1,0 +1,108 @@
+"""Mistakes in how a model is put together or fed."""
+
+from critlab.activations import RECTIFIERS
+from critlab.diagnose.remedies import Remedy, rerun
+from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, rule
+from critlab.formatting import number
+from critlab.session.derived import input_size
+
+_USUAL_Q = (1e-4, 1e3)
+_TINY_Q = 1e-7
+_OFTEN_FLAT = 0.5
+_ONE_FEATURE = 1.1  # dimensions
+
+
+@rule("The gradient is cut", explains=("stalled",), forecast=False)
+def cut_gradient(reading: Reading) -> Hit | None:
+    """The signal passes between two layers and its derivative does not, as after a detach."""
+    now, session = reading.now, reading.session
+    layer = next((i for i in reading.trunk if now.variation and now.chi[i] == 0), None)
+    if layer is None or not now.variation[layer] or (now.weight and now.weight[layer] == 0):
+        return None
+    if now.saturated and now.saturated[layer] == 1:  # flat on both sides, as a step is
+        return None
+    after = reading.name(layer + 1) if layer + 1 < len(session.layers) else "the head"
+    cut = f"No gradient passes between {reading.name(layer)} and {after}, though the signal does"
+    if layer < session.structure.frozen_layers:
+        text = "None is needed: the layers before it are frozen."
+        return Hit("note", layer, f"{cut}.", lambda: Remedy(text), NO_SIGNAL, is_final=True)
+    text = "Remove the detach, stop_gradient or rounding there, or freeze the layers before it."
+    return Hit(
+        "fault",
+        layer,
+        f"{cut}, so the layers up to there cannot learn.",
+        lambda: Remedy(text),
+        NO_SIGNAL,
+    )
+
+
+@rule("Samples affect each other", explains=NO_PROGRESS, forecast=False)
+def samples_mix(reading: Reading) -> Hit | None:
+    """A change of one sample moves the others of its batch, and no batch norm explains it."""
+    mixing = reading.session.structure.mixing
+    if mixing in (None, "batch_norm"):
+        return None
+    text = "Check the axis of each softmax, mean and reshape: the first one holds the samples."
+    if mixing == "attention":
+        text = "Make attention run along the tokens: in PyTorch, pass batch_first=True."
+    evidence = "A change of one sample moves others of its batch, and the model has no batch norm."
+    return Hit("warning", None, evidence, lambda: Remedy(text))
+
+
+@rule(
+    "The inputs are far from unit scale",
+    explains=(
+        "exploding",
+        "saturation",
+        "dead_units",
+        "attention_logits",
+        "rate_too_high",
+        "not_finite",
+        *NO_PROGRESS,
+    ),
+)
+def input_scale(reading: Reading) -> Hit | None:
+    """The inputs are very large or very small, and the first layer does not rescale them."""
+    session, now, (low, high) = reading.session, reading.now, _USUAL_Q
+    size, first = now.q_input, next(iter(now.q), None)
+    if session.structure.embedded or not size or low < size < high:
+        return None
+    flat = bool(now.saturated) and (now.saturated[0] or 0) > _OFTEN_FLAT
+    if first is not None and not flat and (first < high / 10 if size > 1 else first > 10 * low):
+        return None
+    evidence = (
+        f"The inputs' root mean square is {number(size**0.5)}, where the weights expect about 1,"
+        " and the model does not rescale them."
+    )
+    several = min(input_size(session), now.observed_inputs or 0) > 2
+    if drowned := size > 1 and several and now.dimension_input < _ONE_FEATURE:
+        evidence += " One feature drowns the others."
+    text = "Standardise each feature of the inputs to a mean of 0 and a deviation of 1."
+    return Hit(
+        "fault" if drowned or size < _TINY_Q else "warning",
+        None,
+        evidence,
+        lambda: rerun(session, text, standardize=True),
+        hides=("inputs_merge", "inputs_scatter"),
+    )
+
+
+@rule("The output has an activation", explains=("stalled",), forecast=False)
+def output_activation(reading: Reading) -> Hit | None:
+    """A rectifier on the output that is off for every input, or a softmax that the loss repeats."""
+    session, now = reading.session, reading.now
+    kind = session.structure.output_activation
+    if kind == "softmax" and session.origin == "torch":  # Keras's losses expect one
+        evidence = "The model ends in a softmax, which PyTorch's cross_entropy would apply again."
+        text = "If the loss is cross_entropy, remove the softmax and return the logits."
+        return Hit("note", None, evidence, lambda: Remedy(text))
+    in_head = now.dead_head is not None
+    if kind not in RECTIFIERS or now.q_output != 0 or not all(now.q if in_head else now.q[:-1]):
+        return None
+    evidence = (
+        f"The model ends in a {kind} that is off for every input, so its output is always 0 and"
+        " nothing gets a gradient."
+    )
+    layer = None if in_head else len(now.q) - 1
+    hidden = ("dead_units", "rate_too_low", *NO_SIGNAL)
+    return Hit("fault", layer, evidence, lambda: Remedy(f"Remove the last {kind}."), hidden)
