@@ -106,6 +106,11 @@ class Feed:
         version = (status.st_ino, status.st_mtime_ns)
         if version != seen:
             self.session = (skim_session if self._skim else read_session)(self.path)
+            if self.session.verdict.health is None:  # as in format 1
+                attach_verdict(self.session)
+                if self._skim and self.session.verdict.findings:  # each says where it began
+                    attach_verdict(whole := read_session(self.path))
+                    self.session.verdict = whole.verdict
             self._journal = JournalReader(self.path)
             last = self.session.snapshots[-1] if self.session.snapshots else None
             self.progress = Progress(

@@ -79,6 +79,7 @@ class Watcher:
         self._scores: dict[str, Any] = {}
         self._pace, self._next_report = Pace(), 0.0
         self._attempted = -1  # the step of the last snapshot, whether or not it succeeded
+        self._due_next = False
         self._warned, self._process = False, os.getpid()
         if is_first_process():
             self._open(out, overwrite)
@@ -92,6 +93,7 @@ class Watcher:
         try:
             self._recorder.announce("Measuring the model")
             self._snapshot(self._recorder)
+            self._prepare(1)
         except NotBuilt:
             self._pace = Pace()  # its first step builds it
         except BaseException as error:
@@ -122,9 +124,21 @@ class Watcher:
                 self._report(recorder)
         with self._guarded():
             every = self._every
-            due = self.steps // every > before // every if every else self._pace.allows()
+            due = self.steps // every > before // every if every else self._due_next
             if self._recorder and (due or self._attempted < 0):
                 self._snapshot(recorder, last=self.steps == self._total_steps)
+            self._prepare(self.steps + int(steps))
+
+    def _prepare(self, following: int) -> None:
+        """A snapshot measures the update that leads to it, so it is settled a step ahead."""
+        every = self._every
+        self._due_next = following // every > self.steps // every if every else self._pace.allows()
+        if (
+            self._recorder
+            and self.session.layers
+            and (self._due_next or following == self._total_steps)
+        ):
+            self._model.remember_weights(self.steps)
 
     def close(self) -> None:
         """Take a last snapshot and finish the session. Closing again does nothing."""
@@ -198,6 +212,8 @@ class Watcher:
             with self._guarded():
                 self._read_losses(recorder)
                 self._add_scores(snapshot)
+                if self.steps:
+                    snapshot.measures |= self._model.learning(self.steps)
             snapshot.step = self.steps
             recorder.add(snapshot)
             recorder.report(self.steps)

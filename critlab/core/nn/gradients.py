@@ -50,7 +50,7 @@ def weight_norm(device: Device, flat: Array, weight: Parameter) -> float:
 
 
 def relative_updates(device: Device, network: Network, moments: Array, steps: int) -> list[float]:
-    """‖ΔW‖ / ‖W‖ of each block's weight in the last of `steps` steps, from the optimiser's state."""
+    """‖ΔW‖ / ‖W‖ of each block's weight in the last of `steps` steps, from the moments."""
     config, updates = network.config, []
     for weight in (block.affine.weight for block in network.blocks):
         own = np.stack([device.download(weight.within(moments[row])) for row in range(2)])
