@@ -70,9 +70,9 @@ class ModelBudget:
     def notes(self) -> list[str]:
         count, notes = self.inputs, []
         if self.coupled:
-            notes.append(
-                f"Batch statistics are in use: each Jacobian is one sample's in a batch of {count}."
-            )
+            by_norms = self._outline.structure.mixing == "batch_norm"
+            cause = "Batch statistics are in use" if by_norms else "Samples affect each other"
+            notes.append(f"{cause}: each Jacobian is one sample's in a batch of {count}.")
         if count < self._adapter.count:
             notes.append(f"To bound memory, only the first {count} inputs are used.")
         if self.probes < self._probes_asked or self.fully_probed < min(FULLY_PROBED_INPUTS, count):

@@ -32,23 +32,15 @@ class Tuning(NamedTuple):
 
 def start_critically(subject: Rescalable, seed: int) -> Tuning:
     """Rescale the weights in place."""
-    layers, inputs = subject.outline.layers, range(min(subject.budget.inputs, _INPUTS))
-    q_input = subject.q_input(inputs)
-    vectors = _PAIRS // (PACK * math.ceil(len(inputs) / PACK))
-
-    def measured(layer: int, scale: float) -> Trial:
-        subject.rescale(layer, scale)
-        with np.errstate(all="ignore"):
-            return subject.trial(
-                layer, Rademacher(lambda pack: [seed, _PROBE_STREAM, pack], inputs, vectors)
-            )
+    layers, q_input = subject.outline.layers, subject.q_input(_inputs(subject))
+    measured = functools.partial(_trial, subject, seed)
 
     def net_gain(layer: int, trial: Trial) -> float:
         q = trial.q if layer < subject.outline.structure.normalised_layers else 1.0
         return trial.gain * q_input / q if subject.outline.normalised and q else trial.gain
 
     scales = [1.0] * len(layers)
-    shrunk, immune, short = [], [], []
+    shrunk, immune, short, dead = [], [], [], []
     depth, reached = len(subject.rescalable), Trial(1.0, q_input)
     for index in subject.rescalable:
         trial = functools.cache(functools.partial(measured, index))
@@ -57,7 +49,7 @@ def start_critically(subject: Rescalable, seed: int) -> Tuning:
             scales[index] = _branch_scale(trial, _GROWTH_OVER_SKIPS ** (1 / depth))
             shrunk.append(layers[index].name)
         elif _same(trial(1.0), trial(4.0)):
-            immune.append(layers[index].name)
+            (immune if trial(1.0).gain else dead).append(layers[index].name)
         else:
             scales[index], solved = _solve(trial, functools.partial(net_gain, index))
             if not solved:
@@ -66,9 +58,32 @@ def start_critically(subject: Rescalable, seed: int) -> Tuning:
         subject.rescale(index, scales[index])
 
     notes = _notes(net_gain(subject.rescalable[-1], reached), depth, shrunk, immune, short)
+    if dead:
+        notes.insert(0, f"Nothing passes {dead[0]}, at any scale of its weights.")
     if fixed := [layer.name for i, layer in enumerate(layers) if i not in subject.rescalable]:
         notes.insert(0, f"Not tuned, having no stored weights of their own: {listed(fixed)}.")
     return Tuning([float(f"{scale:.5g}") for scale in scales], notes)
+
+
+def is_critical_past_input_stage(subject: Rescalable, seed: int) -> bool:
+    """Whether the gain is large only by a first layer that is meant so, as a SIREN's is."""
+    first, last = (_trial(subject, seed, subject.rescalable[end], 1.0) for end in (0, -1))
+    staged = subject.outline.structure.input_stage and len(subject.rescalable) > 1
+    steep = first.q < 1 and phase_of(first.gain) == "chaotic"
+    return staged and steep and phase_of(last.gain / first.gain) == "critical"
+
+
+def _inputs(subject: Rescalable) -> range:
+    return range(min(subject.budget.inputs, _INPUTS))
+
+
+def _trial(subject: Rescalable, seed: int, layer: int, scale: float) -> Trial:
+    inputs = _inputs(subject)
+    count = _PAIRS // (PACK * math.ceil(len(inputs) / PACK))
+    probes = Rademacher(lambda pack: [seed, _PROBE_STREAM, pack], inputs, count)
+    subject.rescale(layer, scale)
+    with np.errstate(all="ignore"):
+        return subject.trial(layer, probes)
 
 
 def _branch_scale(trial: Callable[[float], Trial], growth: float) -> float:

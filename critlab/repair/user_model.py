@@ -3,7 +3,7 @@
 from critlab.formatting import listed
 from critlab.models.model import OwnModel, blaming_the_model
 from critlab.models.rescaling import RescalableModel
-from critlab.repair.scaling import start_critically
+from critlab.repair.scaling import is_critical_past_input_stage, start_critically
 from critlab.session.records import Session, Snapshot
 
 
@@ -11,6 +11,13 @@ def tune_model(model: OwnModel) -> tuple[Snapshot, Session]:
     """The tuned model's snapshot, and its session with the scales."""
     with blaming_the_model():
         subject = RescalableModel(model.adapter, model.choices)
+        if is_critical_past_input_stage(subject, model.choices.seed):
+            snapshot, session = model.snapshot()
+            session.scales = [1.0] * len(session.layers)
+            session.notes.append(
+                "Nothing was changed: past its first layer, the model is critical."
+            )
+            return snapshot, session
         try:
             tuning = start_critically(subject, model.choices.seed)
             snapshot, session = model.snapshot()
