@@ -80,7 +80,8 @@ if __name__ == "__main__":
         reading = MODELS[name]()
         median = np.median(chi_per_unit(reading.session, reading))
         print(
-            f"== {name}: {headline(reading.session, reading)}; median chi per unit {median:.3g};",
+            f"== {name}: {headline(reading.session, reading, reading.verdict)};",
+            f"median chi per unit {median:.3g};",
             end=" ",
         )
         print(f"{time.perf_counter() - start:.0f} s\n{reading}\n", flush=True)

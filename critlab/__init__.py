@@ -13,6 +13,7 @@ _LAZY = {
     "Snapshot": "critlab.session.records",
     "load": "critlab.api.built_in",
     "run": "critlab.api.built_in",
+    "readout": "critlab.api.readout",
     "keras": "critlab.keras",
     "probe": "critlab.api.user_models",
     "tune": "critlab.api.user_models",
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from critlab import keras as keras
     from critlab.api.built_in import load as load
     from critlab.api.built_in import run as run
+    from critlab.api.readout import readout as readout
     from critlab.api.user_models import probe as probe
     from critlab.api.user_models import tune as tune
     from critlab.api.user_models import watch as watch

@@ -38,5 +38,5 @@ def _follow(feed: Feed | SweepFeed, args: argparse.Namespace) -> int:
         if feed.error:
             raise feed.error
     result = feed.session if isinstance(feed, Feed) else feed
-    print_result(result, args.json)
+    print_result(result, args.json, args.verbose)
     return exit_status(result)

@@ -12,7 +12,7 @@ from critlab.config import Config
 from critlab.errors import InputError
 from critlab.runs.catalogue import find_session
 from critlab.runs.feed import load
-from critlab.session.records import Session
+from critlab.session.records import Finding, Session
 from critlab.session.storage import CHECKPOINT, beside, replacing, session_path
 from critlab.sweeps.feed import SweepFeed
 
@@ -88,8 +88,12 @@ def _write_table(source: Session | SweepFeed, name: str | None, file: BinaryIO) 
     rows = (
         SESSION_TABLES[name](source) if isinstance(source, Session) else SWEEP_TABLES[name](source)
     )
-    if not write_csv(rows, file):
+    if write_csv(rows, file):
+        return
+    if name != "findings":
         raise InputError(f"Nothing was recorded for --table {name}.")
+    # To have no findings is a result.
+    file.write(",".join(Finding.__struct_fields__).encode() + b"\r\n")
 
 
 def _write_figure(

@@ -8,6 +8,8 @@ from typing import Any
 
 from critlab.config import OPTIONS, Option, make_config
 
+VERBOSE_HELP = "no screen: print every table and the whole readout"
+
 
 def add_run_options(
     parser: argparse.ArgumentParser, only: Collection[str] | None = None
@@ -61,9 +63,10 @@ def option_sources(args: argparse.Namespace) -> list[dict[str, Any]]:
 
 def add_display_flags(parser: argparse.ArgumentParser, json: bool = True) -> None:
     group = parser.add_argument_group("Display")
-    group.add_argument("--batch", action="store_true", help="no screen: print tables and readout")
+    group.add_argument("--batch", action="store_true", help="no screen: print the readout")
     if json:
         group.add_argument("--json", action="store_true", help="no screen: print only JSON")
+        group.add_argument("--verbose", action="store_true", help=VERBOSE_HELP)
     group.add_argument("--theme", metavar="NAME", help=OPTIONS["theme"].help)
     group.add_argument("--ascii", action="store_true", help="draw with ASCII characters only")
 
@@ -80,4 +83,5 @@ def add_session_argument(parser: argparse.ArgumentParser, unset: str = "") -> No
 def is_headless(args: argparse.Namespace) -> bool:
     """Whether to print rather than open a screen: when asked to, or when there is no terminal."""
     terminal = os.isatty(0) and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-    return args.batch or getattr(args, "json", False) or not terminal
+    asked = any(getattr(args, flag, False) for flag in ("batch", "json", "verbose"))
+    return asked or not terminal

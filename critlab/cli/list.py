@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from critlab.formatting import MISSING, duration, percent, printable
-from critlab.report.phase import phase_word, whole_course
+from critlab.report.health import top_code
 from critlab.runs.catalogue import Listing, list_sessions
 
-_HEADS = ("NAME", "STATUS", "STEP", "PHASE", "RANK", "ACCURACY", "UPDATED", "FOLDER")
+_HEADS = ("NAME", "STATUS", "STEP", "HEALTH", "FINDING", "PHASE", "ACCURACY", "UPDATED", "FOLDER")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,12 +49,14 @@ def _record(entry: Listing) -> dict[str, Any]:
 
 def _row(entry: Listing) -> tuple[str, ...]:
     step, total = entry.progress.step, entry.progress.total_steps
+    verdict = entry.session.verdict
     return (
         printable(entry.name),
         entry.status,
         f"{step}/{total}" if total and step != total else str(step or MISSING),
-        phase_word(whole_course(entry.session)),
-        entry.session.verdict.rank or MISSING,
+        verdict.health or MISSING,
+        top_code(verdict),
+        verdict.phase or MISSING,
         percent(entry.accuracy),
         MISSING if entry.example else f"{duration(time.time() - entry.modified).split()[0]} ago",
         "(example)" if entry.example else printable(_short(entry.path.parent)),

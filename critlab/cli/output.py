@@ -10,7 +10,7 @@ from critlab.session.records import Session
 from critlab.sweeps.feed import SweepFeed
 
 
-def print_result(result: Session | SweepFeed, as_json: bool) -> None:
+def print_result(result: Session | SweepFeed, as_json: bool, verbose: bool = False) -> None:
     try:
         sys.stdout.flush()
         if as_json and isinstance(result, Session):
@@ -20,7 +20,7 @@ def print_result(result: Session | SweepFeed, as_json: bool) -> None:
         from critlab.report.tables import session_report, show
 
         if isinstance(result, Session):
-            show(session_report(result))
+            show(session_report(result, verbose))
         elif as_json:
             sys.stdout.buffer.writelines(sweep_json(result))
         else:

@@ -41,6 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="with dropout and batch statistics [a PyTorch model's own mode; on for Keras]",
     )
     parser.add_argument("--json", action="store_true", help="print only the session, as JSON")
+    parser.add_argument("--verbose", action="store_true", help="print every layer and measure")
     parser.add_argument("--out", metavar="FILE.json", help="also save the session")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     add_run_options(parser, only=_DATA_OPTIONS + _PROBE_OPTIONS)
@@ -78,5 +79,5 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_result(session, as_json=True)
     else:
-        show(snapshot_report(session, snapshot))
+        show(snapshot_report(session, snapshot, args.verbose))
     return 0

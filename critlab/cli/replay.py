@@ -24,5 +24,5 @@ def run(args: argparse.Namespace) -> int:
         return show_replay(path, args.theme, args.ascii)
     if path is None:
         raise InputError("The browser needs a terminal: name a SESSION from `critlab list`.")
-    print_result(SweepFeed(path) if path.is_dir() else load(path), args.json)
+    print_result(SweepFeed(path) if path.is_dir() else load(path), args.json, args.verbose)
     return 0

@@ -40,5 +40,5 @@ def _in_foreground(task: Task, live: LiveFile, args: argparse.Namespace) -> int:
         tell(f"{session.message} Saved {path}".lstrip())
     else:
         tell(f"{session.message} Saved so far. To continue: critlab resume {path}")
-    print_result(session, args.json)
+    print_result(session, args.json, args.verbose)
     return interrupts.exit_status if session.status == "stopped" else exit_status(session)

@@ -6,11 +6,10 @@ from rich.console import Group
 from rich.text import Text
 
 from critlab.config import OPTIONS
-from critlab.diagnose.course import Course
 from critlab.diagnose.verdict import last_usable
 from critlab.formatting import MISSING, duration, number, option_value, printable
-from critlab.report.layout import Cell, phase_text, table
-from critlab.report.phase import phase_word
+from critlab.report.health import codes, verdict_at
+from critlab.report.layout import Cell, styled, table
 from critlab.session.measures import summarised
 from critlab.session.records import Session
 
@@ -51,26 +50,29 @@ def comparison(named: Mapping[str, Session]) -> Group:
         columns = range(start, min(start + _SESSIONS_PER_TABLE, len(sessions) + 1))
         heads = ["", *map(str, columns)]
         picked = [[row[0], *(row[column] for column in columns)] for row in rows]
+        parts.append(Group(Text(), table("Outcome", heads, picked[divide:])))
         if divide:
             parts.append(Group(Text(), table("Options that differ", heads, picked[:divide])))
-        parts.append(Group(Text(), table("Outcome", heads, picked[divide:])))
     if not options:
         parts.append(Text("\nThe options are the same."))
     return Group(*parts)
 
 
 def _outcome(session: Session) -> dict[str, Cell]:
-    last = last_usable(session)
-    if last is None:
+    if not session.snapshots:
         return {"status": session.status}
-    course = Course.up_to(session, last)
-    start, ending = course.start, phase_word(course)
+    last = last_usable(session) or session.snapshots[-1]
+    start, end = verdict_at(session, session.snapshots[0]), verdict_at(session, last)
+    findings = [styled(codes([finding]), finding.severity) for finding in end.findings]
     return {
         "status": session.status,
-        "phase at start": phase_text(start.phase or MISSING, start.phase),
-        "phase": phase_text(ending, ending),
-        "rank": course.verdict.rank or MISSING,
+        "health": styled(end.health),
+        "findings": Text("\n").join(findings) or MISSING,
+        "health at start": styled(start.health),
+        "phase at start": styled(start.phase),
+        "phase": styled(end.phase),
+        "rank": end.rank or MISSING,
         "net gain at start": number(start.net_gain),
-        **{m.label: m.text(m.value(session, last)) for m in summarised()},
+        **{m.summary_label: m.text(m.value(session, last)) for m in summarised()},
         "time": duration(session.snapshots[-1].seconds or None),
     }

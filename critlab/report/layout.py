@@ -9,7 +9,15 @@ from rich.text import Text
 
 from critlab.formatting import MISSING
 
-PHASE_STYLES = {"sharpened": "yellow", "ordered": "blue", "critical": "green", "chaotic": "red"}
+# Red and yellow belong to health. The phase is a description.
+_STYLES = {
+    **dict.fromkeys(("failing", "fault"), "bold red"),
+    **dict.fromkeys(("doubtful", "warning"), "bold yellow"),
+    "healthy": "bold green",
+    "note": "bold",
+    "ordered": "blue",
+    "chaotic": "magenta",
+}
 # A rule under the heads, drawn in ASCII so that it survives any locale, log file and paste.
 _RULED = box.Box("    \n    \n -  \n    \n    \n    \n    \n    \n", ascii=True)
 _WIDEST_NUMBER = 18
@@ -47,8 +55,9 @@ def spaced(parts: Sequence[RenderableType]) -> Group:
     return Group(*[line for part in parts for line in (Text(), part)][1:])
 
 
-def phase_text(text: str, phase: str | None) -> Text:
-    return Text(text, style=PHASE_STYLES.get(phase or "", ""))
+def styled(text: str | None, like: str | None = None) -> Text:
+    """A health, severity or phase in its colour, or other text in the colour of one."""
+    return Text(text or MISSING, style=_STYLES.get(like or text or "", ""))
 
 
 def spread_out(count: int, most: int, keep: Iterable[int | None] = ()) -> list[int]:

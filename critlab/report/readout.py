@@ -1,60 +1,60 @@
-"""What a snapshot says, in plain ASCII sentences. Show them as text, never as markup."""
+"""What a verdict says, in plain ASCII sentences. Show them as text, never as markup."""
 
 import math
 
-from critlab.diagnose.advice import advice
-from critlab.diagnose.course import Course
-from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW, phase_of
-from critlab.formatting import counted, number, percent, printable
-from critlab.session.derived import (
-    chi_per_unit,
-    cumulative_product,
-    expected_surviving,
-    gain_per_unit,
-    input_size,
-)
+from critlab.diagnose.progress import progress
+from critlab.diagnose.rules import RULES
+from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
+from critlab.formatting import number, percent, printable
+from critlab.report.health import problems
+from critlab.session.derived import expected_surviving, input_size
 from critlab.session.measures import MEASURES, last_known
-from critlab.session.records import Phase, Session, Snapshot
+from critlab.session.records import Finding, Session, Snapshot, Verdict
+
+NO_VERDICT = "no verdict"
 
 _RANGE = {
     "ordered": f"below {ORDERED_BELOW:g}",
     "critical": f"between {ORDERED_BELOW:g} and {CHAOTIC_ABOVE:g}",
     "chaotic": f"above {CHAOTIC_ABOVE:g}",
 }
-_CONSEQUENCE = {
-    "ordered": "Different inputs come to look alike, and gradients vanish on the way back.",
-    "critical": "Signals and gradients pass through the whole depth.",
-    "chaotic": "Nearby inputs are driven apart, and gradients explode on the way back.",
-}
 
 
-def readout(session: Session, snapshot: Snapshot) -> tuple[list[str], str | None]:
-    """Paragraphs on the phase, the layers, the rank and training, and a command that may help."""
-    course = Course.up_to(session, snapshot)
-    parts = (_phase(course), _layers(course), _rank(course), _training(course))
-    paragraphs = [" ".join(sentences) for sentences in parts if sentences]
-    remedy = advice(course)
-    return paragraphs + remedy[:1], remedy[1] if len(remedy) > 1 else None
+def title(finding: Finding) -> str:
+    """A session from a later release may have a code that no rule here knows."""
+    rule = RULES.get(finding.code)
+    return rule.title if rule else printable(finding.code)
 
 
-def headline(session: Session, snapshot: Snapshot) -> str:
-    word, facts = headline_parts(session, snapshot)
-    return f"{word}: {', '.join(facts)}"
+def place(finding: Finding) -> str:
+    """'(dense4, from step 30)'."""
+    since = f"from step {finding.step:,}" if finding.step else "from the start"
+    return f"({since})" if finding.layer is None else f"({printable(finding.layer)}, {since})"
 
 
-def headline_parts(session: Session, snapshot: Snapshot) -> tuple[str, list[str]]:
-    """The phase, if there is one, and a few short facts."""
-    course = Course.up_to(session, snapshot)
-    verdict = course.verdict
+def meaning(finding: Finding) -> str:
+    rule = RULES.get(finding.code)
+    return rule.meaning if rule else ""
+
+
+def facts(session: Session, snapshot: Snapshot, verdict: Verdict) -> list[str]:
+    """What describes the network, whatever its health, most important first."""
+    fault = range_fault(session, snapshot)
+    if last_known(snapshot.chi) is None:
+        return [fault or "nothing finite was measured"]
     if verdict.phase is None:
-        return "no verdict", [range_fault(session, snapshot) or "the gain was not measured"]
-    phase = f"{verdict.phase} by sharpening" if course.sharpened else verdict.phase
-    facts = [f"net gain {number(verdict.net_gain)}"]
-    if snapshot.range_fault:
-        facts.append(range_fault(session, snapshot))
-    elif verdict.rank:
-        facts.append(f"rank {verdict.rank}")
-    return phase, facts
+        return [fault or "the gain was not measured"]
+    gain, phase = f"net gain {number(verdict.net_gain)}", f"{verdict.phase} phase"
+    if fault:
+        return [gain, fault]
+    return [gain, phase, f"rank {verdict.rank}"] if verdict.rank else [gain, phase]
+
+
+def headline(session: Session, snapshot: Snapshot, verdict: Verdict) -> str:
+    """Health, then the top finding if there is one, then the facts."""
+    top = [f"{title(finding)} {place(finding)}" for finding in problems(verdict)[:1]]
+    parts = [*top, ", ".join(facts(session, snapshot, verdict))]
+    return f"{verdict.health or NO_VERDICT}: {'; '.join(parts)}"
 
 
 def range_fault(session: Session, snapshot: Snapshot) -> str:
@@ -63,162 +63,127 @@ def range_fault(session: Session, snapshot: Snapshot) -> str:
     return f"float32 {fault.kind}s at layer {fault.layer + 1}" if fault else ""
 
 
-def _layer(session: Session, index: int) -> str:
-    return f"layer {index + 1} ({printable(session.layers[index].name)})"
+def summary(session: Session, snapshot: Snapshot, verdict: Verdict) -> str:
+    """The one paragraph that follows the findings."""
+    sentences = [
+        _size_of_a_change(session, verdict),
+        _surviving(session, snapshot),
+        _moves(session, snapshot, "accuracy" if snapshot.accuracy else "loss", "net_gain"),
+    ]
+    return " ".join(filter(None, sentences))
 
 
-def _phase(course: Course) -> list[str]:
-    session, verdict, fault = course.session, course.verdict, course.now.range_fault
-    sentences = []
-    if fault:
-        sentences.append(f"float32 {fault.kind}s at {_layer(session, fault.layer)}.")
-    if verdict.phase is None or verdict.net_gain is None:
-        return [*sentences, _why_no_verdict(course)]
-    if fault:
-        sentences.append("The verdict is on the layers before it.")
-    opening = f"{verdict.phase.capitalize()} at this depth: the net gain is"
-    sentences.insert(0, f"{opening} {number(verdict.net_gain)}, {_RANGE[verdict.phase]}.")
-    sentences.insert(1, _size_of_a_change(verdict.net_gain, session.normalised))
-    if not course.learned and verdict.net_gain:
-        sentences.insert(2, _consequence(course, verdict.phase))
-    if verdict.near_threshold:
-        threshold = CHAOTIC_ABOVE if verdict.net_gain > 1 else ORDERED_BELOW
-        sentences.append(f"That is near the threshold of {threshold:g}, so the call is close.")
-    return sentences + _growth(course)
+def details(session: Session, snapshot: Snapshot, verdict: Verdict) -> list[str]:
+    """The paragraphs behind `?` and `--verbose`."""
+    parts = (
+        _phase(snapshot, verdict),
+        _layers(session, snapshot, verdict),
+        _rank(session, snapshot, verdict),
+        _training(session, snapshot),
+    )
+    return list(filter(None, (" ".join(filter(None, sentences)) for sentences in parts)))
 
 
-def _consequence(course: Course, phase: Phase) -> str:
-    # Where the net gain is relative to the signal, the gradients themselves may do otherwise.
-    gain = last_known(gain_per_unit(course.session, course.now))
-    if phase == "critical" or gain is None or phase_of(gain) == phase:
-        return _CONSEQUENCE[phase]
-    pace = "The signal outgrows it" if phase == "ordered" else "It outgrows the signal"
-    return f"{pace}: the gain per unit, taken by itself, is {number(gain)}."
-
-
-def _why_no_verdict(course: Course) -> str:
-    if all(chi is None for chi in course.now.chi):
-        return "No verdict: nothing finite was measured at this step."
-    return "No verdict: the gain from the input was not measured."
-
-
-def _size_of_a_change(net_gain: float, normalised: bool) -> str:
-    if net_gain <= 0:
-        return "No change of the input reaches the output: the network is dead."
+def _size_of_a_change(session: Session, verdict: Verdict) -> str:
+    if verdict.net_gain is None:
+        return ""
+    if verdict.net_gain <= 0:
+        return "No change of the input reaches the last layer."
     # The gain is a squared norm, so lengths change by its root.
-    factor = math.sqrt(net_gain)
+    factor = math.sqrt(verdict.net_gain)
     if abs(factor - 1) < 0.05:
         change = "keeps its size"
     elif factor > 1:
         change = f"grows {number(factor, 2)} times"
     else:
         change = f"shrinks {number(1 / factor, 2)} times"
-    relative = ", relative to the signal" if normalised else ""
+    relative = ", relative to the signal" if session.normalised else ""
     return f"A small change of the input {change} on the way through{relative}."
 
 
-def _growth(course: Course) -> list[str]:
-    growth, depth = course.verdict.growth, course.verdict.crossing_depth
-    if growth is None:
-        return []
-    rate = f"Over the later half each layer multiplies the net gain by {number(growth)}"
-    if depth is None:
-        return [rate + "."]
-    phase = "chaotic" if growth > 1 else "ordered"
-    return [f"{rate}; at that rate it would be {phase} at depth {depth:,}."]
-
-
-def _layers(course: Course) -> list[str]:
-    session, snapshot, worst = course.session, course.now, course.verdict.worst_layer
-    sentences = _product(session, snapshot) if len(session.layers) > 1 else []
-    if worst is None:
-        return sentences
-    chi = number(chi_per_unit(session, snapshot)[worst])
-    if len(session.layers) == 1:
-        return [f"The one layer has chi {number(snapshot.chi[0])}, or {chi} per unit."]
-    sentences.append(f"Furthest from 1 is {_layer(session, worst)}, with chi {chi} per unit.")
-    if session.normalised and course.trained:
-        sentences.append(
-            "A norm gain can move chi from one block to the next and leave the function as it"
-            " was, so trust the net gain and the singular values over any one layer."
-        )
-    return sentences
-
-
-def _product(session: Session, snapshot: Snapshot) -> list[str]:
-    products = [value for value in cumulative_product(snapshot.chi) if value is not None]
-    if not products:
-        return []
-    depth, product = len(products), products[-1]
-    whose = "the layers'" if depth == len(session.layers) else f"the first {depth} layers'"
-    sentences = [f"The product of {whose} raw chi is {number(product)}."]
-    per_unit = cumulative_product(chi_per_unit(session, snapshot))[depth - 1]
-    if product and per_unit and not math.isclose(product, per_unit, rel_tol=0.01):
-        widening = product / per_unit
-        cause = (
-            f"A factor of {number(widening)} in it is only widening"
-            if widening > 1
-            else f"Narrowing alone divides it by {number(1 / widening)}"
-        )
-        sentences.append(f"{cause}: per unit it is {number(per_unit)}.")
-    gain = MEASURES["gain"].values(session, snapshot)[depth - 1]
-    if product and gain is not None:
-        agrees = math.isclose(gain, product, rel_tol=0.1)
-        remark = "about the same" if agrees else "because the layers are not independent"
-        sentences.append(f"The raw gain measured through them is {number(gain)}, {remark}.")
-    return sentences
-
-
-def _rank(course: Course) -> list[str]:
-    session, rank = course.session, course.verdict.rank
-    surviving = [value for value in course.now.surviving if value is not None]
-    if rank is None:
-        return []
-    count = f"about {_directions(surviving[-1])} of the input's {input_size(session):,} directions"
-    earlier = (
-        f", from {_directions(surviving[0])} after the first layer" if len(surviving) > 1 else ""
-    )
-    sentences = [f"The rank {rank}: {count} survive{earlier}."]
-    if session.origin == "built_in":  # a user's blocks may be anything
-        expected = _directions(max(1, expected_surviving(session, len(surviving))))
-        sentences.append(f"Random ReLU layers of these widths would leave about {expected}.")
-    return sentences
+def _surviving(session: Session, snapshot: Snapshot) -> str:
+    count = MEASURES["surviving"].value(session, snapshot)
+    if not count:
+        return ""
+    return f"About {_directions(count)} of the input's {input_size(session):,} directions survive."
 
 
 def _directions(count: float) -> str:
     return f"{count:,.0f}" if count >= 10 else number(count, 2)
 
 
-def _training(course: Course) -> list[str]:
+def _moves(session: Session, snapshot: Snapshot, *keys: str) -> str:
+    first = session.snapshots[0]
+    if snapshot.step <= first.step:
+        return ""
+    moves = []
+    for measure in (MEASURES[key] for key in keys):
+        before, after = (measure.value(session, at) for at in (first, snapshot))
+        if before is not None and after is not None:
+            moves.append(f"the {measure.name} from {measure.text(before)} to {measure.text(after)}")
+    return f"Training took {' and '.join(moves)}." if moves else ""
+
+
+def _phase(snapshot: Snapshot, verdict: Verdict) -> list[str]:
+    if verdict.phase is None:
+        return []
+    sentences = [
+        f"The phase is {verdict.phase}: the net gain is {number(verdict.net_gain)},"
+        f" {_RANGE[verdict.phase]}."
+    ]
+    if snapshot.range_fault:
+        sentences.append("It is taken at the last layer that float32 could hold.")
+    if verdict.near_threshold:
+        sentences.append("That is near the edge of the range.")
+    sentences.append("The phase describes the function, and is no test of health.")
+    if verdict.growth is not None:
+        rate = f"Over the later half each layer multiplies the net gain by {number(verdict.growth)}"
+        if depth := verdict.crossing_depth:
+            rate += f"; at that rate it would leave the critical range at depth {depth:,}"
+        sentences.append(rate + ".")
+    return sentences
+
+
+def _layers(session: Session, snapshot: Snapshot, verdict: Verdict) -> list[str]:
     sentences = []
-    if course.trained:
-        session, first, now = course.session, course.first, course.now
-        top = MEASURES["top_singular_value"].value
-        moves = [
-            f"{name} from {show(before)} to {show(after)}"
-            for name, show, before, after in (
-                ("accuracy", percent, first.accuracy, now.accuracy),
-                ("the net gain", number, course.start.net_gain, course.verdict.net_gain),
-                ("the top singular value", number, top(session, first), top(session, now)),
-                ("the effective rank", number, first.effective_rank, now.effective_rank),
-            )
-            if before is not None and after is not None
-        ]
-        if course.verdict.phase is None:
-            before, after = (last_known(cumulative_product(s.chi)) for s in (first, now))
-            if before is not None and after is not None:
-                moves.append(f"the product from {number(before)} to {number(after)}")
-        if moves:
-            listed = " and ".join(filter(None, [", ".join(moves[:-1]), moves[-1]]))
-            sentences.append(f"Training took {listed}.")
-    if course.diverged:
-        steps = course.session.snapshots[-1].step if course.session.snapshots else course.now.step
-        sentences.append(f"Training diverged within {counted(steps, 'step')}.")
-    elif course.sharpened:
+    product, gain = (MEASURES[key].value(session, snapshot) for key in ("product", "gain"))
+    if product is not None and len(session.layers) > 1:
         sentences.append(
-            f"It started {course.start.phase} and has learned, so the high gain is sharpening by"
-            " training, not a fault: a confident classifier is steep between its classes."
+            f"The cumulative product of raw chi, which counts widening, is {number(product)}."
         )
-    elif course.learned and course.verdict.phase in ("ordered", "chaotic"):
-        sentences.append("It has learned all the same.")
+        if gain is not None:
+            agrees = math.isclose(gain, product, rel_tol=0.1)
+            remark = "about the same" if agrees else "since the layers are not independent"
+            sentences.append(f"The raw gain measured through them is {number(gain)}, {remark}.")
+    if (worst := verdict.worst_layer) is not None:
+        chi = number(MEASURES["chi_per_unit"].values(session, snapshot)[worst])
+        name = printable(session.layers[worst].name)
+        sentences.append(f"Furthest from 1 is layer {worst + 1} ({name}), with chi {chi} per unit.")
+    if session.normalised and snapshot.step:
+        sentences.append(
+            "A norm's scale can move chi from one block to the next and leave the function as it"
+            " was, so trust the net gain and the singular values over any one layer."
+        )
+    return sentences
+
+
+def _rank(session: Session, snapshot: Snapshot, verdict: Verdict) -> list[str]:
+    surviving = [value for value in snapshot.surviving if value is not None]
+    if verdict.rank is None or not surviving:
+        return []
+    first, last = _directions(surviving[0]), _directions(surviving[-1])
+    sentences = [
+        f"The rank {verdict.rank}: {first} directions survive the first layer, and {last} the last."
+    ]
+    if session.origin == "built_in":  # a user's blocks may be anything
+        expected = _directions(max(1, expected_surviving(session, len(surviving))))
+        sentences.append(f"Random ReLU layers of these widths would leave about {expected}.")
+    return sentences
+
+
+def _training(session: Session, snapshot: Snapshot) -> list[str]:
+    sentences = [_moves(session, snapshot, "top_singular_value", "effective_rank")]
+    if snapshot.step and (share := progress(session, snapshot)) is not None and share > 0:
+        goal = "a training loss of 0" if snapshot.accuracy is None else "no errors"
+        sentences.append(f"It has come {percent(share)} of the way from knowing nothing to {goal}.")
     return sentences

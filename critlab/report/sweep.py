@@ -20,9 +20,11 @@ from critlab.formatting import (
     printable,
     shortened,
 )
-from critlab.report.layout import PHASE_STYLES, Cell, phase_text, spaced, spread_out, table
+from critlab.report.layout import Cell, spaced, spread_out, styled, table
+from critlab.report.readout import title
 from critlab.runs.feed import load
 from critlab.session.codec import encode_session
+from critlab.session.records import Health
 from critlab.session.sweep import Sweep, Value
 from critlab.sweeps import summary
 from critlab.sweeps.feed import SweepFeed
@@ -35,10 +37,8 @@ _FLAT = (
     "These blocks are normalised and have no bias and no skip, so they ignore the scale of their"
     " weights: at the start, chi is the same all along this sweep. Add --norm none to see it move."
 )
-_SHARPENING = (
-    "A network that learns well often sharpens to a net gain above 10, which is no fault."
-    " `critlab replay RUN.json` reads out one run."
-)
+_MOST_PLACES = 4
+_HEALTH_MARKS = {"healthy": ".", "doubtful": "!", "failing": "x", None: "?"}
 
 
 def sweep_report(feed: SweepFeed) -> Group:
@@ -60,6 +60,7 @@ def sweep_json(feed: SweepFeed) -> Iterator[bytes]:
     sweep, rows = feed.sweep, summary.rows(feed.outcomes)
     points = [
         {"options": sweep.settings(row.point), "runs": dict(row.states), "phase": row.phase}
+        | {"health": row.health, "healths": dict(row.healths), "findings": dict(row.findings)}
         | row.metrics
         for row in rows
     ]
@@ -75,14 +76,14 @@ def sweep_json(feed: SweepFeed) -> Iterator[bytes]:
 def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
     sweep, rows = feed.sweep, summary.rows(feed.outcomes)
     states = ", ".join(f"{count:,} {state}" for state, count in feed.counts().most_common())
-    yield Text(f"{counted(sweep.run_count, 'run')}, {counted(len(sweep.seeds), 'seed')}: {states}.")
+    runs = f"{counted(sweep.run_count, 'run')}, {counted(len(sweep.seeds), 'seed')}: {states}."
+    yield Text("\n").join([Text(runs), *_health(feed, rows)])
     grid = summary.diagram(sweep, rows)
     if grid is None or len(rows) <= _MOST_ROWS:
         yield _points(feed, rows)
-        if feed.trained and any(row.phase == "chaotic" for row in rows):
-            yield Text(_SHARPENING)
     if grid is not None and len(rows) > _MOST_ROWS:
-        yield _diagram(grid)
+        yield _chi_diagram(grid)
+        yield _health_diagram(grid, summary.health_grid(sweep, rows))
         if feed.trained:
             best = max(rows, key=lambda row: row.mean("accuracy") or 0)
             where = _spelt(sweep.settings(best.point))
@@ -95,6 +96,19 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
         yield Text("`critlab export FOLDER --to FILE.csv` lists every run.", style="dim")
     if problems := list(_problems(feed)):
         yield Text("\n".join(problems))
+
+
+def _health(feed: SweepFeed, rows: list[Row]) -> Iterator[Text]:
+    """How many runs have each health, and where each finding was made."""
+    healths = summary.healths(feed.outcomes)
+    counts = [styled(f"{healths[h]:,} {h}", h) for h in summary.WORST_FIRST if healths[h]]
+    if counts:
+        yield Text("Verdicts: ") + Text(", ").join(counts)
+    examples = {f.code: f for outcome in feed.outcomes for f in outcome.verdict.findings}
+    for code, count in sum((row.findings for row in rows), Counter[str]()).most_common():
+        places = [_spelt(feed.sweep.settings(row.point)) for row in rows if row.findings[code]]
+        where = f": {'; '.join(places)}" if feed.sweep.axes and len(places) <= _MOST_PLACES else ""
+        yield Text(f"  {title(examples[code])} in {counted(count, 'run')}{where}")
 
 
 def _is_flat(sweep: Sweep) -> bool:
@@ -116,24 +130,32 @@ def _points(feed: SweepFeed, rows: list[Row]) -> Table:
     sweep, seeds = feed.sweep, len(feed.sweep.seeds)
     second = "accuracy" if feed.trained else "chi"
     heads = [printable(axis.name) for axis in sweep.axes]
-    heads += ["phase", "net gain", "range", "accuracy" if feed.trained else "later chi", "range"]
+    heads += ["health", "phase", "net gain", "range"]
+    heads += ["accuracy" if feed.trained else "later chi", "range"]
+    # The ranges take the phase's room, and the net gain tells it too.
+    has_room = seeds == 1 or len(sweep.axes) < 2
     cells: list[list[Cell]] = []
     for index in spread_out(len(rows), _MOST_ROWS):
         row = rows[index]
-        finished = row.states["finished"]
-        phase = row.phase or row.states.most_common(1)[0][0]
-        if 0 < finished < seeds:
-            phase += f" {finished}/{seeds}"
         cells.append(
             [
                 *(shortened(option_value(value), 16) for value in row.point),
-                phase_text(phase, row.phase),
+                _health_cell(row, seeds),
+                styled(row.phase if has_room else None),
                 *_mean_and_range(row.metrics["net_gain"], lambda gain: number(gain, 2)),
                 *_mean_and_range(row.metrics[second], percent if second == "accuracy" else number),
             ]
         )
-    title = f"At the end: mean and range over {seeds} seeds" if seeds > 1 else "At the end"
-    return table(title, heads, cells, labels=len(sweep.axes) + 1)
+    caption = f"At the end: mean and range over {seeds} seeds" if seeds > 1 else "At the end"
+    return table(caption, heads, cells, labels=len(sweep.axes) + 1)
+
+
+def _health_cell(row: Row, seeds: int) -> Text:
+    """The worst over the seeds, with how many have it unless all do. Or why there is none."""
+    if row.health is None:
+        return Text(row.states.most_common(1)[0][0])
+    count = row.healths[row.health]
+    return styled(row.health if count == seeds else f"{row.health} {count}/{seeds}", row.health)
 
 
 def _mean_and_range(spread: Spread | None, show: Callable[[float], str]) -> tuple[str, str]:
@@ -143,27 +165,40 @@ def _mean_and_range(spread: Spread | None, show: Callable[[float], str]) -> tupl
     return show(spread.mean), ends if spread.count > 1 else MISSING
 
 
-def _diagram(grid: Diagram) -> Text:
-    """One mark for each run, or for every so many of a large grid."""
+def _chi_diagram(grid: Diagram) -> Text:
     across = spread_out(len(grid.x.values), _MOST_CELLS)
     on_line = {
         (min(across, key=lambda i: abs(i - x)), round(y))
         for x, y in grid.theory
         if -0.5 <= x <= across[-1] + 0.5
     }
-    text = Text()
-    text.append("The later layers' chi per unit", style="bold")
-    text.append(": - below 1, + above" + (", | where theory puts 1" if on_line else ""))
+
+    def mark(x: int, y: int) -> Text:
+        line, chi = Text("|" if (x, y) in on_line else " ", style="bold"), grid.cells[y][x]
+        if chi is None:
+            return Text.assemble(line, "?")
+        return Text.assemble(line, styled("+", "chaotic") if chi > 1 else styled("-", "ordered"))
+
+    key = "- below 1, + above" + (", | where theory puts 1" if on_line else "")
+    return _diagram(grid, "The later layers' chi per unit", key, mark)
+
+
+def _health_diagram(grid: Diagram, cells: list[list[Health | None]]) -> Text:
+    def mark(x: int, y: int) -> Text:
+        return styled(f" {_HEALTH_MARKS[cells[y][x]]}", cells[y][x])
+
+    key = ", ".join(f"{sign} {health}" for health, sign in _HEALTH_MARKS.items() if health)
+    return _diagram(grid, "Health", key, mark)
+
+
+def _diagram(grid: Diagram, caption: str, key: str, mark: Callable[[int, int], Text]) -> Text:
+    """One mark for each point, or for every so many of a large grid."""
+    across = spread_out(len(grid.x.values), _MOST_CELLS)
+    text = Text.assemble((caption, "bold"), f": {key}")
     text.append(f"\n{shortened(grid.y.name, 12):>12}", style="dim")
     for up in reversed(spread_out(len(grid.y.values), _MOST_CELLS)):
         text.append(f"\n{_brief(grid.y.values[up]):>12} ")
-        for index in across:
-            chi = grid.cells[up][index]
-            mark, phase = (
-                ("?", "") if chi is None else ("+", "chaotic") if chi > 1 else ("-", "ordered")
-            )
-            text.append("|" if (index, up) in on_line else " ", style="bold")
-            text.append(mark, style=PHASE_STYLES.get(phase, "dim"))
+        text.append(Text().join(mark(index, up) for index in across))
     first, last = _brief(grid.x.values[0]), _brief(grid.x.values[-1])
     gap = max(2 * len(across) - 1 - len(first), len(last) + 1)
     text.append(f"\n{'':14}{first}{last:>{gap}}\n")

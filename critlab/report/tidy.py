@@ -5,8 +5,11 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
+from msgspec.structs import asdict
+
+from critlab.report.health import codes, verdict_at
 from critlab.session.measures import MEASURES, Measure
-from critlab.session.records import Session, Snapshot, Values, recorded_list
+from critlab.session.records import Session, Snapshot, Values, Verdict, recorded_list
 from critlab.sweeps.feed import Outcome, SweepFeed
 from critlab.sweeps.summary import metrics_in
 
@@ -38,6 +41,14 @@ def _when(snapshot: Snapshot) -> Record:
     return {"step": snapshot.step, "epoch": snapshot.epoch, "seconds": snapshot.seconds}
 
 
+def _health(verdict: Verdict) -> Record:
+    return {"health": verdict.health, "findings": codes(verdict.findings)}
+
+
+def _findings(session: Session) -> Iterator[Record]:
+    return map(asdict, session.verdict.findings)
+
+
 def _layers(session: Session) -> Iterator[Record]:
     """A row for each layer at each snapshot. Measures of the whole network repeat down it."""
     snapshots = session.snapshots
@@ -49,7 +60,7 @@ def _layers(session: Session) -> Iterator[Record]:
         whole = {m.key: _values(m, session, snapshot)[0] for m in measures if not m.per_layer}
         spectrum = [*snapshot.singular_values, *[None] * top]
         whole |= {f"s{index + 1}": spectrum[index] for index in range(top)}
-        when = _when(snapshot)
+        when, health = _when(snapshot), _health(verdict_at(session, snapshot))
         for index, layer in enumerate(session.layers):
             yield {
                 **when,
@@ -59,6 +70,7 @@ def _layers(session: Session) -> Iterator[Record]:
                 "n_out": layer.n_out,
                 **{name: values[index] if values else None for name, values in columns.items()},
                 **whole,
+                **health,
             }
 
 
@@ -101,12 +113,19 @@ def _runs(feed: SweepFeed) -> Iterator[Record]:
         yield {
             **_which(feed, outcome),
             "status": outcome.state,
+            **_health(outcome.verdict),
             "phase": outcome.verdict.phase,
             "rank": outcome.verdict.rank,
             **{key: outcome.latest(key) for key in keys},
             "seconds": outcome.seconds,
             "file": outcome.run.file,
         }
+
+
+def _findings_of_runs(feed: SweepFeed) -> Iterator[Record]:
+    for outcome in feed.outcomes:
+        for finding in outcome.verdict.findings:
+            yield {**_which(feed, outcome), **asdict(finding), "file": outcome.run.file}
 
 
 def _curves(feed: SweepFeed) -> Iterator[Record]:
@@ -119,10 +138,12 @@ def _curves(feed: SweepFeed) -> Iterator[Record]:
 # The first of each is the default.
 SESSION_TABLES: dict[str, Callable[[Session], Iterator[Record]]] = {
     "layers": _layers,
+    "findings": _findings,
     "spectrum": _spectrum,
     "fan": _fan,
 }
 SWEEP_TABLES: dict[str, Callable[[SweepFeed], Iterator[Record]]] = {
     "runs": _runs,
+    "findings": _findings_of_runs,
     "curves": _curves,
 }

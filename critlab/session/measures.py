@@ -7,6 +7,7 @@ or all None, is left out everywhere.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal
 
@@ -19,9 +20,9 @@ if TYPE_CHECKING:  # the records import this table
     from critlab.session.records import Session, Snapshot, Values
 
 Scale = Literal["log", "linear", "share"]  # a share is shown in per cent
-# The first three have panels and figures that are drawn by hand. Each "general" measure gets a
+# The first four have panels and figures that are drawn by hand. Each "general" measure gets a
 # panel and a figure of its own. "evidence" is for the rules, and is only stored and exported.
-Group = Literal["expansion", "directions", "outputs", "general", "evidence"]
+Group = Literal["expansion", "raw", "directions", "outputs", "general", "evidence"]
 
 
 def last(values: Values) -> float | None:
@@ -64,6 +65,13 @@ class Measure(Struct, frozen=True):
         return self.title or self.label
 
     @property
+    def summary_label(self) -> str:
+        """The label of `value`, which says so if that is an extreme over the layers."""
+        if self.summary in (largest, smallest):
+            return f"{'max' if self.summary is largest else 'min'} {self.label}"
+        return self.label
+
+    @property
     def is_standard(self) -> bool:
         """Whether CSV and JSON have a place for it even if it was not measured."""
         return self.group not in ("general", "evidence")
@@ -99,26 +107,39 @@ def _evidence(key: str, about: str, per_layer: bool = True) -> Measure:
     )
 
 
+def _net_products(session: Session, snapshot: Snapshot) -> Values:
+    """The product of chi per unit, rescaled as the net gain rescales the gain per unit."""
+    products = derived.cumulative_product(derived.chi_per_unit(session, snapshot))
+    gains = zip(
+        derived.net_gains(session, snapshot), derived.gain_per_unit(session, snapshot), strict=False
+    )
+    for index, (product, (net, gain)) in enumerate(zip(products, gains, strict=False)):
+        if product and gain:
+            scaled = math.nan if net is None else product * (net / gain)
+            products[index] = scaled if math.isfinite(scaled) else None
+    return products
+
+
 _ROWS = [
     Measure(
         "chi",
-        "chi",
+        "raw chi",
         "The factor by which one layer multiplies the squared size of a small change of its input."
         " It counts widening too.",
-        group="expansion",
+        group="raw",
         neutral=1,
         summary=None,
     ),
     Measure(
         "chi_error",
-        "+/-",
+        "error",
         "The standard error of the raw chi.",
-        group="expansion",
+        group="raw",
         summary=None,
     ),
     Measure(
         "chi_per_unit",
-        "per unit",
+        "chi",
         "Chi with the layer's widening taken out. At 1 the layer is critical.",
         group="expansion",
         neutral=1,
@@ -127,19 +148,19 @@ _ROWS = [
     ),
     Measure(
         "product",
-        "product",
+        "raw product",
         "The cumulative product of raw chi: the raw gain, if the layers were independent.",
-        group="expansion",
+        group="raw",
         neutral=1,
         summary=None,
         derive=lambda _, snapshot: derived.cumulative_product(snapshot.chi),
     ),
     Measure(
         "gain",
-        "gain",
+        "raw gain",
         "The factor by which the layers so far multiply the squared size of a small change of the"
         " network's input. It counts widening too.",
-        group="expansion",
+        group="raw",
         neutral=1,
         summary=None,
     ),
@@ -151,6 +172,17 @@ _ROWS = [
         neutral=1,
         summary=None,
         derive=derived.gain_per_unit,
+    ),
+    Measure(
+        "net_product",
+        "product",
+        "The cumulative product of chi in the unit of the net gain: the net gain, if the layers"
+        " were independent.",
+        group="expansion",
+        neutral=1,
+        summary=None,
+        derive=_net_products,
+        title="cumulative product",
     ),
     Measure(
         "net_gain",
@@ -181,7 +213,7 @@ _ROWS = [
         "probe_participation",
         "by probes",
         "The participation ratio of the probes' responses, which cannot exceed their number.",
-        group="directions",
+        group="raw",
         summary=None,
     ),
     Measure(
@@ -233,6 +265,7 @@ _ROWS = [
         "The mean cosine between the layer's outputs for two inputs. At 1 they have merged.",
         scale="linear",
         signed=True,
+        title="cosine between inputs",
     ),
     Measure(
         "token_cosine",
@@ -240,6 +273,7 @@ _ROWS = [
         "The mean cosine between two tokens of one input. At 1 they have merged.",
         scale="linear",
         signed=True,
+        title="cosine between tokens",
     ),
     Measure(
         "cka",
@@ -248,6 +282,7 @@ _ROWS = [
         " for unrelated to 1 for the same geometry.",
         scale="linear",
         signed=True,
+        title="CKA with the input",
     ),
     Measure(
         "dead",
@@ -262,6 +297,7 @@ _ROWS = [
         "The share of a bounded activation's values that are at a bound, where it is flat.",
         scale="share",
         summary=largest,
+        title="saturated units",
     ),
     Measure(
         "gradient",
@@ -280,6 +316,7 @@ _ROWS = [
         "attention logit",
         "The largest logit of the layer's attention. Training suffers from about 1,000.",
         summary=largest,
+        title="largest attention logit",
     ),
     Measure(
         "attention_entropy",

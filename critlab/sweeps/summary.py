@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from critlab.diagnose.verdict import phase_of
-from critlab.session.records import Phase, Values
+from critlab.session.records import Health, Phase, Values
 from critlab.session.sweep import Axis, Point, Sweep, Value
 from critlab.sweeps.feed import Outcome
 from critlab.sweeps.metrics import metrics
 
+WORST_FIRST: tuple[Health, ...] = ("failing", "doubtful", "healthy")
 # Seeds spread the other logarithmic metrics over orders of magnitude: their mean is geometric.
 _ARITHMETIC = ("chi", "loss", "surviving")
 
@@ -32,6 +33,13 @@ class Row:
     point: Point
     states: Counter[str]
     metrics: dict[str, Spread | None]  # over the finished runs
+    healths: Counter[Health]  # of the runs that have their result, diverged ones too
+    findings: Counter[str]  # in how many of those runs each code was found
+
+    @property
+    def health(self) -> Health | None:
+        """The worst over the seeds."""
+        return next((health for health in WORST_FIRST if self.healths[health]), None)
 
     def mean(self, metric: str) -> float | None:
         spread = self.metrics.get(metric)
@@ -91,6 +99,14 @@ def metrics_in(outcomes: Sequence[Outcome]) -> list[str]:
     ]
 
 
+def healths(outcomes: Iterable[Outcome]) -> Counter[Health]:
+    return Counter(o.verdict.health for o in outcomes if o.complete and o.verdict.health)
+
+
+def _codes(outcome: Outcome) -> Iterable[str]:
+    return dict.fromkeys(finding.code for finding in outcome.verdict.findings)
+
+
 def rows(outcomes: Sequence[Outcome]) -> list[Row]:
     """A run that is half trained or has diverged is counted, but enters no mean."""
     keys = metrics_in(outcomes)
@@ -102,6 +118,8 @@ def rows(outcomes: Sequence[Outcome]) -> list[Row]:
                 metric: spread((o.latest(metric) for o in group if o.state == "finished"), metric)
                 for metric in keys
             },
+            healths(group),
+            Counter(code for o in group if o.complete for code in _codes(o)),
         )
         for point, group in _by_point(outcomes).items()
     ]
@@ -172,6 +190,13 @@ def diagram(sweep: Sweep, table: Sequence[Row], metric: str = "chi") -> Diagram 
     means = {row.point: row.mean(metric) for row in table}
     cells = [[means.get((across, up)) for across in x.values] for up in y.values]
     return Diagram(x, y, cells, _line(sweep, sweep.critical), _line(sweep, crossings(sweep, table)))
+
+
+def health_grid(sweep: Sweep, table: Sequence[Row]) -> list[list[Health | None]]:
+    """For a sweep over two options, laid out as `Diagram.cells` is."""
+    x, y = sweep.axes
+    worst = {row.point: row.health for row in table}
+    return [[worst.get((across, up)) for across in x.values] for up in y.values]
 
 
 def _line(sweep: Sweep, scales: Values) -> list[tuple[float, float]]:

@@ -1,6 +1,6 @@
 """A page: rows of panels, arranged in the room that there is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Generic
 
@@ -22,6 +22,18 @@ class Page(Generic[V]):
     wide: Grid[V] | None = None
     least_rows: int = 8  # a row of panels that would be lower waits until Tab reaches it
     weights: tuple[int, ...] = ()  # of the rows' heights, where they are not equal
+
+    def showing(self, view: V) -> "Page[V]":
+        """Without the panels that have nothing to show. No row may be left."""
+
+        def kept(grid: Grid[V]) -> Grid[V]:
+            return [[p for p in row if p.shows is None or p.shows(view)] for row in grid]
+
+        narrow, wide = kept(self.narrow), kept(self.wide or [])
+        weights = tuple(weight for weight, row in zip(self.weights, narrow, strict=False) if row)
+        return replace(
+            self, narrow=[*filter(None, narrow)], wide=[*filter(None, wide)], weights=weights
+        )
 
     def grid(self, width: int) -> Grid[V]:
         if width < _TWO_COLUMNS:

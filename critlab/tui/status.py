@@ -2,26 +2,24 @@
 
 from collections.abc import Sequence
 
-from critlab.diagnose.course import Course
-from critlab.formatting import counted, duration, number, option_value, percent
-from critlab.report.readout import headline_parts
+from critlab.formatting import MISSING, counted, duration, number, option_value, percent
+from critlab.report.readout import NO_VERDICT, facts
 from critlab.runs.feed import Feed
 from critlab.session.live import LIVE_STATES
-from critlab.session.records import Session, Snapshot
+from critlab.session.records import Health, Session
 from critlab.tui.drawing.box import reading
 from critlab.tui.drawing.canvas import Canvas, Span, fitting, length, shorten
+from critlab.tui.drawing.inks import HEALTH_INKS, HEALTH_SIGNS
 from critlab.tui.view import View
 
 STATE_INKS = {
-    "running": "critical",
+    "running": "accent",
     "replay": "accent",
-    "starting": "warning",
-    "paused": "warning",
-    "stopped": "warning",
-    "diverged": "chaotic",
-    "failed": "chaotic",
-    "dead": "chaotic",
-    "unreadable": "chaotic",
+    "starting": "accent",
+    "diverged": "failing",
+    "failed": "failing",
+    "dead": "failing",
+    "unreadable": "failing",
 }
 
 
@@ -52,24 +50,29 @@ def describe(session: Session) -> list[str]:
     return [shape, option_value(config.get("activation")), data]
 
 
-def phase_ink(course: Course) -> str:
-    """A gain that is high because the network has learned is no alarm."""
-    return "warning" if course.sharpened else course.verdict.phase or "muted"
+def health_word(health: Health | None) -> Span:
+    """For a cell of a table."""
+    return f"{HEALTH_SIGNS[health]} {health}" if health else MISSING, HEALTH_INKS[health]
 
 
-def draw_verdict(canvas: Canvas, session: Session, snapshot: Snapshot) -> None:
-    """The verdict on the left, and on the right the scores."""
-    ink = phase_ink(Course.up_to(session, snapshot))
-    phase, facts = headline_parts(session, snapshot)
+def draw_verdict(canvas: Canvas, view: View) -> None:
+    """Health and the facts that describe the network on the left, and the scores on the right."""
+    snapshot, verdict = view.snapshot, view.verdict
     loss = snapshot.train_loss if snapshot.loss is None else snapshot.loss
     scores = [
         reading(name, show(value), "bold")
         for name, show, value in (("acc", percent, snapshot.accuracy), ("loss", number, loss))
         if value is not None
     ]
-    x = canvas.put(1, 0, phase.upper(), f"bold {ink}") + 2
-    end = canvas.part(width=canvas.width - 1).right(0, fitting(scores, canvas.width - x - 1))
-    canvas.spans(x, 0, fitting(([(fact, "")] for fact in facts), end - x - 2, " · "))
+    word = f" {(verdict.health or NO_VERDICT).upper()} "
+    x = canvas.put(1, 0, word, f"bold {HEALTH_INKS[verdict.health]} reverse") + 1
+    first, *others = facts(view.session, snapshot, verdict)
+    if verdict.health == "healthy" and verdict.findings:
+        others.insert(0, counted(len(verdict.findings), "note"))
+    room = canvas.width - x - len(first) - 3
+    end = canvas.part(width=canvas.width - 1).right(0, fitting(scores, room))
+    groups = [[(first, "bold")], *([(fact, "muted")] for fact in others)]
+    canvas.spans(x, 0, fitting(groups, end - x - 2, " · "))
 
 
 def progress_words(feed: Feed, view: View) -> list[list[Span]]:
@@ -85,7 +88,7 @@ def progress_words(feed: Feed, view: View) -> list[list[Span]]:
         epoch = f"epoch {step / per_epoch:{len(epochs)}.1f}"
         groups = [[(epoch, "bold"), (f"/{epochs.removesuffix('.0')}", "muted")]]
     if following and progress.activity:
-        groups.append([(progress.activity, "warning")])
+        groups.append([(progress.activity, "accent")])
     elif following and progress.seconds_left is not None:
         groups.append([(duration(progress.seconds_left), ""), (" left", "muted")])
     elif not following and view.snapshot.seconds:

@@ -32,8 +32,10 @@ class Theme(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     accent: str
     ordered: str
     critical: str
-    warning: str
     chaotic: str
+    healthy: str
+    warning: str
+    failing: str
     series: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 
     @property

@@ -1,12 +1,17 @@
 """What the panels draw: sessions, and the user's place in them."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import get_args
 
 from critlab.formatting import number
-from critlab.session.measures import MEASURES
-from critlab.session.records import Session, Snapshot, Values
+from critlab.report.health import layer_index, problems, verdict_at
+from critlab.session.measures import MEASURES, Group, present
+from critlab.session.records import Finding, Session, Severity, Snapshot, Values, Verdict
 from critlab.tui.drawing.axis import Axis
+from critlab.tui.drawing.box import Memo
 from critlab.tui.drawing.canvas import length, shorten
 
 
@@ -18,10 +23,13 @@ class View:
     names: list[str]
     cursor: int | None = None  # index of the snapshot in view; None follows the newest
     layer: int | None = None  # the selected one
-    raw: bool = False  # chi and gain as they are, not per unit
+    code: str | None = None  # of the selected finding
+    raw: bool = False  # chi, its product and the gain with widening counted
     log_time: bool = False
     image: int = 0  # which recorded input's maps
     enlarged: int | None = None  # which of those maps fills its panel
+    _verdicts: defaultdict[int, Memo] = field(default_factory=lambda: defaultdict(Memo))
+    _measured: Memo = field(default_factory=Memo)
 
     @property
     def comparing(self) -> bool:
@@ -49,6 +57,41 @@ class View:
         """All that a plot of the whole run depends on. The cursor is no part of it."""
         lengths = [len(session.snapshots) for session in self.sessions]
         return (*self.sessions, lengths, self.raw, self.log_time)
+
+    @property
+    def trains(self) -> bool:
+        """Whether there is, or will be, more than one snapshot."""
+        return self.last > 0 or (self.session.status == "running" and self.session.total_steps != 0)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.verdict_of(self.session)
+
+    def verdict_of(self, session: Session) -> Verdict:
+        """At the cursor."""
+        now = self.now(session)
+        depends_on = (id(now), len(session.snapshots), session.verdict)
+        return self._verdicts[id(session)].get(depends_on, lambda: verdict_at(session, now))
+
+    @property
+    def finding(self) -> Finding | None:
+        """The selected one, if it holds at the cursor, or else the worst."""
+        findings = self.verdict.findings
+        return next((f for f in findings if f.code == self.code), next(iter(findings), None))
+
+    def flagged(self) -> dict[int | None, Severity]:
+        """The layers that a warning or a fault names, each with its worst."""
+        findings = [] if self.comparing else problems(self.verdict)
+        return {layer_index(self.session, f): f.severity for f in reversed(findings)}
+
+    def has(self, keys: Iterable[str]) -> bool:
+        """Whether any session has any of these measures."""
+
+        def measured() -> set[str]:
+            groups = get_args(Group)
+            return {m.key for session in self.sessions for m in present(session, *groups)}
+
+        return not self._measured.get(self.history, measured).isdisjoint(keys)
 
     @property
     def depth(self) -> int:
@@ -92,7 +135,10 @@ class View:
         return MEASURES["chi" if self.raw else "chi_per_unit"].values(session, snapshot)
 
     def gain(self, session: Session, snapshot: Snapshot) -> Values:
-        return MEASURES["gain" if self.raw else "gain_per_unit"].values(session, snapshot)
+        return MEASURES["gain" if self.raw else "net_gain"].values(session, snapshot)
+
+    def product(self, session: Session, snapshot: Snapshot) -> Values:
+        return MEASURES["product" if self.raw else "net_product"].values(session, snapshot)
 
     def layer_name(self, index: int, width: int) -> str:
         """Names that are cut short can look alike, so those are numbered."""

@@ -1,6 +1,6 @@
 """Make the screenshots: `python docs/images/make.py`.
 
-Each is the real app on a shipped session, in a pseudo-terminal whose cells are then painted.
+Each is the real app on a session, in a pseudo-terminal whose cells are then painted.
 It needs the `test` extra.
 """
 
@@ -16,12 +16,17 @@ import pexpect
 import pyte
 from PIL import Image, ImageDraw, ImageFont
 
+import critlab
+
 # File, command, columns, rows and the keys to press.
 SHOTS = [
     ("dashboard.png", "replay stack", 160, 48, "\x1b[F"),
+    ("diagnosis.png", "replay {failing}", 100, 30, "\x1b[F"),
     ("maps.png", "replay lenet", 180, 56, "\x1b[F4"),
     ("fan.png", "replay relu50", 130, 40, "3"),
 ]
+# The one session that is not shipped, and is trained for the picture.
+FAILING = {"arch": "mlp", "depth": 30, "width": 64, "norm": "none", "sigma_w2": 0.5, "epochs": 1}
 
 WIDTH, HEIGHT = 10, 20  # of a cell, in pixels
 MARGIN = 12
@@ -43,9 +48,10 @@ def capture(command, columns, rows, keys, **environment):
     with tempfile.TemporaryDirectory() as home:
         usual = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LC_ALL": "C.UTF-8"}
         private = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_STATE_HOME", "CRITLAB_SESSIONS"), home)
+        inherited = {key: os.environ[key] for key in ("PATH", "PYTHONPATH") if key in os.environ}
         child = pexpect.spawn(
             f"{sys.executable} -m critlab {command}",
-            env={"PATH": os.environ["PATH"]} | usual | private | environment,
+            env=inherited | usual | private | environment,
             dimensions=(rows, columns),
             encoding="utf-8",
         )
@@ -96,6 +102,11 @@ def paint(screen):
 
 
 if __name__ == "__main__":
-    for name, *shot in SHOTS:
-        picture = paint(capture(*shot)).quantize(256, Image.Quantize.MAXCOVERAGE)
-        picture.save(Path(__file__).with_name(name), optimize=True)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_STATE_HOME"] = folder  # keeps the run out of the user's list
+        failing = Path(folder) / "deep-mlp.json"
+        critlab.run(**FAILING, out=str(failing), progress=False)
+        for name, command, *shot in SHOTS:
+            picture = paint(capture(command.format(failing=failing), *shot))
+            picture = picture.quantize(256, Image.Quantize.MAXCOVERAGE)
+            picture.save(Path(__file__).with_name(name), optimize=True)

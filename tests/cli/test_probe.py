@@ -57,7 +57,7 @@ def test_data_is_laid_out_as_the_model_takes_it(capsys):
 
 def test_the_table_and_the_verdict_are_printed(capsys):
     assert main(["probe", "my_models:with_inputs"]) == 0
-    assert "Verdict: critical: net gain 4" in capsys.readouterr().out
+    assert "Verdict: healthy (net gain 4" in capsys.readouterr().out
 
 
 def refusal(capsys, *words):

@@ -78,7 +78,7 @@ def test_tied_weights_85_times_too_large_are_chaotic_and_the_layer_is_named(acti
     reading = critlab.probe(layers, gaussian(64, 30, seed=2))
     worst = reading.layers[reading.verdict.worst_layer].name
     assert (reading.verdict.phase, worst[:4]) == ("chaotic", "tied")
-    assert f"({worst})" in " ".join(repr(reading).split())
+    assert f"({worst})" in " ".join(critlab.readout(reading, verbose=True).split())
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -4,19 +4,56 @@ import itertools
 import operator
 
 import numpy as np
+from msgspec.structs import replace
 
 from critlab.config import make_config
 from critlab.diagnose.verdict import final_verdict
 from critlab.session.records import (
     Fan,
+    Finding,
     Layer,
     Maps,
     Pictures,
     Session,
     Snapshot,
+    Structure,
     Theory,
     recorded_list,
 )
+
+VANISHING = Finding(
+    code="vanishing",
+    severity="fault",
+    layer="dense2",
+    step=0,
+    evidence="Each layer keeps a tenth.",
+    remedy="Start from larger weights.",
+    command="critlab --depth 4 --init critical",
+)
+MERGING = Finding(
+    code="inputs_merge",
+    severity="warning",
+    layer="dense3",
+    step=30,
+    evidence="Their cosine is 0.998.",
+    remedy="Use fewer layers.",
+)
+NOTED = Finding(
+    code="dead_units",
+    severity="note",
+    layer=None,
+    step=0,
+    evidence="A third is off.",
+    remedy="Try a leaky rectifier.",
+)
+
+
+def found(made, *findings):
+    """The session with these findings in its stored verdict, whatever the rules would say."""
+    worst = findings[0].severity if findings else "note"
+    health = {"note": "healthy", "warning": "doubtful", "fault": "failing"}[worst]
+    made.verdict = replace(made.verdict, health=health, findings=list(findings))
+    return made
 
 
 def snapshot(chi, **fields):
@@ -51,6 +88,8 @@ def session(*snapshots, options=None, **fields):
         "classes": list("0123456789"),
     }
     made = Session(snapshots=list(snapshots), **(described | fields))
+    if made.normalised and "structure" not in fields:
+        made.structure = Structure(normalised_layers=depth)
     made.verdict = final_verdict(made)
     return made
 

@@ -77,18 +77,18 @@ def test_it_is_in_the_csv_and_the_figure(tmp_path):
 
 def test_it_is_in_the_tables_and_the_comparison():
     made = measured(sparsity=[0.125, 0.625, 0.375])
-    text = as_text(session_report(made))
+    text = as_text(session_report(made, verbose=True))
     assert line_with(text, "62.5%").split() == ["dense2", "50.0%", "62.5%"]
     assert line_with(text, "curvature").split() == ["curvature", "11.1", "77.7"]
-    assert "62.5%" in as_text(snapshot_report(made, made.snapshots[-1]))
+    assert "62.5%" in as_text(snapshot_report(made, made.snapshots[-1], verbose=True))
     compared = as_text(comparison({"a": made, "b": session(snapshot([1.0]))}))
-    assert line_with(compared, "sparsity").split() == ["sparsity", "62.5%", "-"]
+    assert line_with(compared, "sparsity").split() == ["max", "sparsity", "62.5%", "-"]
 
 
 async def test_it_has_a_panel_with_its_help(tmp_path):
     async with watching(saved(tmp_path, measured())) as user:
         await user.click("Measures")
-        assert "sparsity 37.5%" in user.text and "curvature 77.7" in user.text
+        assert "37.5%" in user.line_with("dense3") and "curvature 77.7" in user.text
         assert "Outputs that are zero." in await user.press("question_mark")
 
 
@@ -113,7 +113,7 @@ async def test_where_it_is_absent_or_all_none_it_is_left_out(tmp_path):
     texts = [
         *exported(path, tmp_path / "run.csv")[0],
         *exported(path, tmp_path / "all.svg"),
-        as_text(session_report(made)),
+        as_text(session_report(made, verbose=True)),
         as_text(comparison({"a": made, "b": made})),
     ]
     async with watching(path, size=(200, 50)) as user:

@@ -1,121 +1,112 @@
-import shlex
-
 import pytest
+from msgspec.structs import replace
 
-from critlab.report.readout import headline, readout
+import critlab
+from critlab.report import readout
+from critlab.report.tables import as_text, session_report, snapshot_report
+from critlab.session.measures import MEASURES
 from critlab.session.records import Layer, RangeFault
-from tests.report.made import session, snapshot, stack
+from tests.report.made import MERGING, NOTED, VANISHING, found, session, snapshot, stack
 
 PLAIN = {"arch": "mlp", "norm": "none"}
-CRITICAL, ORDERED, CHAOTIC = [1.0] * 10, [0.5] * 10, [2.0] * 10
 
 
-def said(made, index=-1):
-    paragraphs, command = readout(made, made.snapshots[index])
-    return " ".join([*paragraphs, command or ""])
+def said(made, verbose=False):
+    return " ".join(critlab.readout(made, verbose=verbose).split())
 
 
-def trained(start, end, accuracy, options=PLAIN, **fields):
-    first = snapshot(start, accuracy=0.1)
-    return session(first, snapshot(end, step=50, accuracy=accuracy), options=options, **fields)
+def sick(*findings, depth=10):
+    return found(session(snapshot([0.1] * depth), options=PLAIN), *findings)
 
 
-def advised(made):
-    command = readout(made, made.snapshots[-1])[-1]
-    return " ".join(shlex.split(command))
+def test_it_starts_with_the_findings_and_explains_the_first():
+    lines = critlab.readout(sick(VANISHING, MERGING)).splitlines()
+    assert lines[:6] == [
+        "Verdict: failing (net gain 1.0e-10, ordered phase, rank thins)",
+        f"Fault: {readout.title(VANISHING)} (dense2, from the start)",
+        f"  {VANISHING.evidence}",
+        f"  {VANISHING.remedy}",
+        f"    {VANISHING.command}",
+        f"Warning: {readout.title(MERGING)} (dense3, from step 30)",
+    ]
+    assert MERGING.evidence not in said(sick(VANISHING, MERGING))
 
 
-def test_widening_is_not_called_chaos():
-    made = stack()
-    text = said(made, 0)
-    assert headline(made, made.snapshots[0]) == "critical: net gain 2.29, rank holds"
-    assert "product of the layers' raw chi is 15.5" in text
-    assert "factor of 16.0 in it is only widening" in text
-    assert "Furthest from 1 is layer 1 (conv1), with chi 0.522 per unit" in text
-    assert "critlab" not in text
-    assert "Training" not in text
+def test_verbose_explains_every_finding():
+    text = said(sick(VANISHING, MERGING), verbose=True)
+    assert MERGING.evidence in text and MERGING.remedy in text
+    assert readout.meaning(MERGING) in text and readout.meaning(MERGING)
+
+
+def test_a_long_command_stays_on_one_line():
+    command = "critlab --data /" + "folder/" * 20 + "x"
+    made = sick(replace(VANISHING, command=command))
+    assert f"    {command}" in critlab.readout(made).splitlines()
+
+
+def test_a_finding_that_this_release_does_not_know_is_shown_by_its_code():
+    made = sick(replace(NOTED, code="new_rule", layer="gone"))
+    assert "Note: new_rule (gone," in said(made, verbose=True)
+
+
+def test_a_network_that_learned_is_healthy_and_its_phase_only_describes_it():
+    assert said(stack()).startswith("Verdict: healthy (net gain 24.4, chaotic phase")
+    assert "accuracy from 12.3% to 87.9% and the net gain from 2.29 to 24.4" in said(stack())
+    assert "is no test of health" in said(stack(), verbose=True)
+    assert not {"sharpened", "sharpening", "gradients"} & set(said(stack(), True).split())
+
+
+def test_one_gain_is_in_view_and_the_raw_ones_are_behind_verbose():
+    assert "195" not in said(stack()) and "raw" not in said(stack())
+    assert "raw gain measured through them is 195" in said(stack(), verbose=True)
+
+
+def test_the_product_is_in_the_unit_of_the_net_gain():
+    # Independent layers that widen and are normalised: the two must then be equal.
+    layers = [Layer("a", 4, 64), Layer("b", 64, 16)]
+    only = snapshot([8.0, 0.75], q=[0.5, 0.25], q_input=2.0)
+    made = session(only, options={}, layers=layers)
+    product, gain = (MEASURES[key].values(made, only) for key in ("net_product", "net_gain"))
+    assert product == pytest.approx(gain) == [8 / 16 * 2 / 0.5, 6 / 4 * 2 / 0.25]
+    only.gain = [8.0, 12.0]
+    assert MEASURES["net_product"].values(made, only) == pytest.approx(product)
 
 
 def test_the_gain_is_read_as_a_squared_norm():
-    assert "shrinks 10 times" in said(session(snapshot([0.1, 0.1])))
-
-
-def test_a_net_that_learned_is_sharpened_and_one_that_did_not_is_sick():
-    assert "sharpening by training, not a fault" in said(stack())
-    assert "accuracy from 12.3% to 87.9%" in said(stack())
-    assert "sharpening" not in said(trained(CRITICAL, CHAOTIC, accuracy=0.11))
-    assert "sharpening" not in said(trained(CHAOTIC, CHAOTIC, accuracy=0.8))
+    assert "shrinks 10 times" in said(session(snapshot([0.1, 0.1])), verbose=True)
 
 
 def test_a_close_call_and_the_depth_of_crossing_are_told():
-    text = said(session(snapshot([1.25] * 10)))
-    assert "near the threshold of 10" in text
-    assert "would be chaotic at depth 11" in text
+    text = said(session(snapshot([1.25] * 10)), verbose=True)
+    assert "near the edge of the range" in text
+    assert "would leave the critical range at depth 11" in text
 
 
 def test_a_range_fault_is_placed_and_the_phase_still_given():
     made = session(snapshot([4.0] * 5 + [None] * 3, range_fault=RangeFault(5, "overflow")))
-    assert headline(made, made.snapshots[0]).startswith("chaotic")
-    assert "float32 overflows at layer 6 (dense6)" in said(made)
-    assert "product of the first 5 layers'" in said(made)
+    assert "net gain 1,024, float32 overflows at layer 6" in said(made)
+    assert "The phase is chaotic" in said(made, verbose=True)
 
 
-@pytest.mark.parametrize(
-    ("made", "wanted"),
-    [
-        (session(snapshot(ORDERED), options=PLAIN | {"sigma_w2": 1}), "--init critical"),
-        (session(snapshot(CHAOTIC), options={"activation": "tanh"}), "--residual 1"),
-        (session(snapshot(CHAOTIC), options=PLAIN | {"residual": 2}), "--residual 1"),
-        (session(snapshot(CHAOTIC), options=PLAIN | {"init": "critical"}), "--depth 3"),
-        (trained(CRITICAL, CHAOTIC, accuracy=0.9), "--hold-chi"),
-        (trained(CRITICAL, ORDERED, 0.1, PLAIN | {"lr": 0.005}), "--lr 0.0005"),
-        (trained(CRITICAL, [None] * 10, None, status="diverged"), "--lr 0.0001"),
-        (trained(CHAOTIC, [None] * 10, None, status="diverged"), "--init critical"),
-        (session(snapshot(CHAOTIC)), "critlab.tune(model, inputs)"),
-    ],
-)
-def test_a_sick_run_ends_with_the_command_to_mend_it(made, wanted):
-    assert wanted in advised(made)
+def test_notes_stay_in_the_brief_readout():
+    made = session(snapshot([1.0]), notes=["Skipped the pooler."])
+    assert "Note: Skipped the pooler." in said(made)
+    assert "Note: Skipped the pooler." in as_text(snapshot_report(made, made.snapshots[0]))
 
 
-def test_no_repair_by_scale_is_claimed_where_scale_cannot_move_chi():
-    made = session(snapshot(CHAOTIC), options={"activation": "tanh"})
-    assert "ignore the scale of their weights" in said(made)
-    assert "--init" not in advised(made)
-
-
-def test_gradients_are_not_said_to_vanish_where_only_the_signal_grows():
-    text = said(session(snapshot([10.0, 10.0], q=[50.0, 5000.0]), normalised=True))
-    assert text.startswith("Ordered")
-    assert "The signal outgrows it: the gain per unit, taken by itself, is 100." in text
-    assert "vanish" not in text
-
-
-def test_plain_functions_are_not_sent_to_tune():
-    assert "critlab.tune" not in said(session(snapshot(CHAOTIC), origin="numpy"))
-
-
-def test_snapshots_before_the_divergence_do_not_know_of_it():
-    sound = [snapshot(CRITICAL, step=step) for step in (0, 5)]
-    made = session(*sound, snapshot([None] * 10, step=9), options=PLAIN, status="diverged")
-    assert "diverged" not in said(made, 0)
-    assert "diverged within 9 steps" in said(made, 1)
-
-
-def test_names_and_paths_stay_text():
-    options = PLAIN | {"data": "/my data/$(x).csv"}
-    made = session(snapshot([50.0, 2.0]), options=options, layers=[Layer("\x1b[2J", 9, 9)] * 2)
-    paragraphs, command = readout(made, made.snapshots[0])
-    assert "\x1b" not in "".join(paragraphs)
-    assert "/my data/$(x).csv" in shlex.split(command)
+def test_the_brief_table_has_the_layers_and_measures_that_findings_name():
+    made = sick(VANISHING, MERGING, depth=200)
+    made.snapshots[0].measures["cosine"] = [0.5, 0.75, 0.875] + [1.0] * 197
+    lines = as_text(session_report(made)).splitlines()
+    assert "0.875" in next(line for line in lines if line.startswith("dense3 "))
+    assert len(lines) < 24
 
 
 def test_a_users_model_is_not_compared_with_random_layers():
-    assert "Random ReLU" in said(session(snapshot(CRITICAL), options=PLAIN))
-    assert "Random ReLU" not in said(session(snapshot(CRITICAL), config={"framework": "torch"}))
+    assert "Random ReLU" in said(session(snapshot([1.0] * 10), options=PLAIN), verbose=True)
+    assert "Random ReLU" not in said(session(snapshot([1.0] * 10)), verbose=True)
 
 
-@pytest.mark.parametrize(("activation", "blamed"), [("leaky_relu", True), ("gelu", False)])
-def test_the_bias_is_blamed_only_where_no_scale_can_outweigh_it(activation, blamed):
-    made = session(snapshot(ORDERED), options={"activation": activation, "sigma_b2": 1})
-    assert ("a bias holds chi below 1" in said(made)) == blamed
+def test_a_bare_snapshot_is_refused():
+    with pytest.raises(TypeError, match="pass its session"):
+        critlab.readout(snapshot([1.0]))

@@ -39,31 +39,35 @@ def test_any_session_fits_80_columns_of_ascii(name):
     stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
     console = Console(file=stream, width=80)
     console.print(session_report(AWKWARD[name]), crop=False)
+    console.print(session_report(AWKWARD[name], verbose=True), crop=False)
     console.print(comparison({"a": AWKWARD[name], "b": stack()}), crop=False)
     stream.seek(0)
     lines = stream.read().splitlines()
-    assert len(lines) < 130
+    assert len(as_text(session_report(AWKWARD[name])).splitlines()) < 36
     assert max(map(len, lines)) <= 80
 
 
-def test_no_figure_is_folded_to_make_room():
-    text = as_text(session_report(AWKWARD["long names"]))
+def test_no_number_is_folded_to_make_room():
+    text = as_text(session_report(AWKWARD["long names"], verbose=True))
     assert text.count("1.2e-55") >= 6
     assert text.count("1.5e-110") >= 3
 
 
-def test_before_and_after_give_the_scripts_figures_and_the_right_ones():
-    text = as_text(session_report(stack()))
-    assert row(text, "conv5", 0) == ["1.54", "0.3%", "1.54", "15.5", "18.3", "2.29", "0.500"]
-    assert row(text, "conv5", 1)[3:5] == ["138", "195"]
-    assert row(text, "conv5", 2)[-2:] == ["96.0", "70.0"]
+def test_before_and_after_give_the_scripts_numbers_and_the_right_ones():
+    text = as_text(session_report(stack(), verbose=True))
+    assert row(text, "conv5", 0) == ["1.54", "1.94", "2.29", "0.500"]
+    assert row(text, "conv5", 2)[:2] + row(text, "conv5", 2)[4:] == ["1.54", "2.86", "15.5", "138"]
+    assert row(text, "conv5", 3)[:2] == ["18.3", "195"]
+    assert row(text, "conv5", 4)[-2:] == ["96.0", "70.0"]
 
 
 def test_theory_scales_and_fan_stand_beside_the_measurement():
-    text = as_text(session_report(everything()))
-    assert row(text, "dense1", 3) == ["1.50", "0.600", "0.610", "1.00", "1.01"]
-    assert row(text, "0.5") == ["0.500", "0.250", "0.125"]
+    text = as_text(session_report(everything(), verbose=True))
+    assert row(text, "dense1", -1) == ["1.50", "0.600", "0.610", "1.00", "1.01"]
     assert "For wide layers." in text
+    brief = as_text(session_report(everything()))
+    assert row(brief, "0.5") == ["0.500", "0.250", "0.125"]
+    assert row(brief, "dense1")[0] == "1.50"
 
 
 def test_a_thinned_table_keeps_the_worst_layer_and_the_fault():
@@ -80,13 +84,6 @@ def test_markup_and_escape_codes_stay_text():
     assert r"[red]<b>\x1b[2J" in as_text(report)
     assert "[/x] :smile:" in as_text(report)
     assert "[red]&lt;b&gt;" in as_html(report)
-
-
-def test_a_long_command_stays_on_one_line():
-    made = session(
-        snapshot([0.1] * 3), options={"norm": "none", "data": "/" + "folder/" * 20 + "x"}
-    )
-    assert as_text(session_report(made)).splitlines()[-1].endswith("folder/x")
 
 
 def test_compare_lists_only_the_options_that_differ():
@@ -111,16 +108,16 @@ def test_any_mix_of_zero_huge_and_missing_values_has_a_report(
 ):
     odd = snapshot(chi, gain=gain, q=q, surviving=surviving, q_input=one, train_loss=one, step=1)
     made = session(snapshot(gain), odd, options=options)
-    words = as_text(session_report(made)).replace(",", " ").replace(".", " ").split()
-    assert {"Verdict:", "verdict:"} & set(words)
+    words = as_text(session_report(made, verbose=True)).replace(",", " ").replace(".", " ").split()
+    assert "Verdict:" in words
     assert not {"nan", "inf", "None"} & set(words)
 
 
 def test_a_small_sweep_is_a_table_beside_theory(tmp_path):
     text = as_text(sweep_report(SweepFeed(sweep_folder(tmp_path, skip=[3]))))
     assert max(map(len, text.splitlines())) <= 80
-    assert row(text, "2") == ["0", "critical", "1.0", "0.94..1.1", "80.2%", "79.2..81.2%"]
-    assert row(text, "1", 1)[:3] == ["0.05", "ordered", "1/2"]
+    assert row(text, "2") == ["0", "healthy", "1.0", "0.94..1.1", "80.2%", "79.2..81.2%"]
+    assert row(text, "1", 1)[:3] == ["0.05", "healthy", "1/2"]
     assert row(text, "0.0500") == ["2.50", "2.50", "+0.0%"]
     assert "no skip" not in text
 

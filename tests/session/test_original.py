@@ -34,9 +34,9 @@ def test_what_the_file_lacks_is_absent_and_a_note_says_so():
     assert start.gain == start.q == start.participation == []
     assert session.verdict.phase is final_verdict(session).phase is None
     assert chi_per_unit(session, start)[:2] == pytest.approx([8.356 / 16, 0.970], rel=1e-3)
-    text = " ".join(as_text(session_report(session)).split())
-    assert "No verdict" in text
-    assert "the product from 15.5 to 136" in text
+    text = " ".join(as_text(session_report(session, verbose=True)).split())
+    assert "Verdict: none" in text
+    assert "raw chi, which counts widening, is 136" in text
     assert "the script's constants" in text
 
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 from msgspec.structs import replace
 
@@ -86,7 +88,7 @@ def test_the_diagram_has_both_lines_whichever_way_round_the_axes_are(tmp_path):
 
     swapped = replace(feed.sweep, axes=feed.sweep.axes[::-1])
     turned = sorted(
-        (summary.Row(r.point[::-1], r.states, r.metrics) for r in rows), key=lambda r: r.point
+        (dataclasses.replace(r, point=r.point[::-1]) for r in rows), key=lambda r: r.point
     )
     grid = summary.diagram(swapped, turned)
     assert grid.theory == [(0.0, 1.0), (1.0, 1.5), (2.0, 2.0)]

@@ -22,18 +22,18 @@ async def test_the_overview_is_complete_at_80x24_and_follows_resizes(tmp_path):
     async with watching(saved(tmp_path, rising())) as user:
         essentials = (
             "Chi by layer",
-            "Gain through",
+            "Cumulative product",
             "participation",
             "Singular values",
             "eff. rank",
         )
-        facts = ("CHAOTIC", "net gain 16.0", "acc 20.0%", "loss 2.00", "epoch 10.0/10", "cpu")
+        facts = ("chaotic phase", "net gain 16.0", "acc 20.0%", "loss 2.00", "epoch 10.0/10", "cpu")
         assert [text for text in (*essentials, *facts, "FINISHED") if text not in user.text] == []
         await user.pilot.resize_terminal(160, 48)
-        assert "Chi over time" in await user.sees("Chaotic at this depth")
+        assert "Chi over time" in await user.sees("Readout ─")
         await user.pilot.resize_terminal(40, 12)
-        assert "Gain through" not in await user.sees("dense4")
-        assert "Gain through" in await user.press("tab")
+        assert "Cumulative product" not in await user.sees("dense4")
+        assert "Cumulative product" in await user.press("tab")
         await user.pilot.resize_terminal(8, 3)
         await user.press("2", "question_mark", "escape")
         await user.pilot.resize_terminal(80, 24)
@@ -43,15 +43,20 @@ async def test_the_overview_is_complete_at_80x24_and_follows_resizes(tmp_path):
 async def test_replay_plays_pauses_steps_and_scrubs(tmp_path):
     async with watching(saved(tmp_path, rising(101)), play=True) as user:
         # Neither end of the run is critical. A single frame may pass unseen on a busy machine.
-        assert "REPLAY" in await user.sees("CRITICAL")
+        assert "REPLAY" in await user.sees("critical phase")
         assert "REPLAY" not in await user.press("space")
         assert "epoch   2.0" in await user.press("home", "right", "right")
         assert "epoch  12.0" in await user.press("pagedown")
-        # The net gain, (0.5 * 4^(i/100))^4, first passes 10 at i = 92 and 0.1 at i = 9.
-        assert "CHAOTIC" in await user.press("full_stop") and "epoch  92.0" in user.text
-        assert "CRITICAL" in await user.press("comma") and "epoch   9.0" in user.text
-        assert user.line_with("epoch   9.0").count("▲") >= 1
         assert "epoch 100.0" in await user.press("end")
+
+
+async def test_comma_and_full_stop_go_to_changes_of_health(tmp_path):
+    chis = [1.0, 1.0, 1e-4, 1e-4, 1.0, 1.0]
+    made = session(*(snapshot([chi] * 10, step=500 * at) for at, chi in enumerate(chis)))
+    async with watching(saved(tmp_path, made)) as user:
+        assert "FAILING" in await user.press("home", "full_stop") and "step 1,000" in user.lines[-2]
+        assert "HEALTHY" in await user.press("full_stop") and "step 2,000" in user.lines[-2]
+        assert "FAILING" in await user.press("comma")
 
 
 async def test_zoom_help_log_axes_and_a_layers_history(tmp_path):
@@ -63,7 +68,7 @@ async def test_zoom_help_log_axes_and_a_layers_history(tmp_path):
         logarithmic = user.text
         assert await user.press("l") != logarithmic
         assert " step │" in await user.press("x") and " step │" not in logarithmic
-        assert "dense3: gain" in await user.press("down")
+        assert "dense3: net gain" in await user.press("down")
         assert "Chi by layer" in await user.press("escape")
 
 
@@ -82,11 +87,11 @@ async def test_the_mouse_and_the_palette(tmp_path):
         assert "dense3  2.00 ±0.006" in user.text
         assert "Accuracy" in await user.click("History")
         await user.pilot.click("#progress", offset=(1, 0))
-        assert "ORDERED" in user.text
+        assert "ordered phase" in user.text
         await user.press("ctrl+p", *"last sn")
         await user.sees("Last snapshot  (end)")
         await user.press("enter")
-        await user.sees("CHAOTIC")
+        await user.sees("chaotic phase")
 
 
 async def test_names_with_brackets_and_escape_codes_stay_text(tmp_path):
@@ -102,17 +107,17 @@ async def test_a_diverged_run_opens_on_its_last_usable_snapshot(tmp_path):
     made = session(snapshot([3.0] * 3), snapshot([None] * 3, step=5), status="diverged")
     async with watching(saved(tmp_path, made)) as user:
         assert "DIVERGED" in user.text and "net gain 27.0" in user.text
-        assert "NO VERDICT" in await user.press("end")
+        assert "FAILING" in user.lines[1] and "nothing finite" in await user.press("end")
 
 
 async def test_compare_overlays_sessions_and_lists_what_differs(tmp_path):
     deep = rising(6, depth=8, options={"arch": "mlp", "norm": "none", "lr": 0.5})
     async with watching(saved(tmp_path, rising(), "one"), saved(tmp_path, deep, "two")) as user:
-        assert user.line_with("A one").split()[-6:-1] == ["chaotic", "16.0", "20.0%", "4", "0.001"]
+        assert user.line_with("A one").split()[-5:-1] == ["16.0", "20.0%", "4", "0.001"]
         assert "━ A 2.00  ━ B 2.00" in user.text and "layer 4" in user.text
         # At epoch 5 the first is halfway, and the second has ended.
         await user.press(*["left"] * 5)
-        assert "critical" in user.line_with("A one") and "256" in user.line_with("B two")
+        assert " 1.00 " in user.line_with("A one") and "256" in user.line_with("B two")
         await user.press("3")
         assert user.line_with("│ lr").split()[1:4] == ["lr", "0.001", "0.5"]
 
@@ -120,6 +125,6 @@ async def test_compare_overlays_sessions_and_lists_what_differs(tmp_path):
 async def test_the_original_scripts_file_shows_what_it_has_and_no_verdict():
     async with watching(Path(__file__).parents[1] / "session" / "criticality.json") as user:
         assert "NO VERDICT" in user.text and "by probes" in user.text
-        assert "13.5" in user.line_with("layer1") and "136" in await user.press("u")
+        assert "0.845" in user.line_with("layer1") and "136" in await user.press("u")
         for page in "2345":
             assert "NO VERDICT" in await user.press(page)

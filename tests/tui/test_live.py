@@ -32,13 +32,13 @@ async def test_a_run_is_followed_from_its_start_scrubbed_and_followed_again(live
         assert "STARTING" in await user.sees("Compiling kernels")
         await user.press("right", "down", "enter", "tab", "z", "z", "home", "end")
         later = begin(recorder, 3)
-        assert "CRITICAL" in await user.sees("LIVE")
-        assert "ORDERED" in await user.press("home")
+        assert "critical phase" in await user.sees("LIVE")
+        assert "ordered phase" in await user.press("home")
         for snapshot in later:
             recorder.add(snapshot)
-        assert "ORDERED" in await user.sees("s1 2.00") and "end live" in user.text
+        assert "ordered phase" in await user.sees("s1 2.00") and "end live" in user.text
         await user.press("end")
-        await user.sees("CHAOTIC")
+        await user.sees("chaotic phase")
         recorder.end("finished")
         await user.sees("FINISHED")
         await user.press("q")

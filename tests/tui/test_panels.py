@@ -1,13 +1,14 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 from rich.cells import cell_len
 
 from critlab.session.records import Fan, Layer, RangeFault, Theory
 from critlab.tui.panels import directions, expansion, history, maps, signal, words
-from critlab.tui.panels.pages import LAYER, pages
+from critlab.tui.panels.pages import layer_page, pages
 from critlab.tui.view import View
-from tests.report.made import session, snapshot, stack
+from tests.report.made import MERGING, VANISHING, found, session, snapshot, stack
 from tests.tui.driving import drawn, rising, text_of, two_class_maps
 
 
@@ -15,10 +16,10 @@ def row(canvas, name):
     return next(line for line in text_of(canvas).splitlines() if name in line)
 
 
-def test_chi_is_per_unit_with_the_raw_figure_beside_it_and_the_two_swap():
-    assert row(drawn(expansion.chi, stack(), cursor=0), "conv1").split()[-3:-1] == ["0.522", "8.36"]
-    swapped = drawn(expansion.chi, stack(), cursor=0, raw=True)
-    assert row(swapped, "conv1").split()[-3:-1] == ["8.36", "0.522"]
+def test_chi_is_per_unit_and_raw_only_behind_the_key():
+    assert row(drawn(expansion.chi, stack(), cursor=0), "conv1").split()[-2] == "0.522"
+    assert "8.36" not in text_of(drawn(expansion.chi, stack(), cursor=0))
+    assert row(drawn(expansion.chi, stack(), cursor=0, raw=True), "conv1").split()[-2] == "8.36"
 
 
 def test_bars_leave_the_critical_line_by_the_logarithm_and_mark_the_start():
@@ -34,8 +35,11 @@ def test_bars_leave_the_critical_line_by_the_logarithm_and_mark_the_start():
     assert all("█" not in side[0][: line - 1] for side in sides)
 
 
-def test_the_gain_stands_beside_the_product():
-    assert row(drawn(expansion.gain, stack(), raw=True), "conv5").split()[-3:-1] == ["195", "138"]
+def test_the_product_stands_beside_the_net_gain_of_the_header():
+    assert stack().verdict.net_gain == pytest.approx(24.4, abs=0.05)
+    assert row(drawn(expansion.product, stack()), "conv5").split()[-3:-1] == ["17.2", "24.4"]
+    raw = drawn(expansion.product, stack(), raw=True)
+    assert row(raw, "conv5").split()[-3:-1] == ["138", "195"]
 
 
 def test_one_bad_layer_in_200_is_not_averaged_away():
@@ -50,11 +54,9 @@ def test_the_cursor_reads_exact_values_from_a_thinned_curve():
     assert "test 15.4%" in text and "●" in text
 
 
-def test_singular_values_have_their_effective_rank_or_say_that_there_are_none():
+def test_singular_values_have_their_effective_rank():
     assert "eff. rank 9.10" in text_of(drawn(directions.spectrum, stack()))
     assert "s1 26.2" in text_of(drawn(directions.spectrum, stack()))
-    bare = session(snapshot([1.0], singular_values=[], effective_rank=None))
-    assert "No singular values" in text_of(drawn(directions.spectrum, bare))
 
 
 def test_the_heat_map_runs_from_ordered_to_chaotic_in_colour_and_in_signs():
@@ -70,6 +72,13 @@ def test_a_maps_signs_survive_without_colour(height):
     assert "####====" in text and "········" in text
     assert "▸cat" in text and "true dog" in text
     assert "v1 3.50" in text_of(drawn(maps.input_directions, made))
+
+
+def test_maps_stand_alone_where_the_input_and_its_label_are_not_kept():
+    private = replace(two_class_maps(), image=None, label=None)
+    made = session(snapshot([1.0], maps=[private]), classes=["cat", "dog"])
+    text = text_of(drawn(maps.sensitivity, made, shaded=False))
+    assert "####====" in text and "predicted cat" in text and "true" not in text
 
 
 def test_theory_and_a_range_fault_are_shown():
@@ -99,7 +108,7 @@ def test_the_table_follows_the_selected_layer():
 def test_long_names_that_differ_only_in_the_middle_can_be_told_apart():
     layers = [Layer(f"encoder.layers.{n}.feed_forward.output", 9, 9) for n in range(3)]
     text = text_of(drawn(expansion.chi, session(snapshot([1.0] * 3), layers=layers), size=(40, 9)))
-    assert all(f"│ {n} en…tput " in text for n in (1, 2, 3))
+    assert all(f"│ {n} enc…output " in text for n in (1, 2, 3))
 
 
 def _awkward_sessions():
@@ -117,6 +126,7 @@ def _awkward_sessions():
                 some(depth),
                 step=step,
                 singular_values=some(3),
+                measures={key: some(depth) for key in ("cosine", "dead", "gradient")},
                 **{name: some(depth) for name in lists},
                 **{name: choose(pool) for name in scalars},
             )
@@ -129,13 +139,13 @@ def _awkward_sessions():
     yield session(*any_of(values, 200, 4), fan=Fan([0.0, 1.0], [[None] * 200, [0.0] * 200]))
     names = ["[bold]x[/]", "\x1b[2J\n", "層" * 40, "model.encoder.layers.11.self_attention" * 3]
     yield session(*any_of(values, 4, 5), layers=[Layer(name, 3, 5) for name in names])
-    yield rising()
+    yield found(rising(), VANISHING, MERGING)
 
 
 @pytest.mark.parametrize("made", list(_awkward_sessions()))
 def test_every_panel_stays_within_its_frame_whatever_the_values_and_the_room(made):
     for sessions in ([made], [made, rising(3, depth=2)]):
-        every = [*pages(View(sessions, [])), LAYER]
+        every = [*pages(View(sessions, [])), layer_page(View(sessions, []))]
         for panel in {panel for page in every for panel in page.panels(200) + page.panels(80)}:
             for index, size in enumerate([(40, 9), (70, 14), (12, 4), (5, 3), (1, 1)]):
                 state = (

@@ -2,11 +2,8 @@
 
 from critlab.runs.feed import load
 from critlab.session.storage import sessions_folder
-from critlab.tui.drawing.canvas import Canvas
 from critlab.tui.screens.browser import Browser
-from critlab.tui.timeline import Timeline
-from critlab.tui.view import View
-from tests.report.made import session, snapshot
+from tests.report.made import MERGING, VANISHING, found, session, snapshot
 from tests.report.made_sweep import sweep_folder
 from tests.run.small import wait_for
 from tests.tui.driving import rising, saved, watching
@@ -20,15 +17,17 @@ async def test_the_browser_filters_sorts_opens_and_compares():
     ):
         options = {"activation": activation, "norm": "none"}
         saved(sessions_folder(), session(snapshot([chi] * 2), options=options), name)
+    saved(sessions_folder(), found(rising(), VANISHING, MERGING), "zq-sick")
     (sessions_folder() / "zq-broken.json").write_text("{")
     async with watching(screen=Browser()) as user:
-        assert "ordered" in user.line_with(" zq-a ") and "unreadable" in user.line_with("zq-broken")
+        assert "0.0400" in user.line_with(" zq-a ") and "unreadable" in user.line_with("zq-broken")
+        assert "✕ failing" in user.line_with("zq-sick") and "vanishing +1" in user.text
         await user.press("slash", *"zq- tanh", "enter")
         assert "zq-c" not in user.text
         await user.click("net gain")
         assert "▸zq-b" in user.text
         assert "▸zq-a" in await user.press("r")
-        assert "ORDERED" in await user.press("enter")
+        assert "ordered phase" in await user.press("enter")
         assert "B zq-b" in await user.press("escape", "space", "space", "c")
         await user.press("b", "slash", "backspace", *"broken", "enter", "enter")
         await user.sees("another")
@@ -66,23 +65,7 @@ async def test_a_sweep_shows_its_diagram_curves_and_runs_and_opens_one(tmp_path)
         assert "● 1.00" in await user.press("right")
         assert "net gain" in await user.press("m")
         assert "Net gain over training" in await user.press("2") and "at the end" in user.text
-        assert "CRITICAL" in await user.press("enter")
+        assert "critical phase" in await user.press("enter")
         assert "7 of 24" in await user.press("escape")
         sweep_folder(tmp_path / "grid")
         await user.sees("24 finished")
-
-
-async def test_the_browser_and_the_timeline_show_sharpening_as_the_header_does():
-    learning = rising()
-    learning.snapshots[-1].accuracy = 0.99
-    for name, made, word, ink in (
-        ("zq-learning", learning, "sharpened", "warning"),
-        ("zq-guessing", rising(), "chaotic", "chaotic"),
-    ):
-        saved(sessions_folder(), made, name)
-        async with watching(screen=Browser()) as user:
-            assert word in user.line_with(f"{name} ")
-        timeline, canvas = Timeline(), Canvas(40, 1)
-        timeline.update(made)
-        timeline.draw(canvas, View([made], [name], cursor=0), step=0)
-        assert canvas.inks[0][-1] == ink

@@ -24,8 +24,8 @@ def test_the_sign_of_every_shade_survives_256_colours(name):
     inks = Inks(load_themes()[0][name], true_colour=False)
     for level in range(-STEPS, STEPS + 1):
         colour = inks.style(f"heat:{level}").color.downgrade(ColorSystem.EIGHT_BIT)
-        red, _, blue = colour.get_truecolor()
-        assert (red > blue, red < blue) == (level > 0, level < 0), level
+        red, green, _ = colour.get_truecolor()
+        assert (red > green, red < green) == (level > 0, level < 0), level
 
 
 def test_an_unknown_theme_is_refused_without_loading_textual():

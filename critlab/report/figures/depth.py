@@ -9,9 +9,9 @@ from matplotlib.ticker import MaxNLocator
 from critlab.diagnose.verdict import last_usable
 from critlab.formatting import capitalised, shortened
 from critlab.report.figures import style
-from critlab.report.figures.style import BLUE, GREY, INK, ORANGE, RED, Floats, has_any, positive
+from critlab.report.figures.style import BLUE, GREY, INK, PURPLE, Floats, has_any, positive
+from critlab.report.health import layer_index, problems
 from critlab.report.readout import range_fault
-from critlab.session.derived import cumulative_product
 from critlab.session.measures import MEASURES, Measure
 from critlab.session.records import Session, Snapshot
 
@@ -31,9 +31,10 @@ def drawable(measure: Measure, session: Session, snapshot: Snapshot) -> Floats:
 
 
 def _line(axes: Axes, values: Floats, label: str, colour: str, dashes: str = "-") -> Floats:
-    if has_any(values):
-        dot = style.marker(len(values)) if dashes == "-" or len(values) == 1 else ""
-        axes.plot(np.arange(1, len(values) + 1), values, dot + dashes, color=colour, label=label)
+    known = np.flatnonzero(np.isfinite(values))  # only some layers have attention
+    if known.size:
+        dot = style.marker(known.size) if dashes == "-" or known.size == 1 else ""
+        axes.plot(known + 1, values[known], dot + dashes, color=colour, label=label)
     return values
 
 
@@ -45,6 +46,10 @@ def _depth_axis(axes: Axes, session: Session, snapshot: Snapshot) -> None:
     if depth <= _NAMED_LAYERS:
         fits = depth * max(map(len, names)) <= 36
         axes.set_xticks(range(1, depth + 1), names if fits else map(str, range(1, depth + 1)))
+    for finding in problems(session.verdict)[:1]:
+        if (index := layer_index(session, finding)) is not None:
+            colour = style.RED if finding.severity == "fault" else style.ORANGE
+            axes.axvline(index + 1, color=colour, linewidth=3, alpha=0.3, zorder=0)
     if fault := snapshot.range_fault:
         label = range_fault(session, snapshot)
         axes.axvspan(fault.layer + 0.5, depth + 0.6, color=GREY, alpha=0.2, lw=0, label=label)
@@ -64,7 +69,7 @@ def chi(axes: Axes, session: Session) -> bool:
     with np.errstate(invalid="ignore"):
         raw, error = (drawable(MEASURES[key], session, last) for key in ("chi", "chi_error"))
         errors = values * error / raw
-    colours = np.where(values > 1, RED, BLUE)
+    colours = np.where(values > 1, style.ABOVE, style.BELOW)
     axes.bar(layers, values - 1, 0.7 if few else 1, bottom=1, color=colours, alpha=0.85, lw=0)
     if few and has_any(errors):
         axes.errorbar(layers, values, errors, fmt="none", ecolor=INK, elinewidth=0.7)
@@ -93,18 +98,18 @@ def chi(axes: Axes, session: Session) -> bool:
 
 def product(axes: Axes, session: Session) -> bool:
     first, last = ends(session)
-    drawn = [
-        _line(axes, positive(cumulative_product(last.chi)), "product of χ", ORANGE),
-        _line(axes, positive(last.gain), "measured gain", BLUE),
-    ]
+    curves = (
+        (MEASURES["net_product"], "product of χ", PURPLE),
+        (MEASURES["net_gain"], "measured", BLUE),
+    )
+    drawn = [_line(axes, drawable(m, session, last), label, ink) for m, label, ink in curves]
     shown = has_any(*drawn)
     for line in axes.lines[:1]:  # the two often coincide: let the first show from behind
         line.set(linewidth=2.4, markersize=5)
     if first:
-        drawn.append(_line(axes, positive(cumulative_product(first.chi)), "", ORANGE, ":"))
-        drawn.append(_line(axes, positive(first.gain), "", BLUE, ":"))
+        drawn += [_line(axes, drawable(m, session, first), "", ink, ":") for m, _, ink in curves]
         axes.plot([], ":", color=INK, label="start")
-    _finish(axes, session, "Product and gain", "raw squared expansion")
+    _finish(axes, session, "Cumulative product", "net gain")
     style.log_scale(axes, *drawn)
     return shown
 
@@ -130,7 +135,7 @@ def directions(axes: Axes, session: Session) -> bool:
     first, last = ends(session)
     drawn = []
     for field, label, colour in (
-        ("participation", "kept by the layer", ORANGE),
+        ("participation", "kept by the layer", PURPLE),
         ("surviving", "surviving", BLUE),
         ("probe_participation", "seen by the probes", GREY),
     ):
@@ -139,7 +144,7 @@ def directions(axes: Axes, session: Session) -> bool:
             drawn.append(_line(axes, positive(getattr(first, field)), "", colour, ":"))
     if first:
         axes.plot([], ":", color=INK, label="start")
-    _finish(axes, session, "Directions", "participation ratio")
+    _finish(axes, session, "Participation ratio", "directions")
     style.log_scale(axes, *drawn)
     style.legend(axes, columns=2)
     return has_any(*drawn)
@@ -148,7 +153,7 @@ def directions(axes: Axes, session: Session) -> bool:
 def fan(axes: Axes, session: Session) -> bool:
     if not session.fan or not session.fan.alphas:
         return False
-    colours = ScalarMappable(CenteredNorm(1), "coolwarm")
+    colours = ScalarMappable(CenteredNorm(1), style.DIVERGING)
     colours.set_array(session.fan.alphas)
     colours.autoscale()
     drawn = [positive(q) for q in session.fan.q]

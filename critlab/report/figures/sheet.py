@@ -15,11 +15,13 @@ from critlab.errors import InputError
 from critlab.formatting import printable
 from critlab.report.figures import depth, maps, sweep, training
 from critlab.report.figures.style import STYLE
+from critlab.report.health import verdict_at
 from critlab.report.readout import headline
 from critlab.session.measures import MEASURES, in_group
 from critlab.session.records import Session
 from critlab.sweeps.feed import SweepFeed
 from critlab.sweeps.metrics import metrics
+from critlab.sweeps.summary import WORST_FIRST, healths
 
 Source = TypeVar("Source", Session, SweepFeed)
 Plot = Callable[[Axes, Source], bool]  # False if there was nothing to draw
@@ -61,6 +63,7 @@ def session_plots() -> dict[str, Plot[Session]]:
 def sweep_plots() -> dict[str, Plot[SweepFeed]]:
     return {
         "diagram": partial(sweep.diagram, metric="chi"),
+        "health-diagram": sweep.health_diagram,
         "accuracy-diagram": partial(sweep.diagram, metric="accuracy"),
         **{_flag(key): partial(sweep.at_the_end, metric=key) for key in metrics()},
         **{
@@ -78,14 +81,18 @@ def write_session_figure(
     session: Session, name: str, file: BinaryIO, kind: str, only: str | None = None
 ) -> None:
     """Draw the plot named `only`, or all on one sheet, as `kind`: "svg", "png" or "pdf"."""
-    title = f"{printable(name)} – {headline(session, depth.ends(session)[1])}"
+    last = depth.ends(session)[1]
+    title = f"{printable(name)} – {headline(session, last, verdict_at(session, last))}"
     _write(session, session_plots(), title, file, kind, only)
 
 
 def write_sweep_figure(feed: SweepFeed, file: BinaryIO, kind: str, only: str | None = None) -> None:
     seeds = len(feed.sweep.seeds)
-    spread = f" – mean and range over {seeds} seeds" if seeds > 1 else ""
-    _write(feed, sweep_plots(), printable(feed.folder.name) + spread, file, kind, only)
+    spread = f"mean and range over {seeds} seeds" if seeds > 1 else ""
+    counts = healths(feed.outcomes)
+    verdicts = ", ".join(f"{counts[health]:,} {health}" for health in WORST_FIRST if counts[health])
+    title = " – ".join(filter(None, [printable(feed.folder.name), verdicts, spread]))
+    _write(feed, sweep_plots(), title, file, kind, only)
 
 
 def _write(

@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
-from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap, LogNorm
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
@@ -28,8 +28,14 @@ BLUE, RED, GREEN, ORANGE, PURPLE, SKY = (
     "#56B4E9",
 )
 INK, GREY = "#222222", "#8A8A8A"
-CATEGORIES = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY)
-DIVERGING = colormaps["RdBu_r"].with_extremes(bad="#BBBBBB")
+VIOLET = "#7B3294"
+# Red and orange belong to health, so curves take them last.
+HEALTH = {"healthy": GREEN, "doubtful": ORANGE, "failing": RED}
+CATEGORIES = (BLUE, PURPLE, GREEN, SKY, ORANGE, RED)
+DIVERGING = LinearSegmentedColormap.from_list(
+    "diverging", ["#01665E", "#5AB4AC", "#F7F7F7", "#B68FCF", "#5B1A80"]
+).with_extremes(bad="#BBBBBB")
+BELOW, ABOVE = "#1F9189", VIOLET  # 1, on that scale
 # Without viridis's yellow end, which is lost on white.
 SEQUENTIAL = ListedColormap(colormaps["viridis"](np.linspace(0, 0.88, 256)))
 
@@ -151,7 +157,7 @@ def colour_bar(axes: Axes, mappable: ScalarMappable, label: str) -> Colorbar:
 
 def critical_band(axes: Axes) -> Floats:
     """Shade the net gains that count as critical, and return the band's ends."""
-    axes.axhspan(ORDERED_BELOW, CHAOTIC_ABOVE, color=GREEN, alpha=0.1, lw=0, label="critical")
+    axes.axhspan(ORDERED_BELOW, CHAOTIC_ABOVE, color=GREY, alpha=0.13, lw=0, label="critical")
     unit_line(axes)
     return floats([ORDERED_BELOW, CHAOTIC_ABOVE])
 

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgb
 
 from critlab.formatting import option_value, shortened
 from critlab.report.figures import style
@@ -61,6 +61,21 @@ def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
         bar.ax.yaxis.set_major_formatter(style.PERCENT)
     style.legend(axes, columns=2)
     return True
+
+
+def health_diagram(axes: Axes, feed: SweepFeed) -> bool:
+    if len(feed.sweep.axes) != 2:
+        return False
+    grid = summary.health_grid(feed.sweep, summary.rows(feed.outcomes))
+    colours = [[to_rgb(style.HEALTH[h] if h else "#BBBBBB") for h in row] for row in grid]
+    axes.imshow(colours, origin="lower", aspect="auto", interpolation="none")
+    for health, colour in style.HEALTH.items():
+        axes.plot([], "s", color=colour, label=health)
+    for direction, axis in zip("xy", feed.sweep.axes, strict=True):
+        _cell_axis(axes, direction, axis)
+    axes.set_title("Health, the worst over seeds")
+    style.legend(axes)
+    return any(map(any, grid))
 
 
 def _cell_axis(axes: Axes, direction: str, axis: Axis) -> None:

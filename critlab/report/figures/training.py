@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from critlab.formatting import capitalised
 from critlab.report.figures import style
 from critlab.report.figures.depth import drawable
-from critlab.report.figures.style import BLUE, ORANGE, Floats, floats, has_any, positive
+from critlab.report.figures.style import BLUE, PURPLE, Floats, floats, has_any, positive
 from critlab.session.measures import MEASURES, Measure
 from critlab.session.records import Session, Snapshot
 
@@ -96,7 +96,7 @@ def spectrum(axes: Axes, session: Session) -> bool:
 def loss(axes: Axes, session: Session) -> bool:
     times, snapshots = _timeline(axes, session)
     test, train = floats(s.loss for s in snapshots), floats(s.train_loss for s in snapshots)
-    shown = _line(axes, times, test, "test") | _line(axes, times, train, "training", ORANGE)
+    shown = _line(axes, times, test, "test") | _line(axes, times, train, "training", PURPLE)
     # A user's own loss may be negative.
     if not (np.concatenate([test, train]) <= 0).any():
         style.log_scale(axes, positive(test), positive(train))

@@ -36,6 +36,11 @@ class Axis:
         end = next((end for end in ends if end >= reach), ends[-1])
         return cls(1 / end, end, log=True)
 
+    def in_decades(self) -> "Axis":
+        """A log axis widened to powers of ten, with the lowest value clear of its end."""
+        low, high = math.ceil(math.log10(self.low)) - 1, math.ceil(math.log10(self.high))
+        return replace(self, low=10.0**low, high=10.0**high)
+
     def with_headroom(self) -> "Axis":
         """A little higher, so that the top of a curve stays clear of the frame."""
         return replace(self, high=min(self.value(1.05), _LARGEST * 2))

@@ -56,7 +56,7 @@ class DivergingBars:
         if self._half > max(len(low), len(high)):
             self.canvas.put(0, y, low, "muted")
             self.canvas.put(last + 1 - len(high), y, high, "muted")
-        self.canvas.put(self._half, y, "1", "critical")
+        self.canvas.put(self._half, y, "1", "muted")
 
     def _reach(self, value: float) -> float:
         return (2 * self.axis.fraction(value) - 1) * self._half

@@ -34,7 +34,9 @@ class Box:
         self.memo = memo or Memo()
         self.flipped = flipped  # the user swapped the y axis between linear and log
         self.overflow = 0  # lines of `text` that do not fit
-        self._outer, self._focused, self._scroll = outer, focused, scroll
+        self.first_line = 0  # of them in view
+        self.focused = focused
+        self._outer, self._scroll = outer, scroll
         ink, inside = "accent" if focused else "faint", outer.width - 2
         outer.put(0, 0, "╭" + "─" * inside + "╮", ink)
         for y in range(1, outer.height - 1):
@@ -47,8 +49,8 @@ class Box:
         """The title, and on the right as many notes as fit."""
         line = self._outer.part(1, 0, self._outer.width - 2, 1)
         text = f" {shorten(title, line.width - 3)} "
-        x = line.put(1, 0, text, "bold accent" if self._focused else "bold")
-        if self._focused:
+        x = line.put(1, 0, text, "bold accent" if self.focused else "bold")
+        if self.focused:
             line.put(0, 0, "▸", "accent")
         if spans := fitting(notes, line.width - x - 4):
             line.spans(line.width - length(spans) - 3, 0, [(" ", ""), *spans, (" ", "")])
@@ -71,7 +73,7 @@ class Box:
     def lines(self, lines: Sequence[Sequence[Span]]) -> None:
         """Ready lines, which scroll if they do not fit."""
         self.overflow = max(0, len(lines) - self.canvas.height)
-        first = min(self._scroll, self.overflow)
+        first = self.first_line = min(self._scroll, self.overflow)
         for y, spans in enumerate(lines[first : first + self.canvas.height]):
             self.canvas.spans(0, y, spans)
         if first < self.overflow:

@@ -44,6 +44,7 @@ class Chart:
             canvas.put(left, row, "┤" if row in labels else "│", "faint")
         self.area = canvas.part(left + 1, 0, canvas.width - left - 1 - margin, rows)
         self._margin = canvas.part(canvas.width - margin, 0, margin, rows)
+        self._x_axis = canvas.part(left + 1, rows, self.area.width)
         self._label_x(canvas.part(left, rows, self.area.width + 1 + margin), x_name, x_label)
 
     @classmethod
@@ -130,6 +131,10 @@ class Chart:
     def cursor(self, x: float) -> None:
         for row in range(self.area.height):
             self.area.underlay(self.column(x), row, "│", "muted")
+
+    def flag(self, x: float, char: str, ink: str) -> None:
+        """A sign on the x axis."""
+        self._x_axis.put(self.column(x), 0, char, ink)
 
     def mark(self, x: float, y: float | None, ink: str, char: str = "●") -> None:
         if y is not None:

@@ -13,6 +13,26 @@ from critlab.tui.themes import Theme
 
 STEPS = 8  # shades on each side of a scale's middle
 
+# For each health and each severity. Nothing else is red or yellow, but for a run that ended badly.
+HEALTH_INKS: dict[str | None, str] = {
+    None: "muted",
+    "healthy": "healthy",
+    "doubtful": "warning",
+    "failing": "failing",
+    "note": "foreground",
+    "warning": "warning",
+    "fault": "failing",
+}
+HEALTH_SIGNS: dict[str | None, str] = {
+    None: "?",
+    "healthy": "✓",
+    "doubtful": "!",
+    "failing": "✕",
+    "note": "·",
+    "warning": "!",
+    "fault": "✕",
+}
+
 
 def level(fraction: float) -> int:
     """The shade, from -STEPS to STEPS, for a value from -1 to 1."""
@@ -56,7 +76,7 @@ class Inks:
     def __init__(self, theme: Theme, true_colour: bool = True) -> None:
         self.theme = theme
         # Among 256 colours, a shade has to be strong to keep its hue, which is its sign.
-        self._weakest = 0.12 if true_colour else 0.4
+        self._weakest = 0.12 if true_colour else 0.55
         self._styles: dict[str, Style] = {}
 
     def style(self, ink: str) -> Style:
@@ -73,6 +93,8 @@ class Inks:
         scale, _, number = word.partition(":")
         if not number:
             return theme.roles.get(word, word)
+        if scale == "pale":
+            return self._mix([theme.background, theme.roles[number]], 0.55)
         if scale in ("series", "band"):
             colour = theme.series[int(number) % len(theme.series)]
             return colour if scale == "series" else self._mix([theme.background, colour], 0.16)
@@ -82,9 +104,9 @@ class Inks:
             strength = self._weakest + (1 - self._weakest) * abs(fraction) if fraction else 0
             return self._mix([theme.surface, side], strength)
         stops = {
-            "tone": [theme.critical, *([theme.warning] if fraction > 0 else []), side],
+            "tone": [theme.critical, side],
             "grey": [theme.surface, theme.foreground],
-            "ramp": [theme.accent, theme.ordered, theme.critical, theme.warning],
+            "ramp": [theme.accent, theme.ordered, theme.muted],
         }
         return self._mix(stops[scale], abs(fraction))
 

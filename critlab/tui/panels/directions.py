@@ -4,14 +4,14 @@ from functools import partial
 
 from critlab.formatting import number
 from critlab.session.derived import input_size
-from critlab.session.measures import MEASURES, present
+from critlab.session.measures import MEASURES
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.bars import meter
 from critlab.tui.drawing.box import Box, reading
 from critlab.tui.drawing.canvas import Canvas
 from critlab.tui.panels.panel import panel
-from critlab.tui.panels.plots import Line, at, over_depth, over_time
+from critlab.tui.panels.plots import Line, at, having, over_depth, over_time
 from critlab.tui.panels.rows import LayerRows
 from critlab.tui.view import View
 
@@ -20,16 +20,17 @@ _MOST_CURVES = 10
 
 
 @panel(
-    "Directions",
+    "Participation ratio",
     """The participation ratio counts the directions that one layer's Jacobian really uses:
     (sum of s²)² / sum of s⁴ over its singular values s. Surviving is the same count for the
     Jacobian from the network's input to that layer: the directions of the input still alive.
 
     Surviving falls with depth even in a healthy ReLU network. A fall to a handful is a collapse,
     which no single layer's ratio can show.""",
+    shows=having("participation", "probe_participation", "surviving"),
 )
 def directions(box: Box, view: View) -> None:
-    box.title("Surviving directions" if view.comparing else "Directions")
+    box.title("Surviving directions" if view.comparing else "Participation ratio")
     if not LayerRows.fit(box.canvas, view):
         lines: list[Line[Values]] = [
             Line("surviving", SURVIVING_INK, lambda _, s: s.surviving),
@@ -38,13 +39,14 @@ def directions(box: Box, view: View) -> None:
         return over_depth(box, view, lines)
     session, rows = view.session, LayerRows(box.canvas, view)
     # The ratio of the probes' responses is a last resort, since their number caps it.
-    found = {measure.key: measure for measure in present(session, "directions")}
-    kept = found.get("participation") or found.get("probe_participation")
+    kept = MEASURES["participation" if view.has(["participation"]) else "probe_participation"]
     whole, left = rows.rest, (rows.rest.width + 1) // 2
-    halves = (
-        (whole.part(width=left - 1), kept or MEASURES["participation"], KEPT_INK),
-        (whole.part(left + 1), MEASURES["surviving"], SURVIVING_INK),
-    )
+    halves = [(whole, kept, KEPT_INK)]
+    if view.has(["surviving"]):
+        halves = [
+            (whole.part(width=left - 1), kept, KEPT_INK),
+            (whole.part(left + 1), MEASURES["surviving"], SURVIVING_INK),
+        ]
     for half, measure, ink in halves:
         start, now, end = (
             measure.values(session, session.snapshots[i]) for i in (0, view.index, -1)
@@ -65,15 +67,14 @@ def directions(box: Box, view: View) -> None:
 
     The effective rank counts how many of them matter. It falls when a few pull away from the rest.
     Before training there is no history, so they are drawn as bars.""",
+    shows=having("top_singular_value"),
 )
 def spectrum(box: Box, view: View) -> None:
     values = view.snapshot.singular_values
     rank = reading("eff. rank", number(view.snapshot.effective_rank), "bold")
     box.title("Singular values", [("the largest", "muted")] if view.comparing else rank)
-    count = max(len(s.snapshots[0].singular_values) for s in view.sessions if s.snapshots)
-    if not count:
-        box.canvas.message("No singular values were recorded")
-    elif view.last or view.comparing:
+    count = max(1, *(len(x.singular_values) for s in view.sessions for x in s.snapshots[:2]))
+    if view.last or view.comparing:
         over_time(box, view, _trajectories(count))
     else:
         _standing(box.canvas, values)

@@ -1,10 +1,7 @@
 """How much the layers stretch a small change: each alone, and all in a row."""
 
-from critlab.diagnose.verdict import CHAOTIC_ABOVE
 from critlab.formatting import number
-from critlab.session.derived import cumulative_product
-from critlab.session.measures import MEASURES
-from critlab.session.records import Session, Snapshot, Values
+from critlab.session.records import Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis
 from critlab.tui.drawing.bars import DivergingBars
@@ -17,6 +14,7 @@ from critlab.tui.panels.plots import (
     CRITICAL,
     Line,
     at,
+    having,
     layer_cursor,
     layer_to_read,
     named_layer,
@@ -27,6 +25,7 @@ from critlab.tui.view import View
 
 # One layer's chi has its full colour at this factor from 1.
 CHI_FACTOR = 2.0
+_GAIN_FACTOR = 10.0
 _DEEP = 12
 
 
@@ -36,18 +35,18 @@ def chi_axis(view: View, values: Values) -> Axis:
 
 
 def unit_note(view: View) -> list[Span]:
-    return [("raw" if view.raw else "per unit", "muted")]
+    return [("raw", "accent")] if view.raw else []
 
 
 @panel(
     "Chi by layer",
     """Chi is the factor by which one layer multiplies the squared size of a small change of its
     input. At 1, the line in the middle, the layer is critical. Bars to the left shrink changes
-    (ordered) and bars to the right grow them (chaotic). The scale is logarithmic, and ◇ marks
-    where the layer started.
+    and bars to the right grow them, and neither is a fault in itself. The scale is
+    logarithmic, and ◇ marks where the layer started.
 
-    Raw chi also counts widening: a layer that turns 196 values into 3,136 reads 16 times higher.
-    Per unit, that factor is taken out. The key u swaps the two.
+    Chi is shown per unit. The key u shows the raw chi, which also counts widening: a layer that
+    turns 196 values into 3,136 then reads 16 times higher.
 
     A deep network is drawn as columns from the first layer to the last. Where layers share a
     column, it shows the one furthest from 1.""",
@@ -62,8 +61,6 @@ def chi(box: Box, view: View) -> None:
     if not LayerRows.fit(box.canvas, view):
         return _columns(box, view, axis, start, now)
     rows = LayerRows(box.canvas, view)
-    other = MEASURES["chi_per_unit" if view.raw else "chi"].values(session, view.snapshot)
-    rows.numbers("/unit" if view.raw else "raw", other, "muted")
     rows.numbers("chi", now, [f"bold {inks.tone(value, CHI_FACTOR)}" for value in now])
     _bars(rows, axis, CHI_FACTOR, now, start if view.index else [], "◇")
     box.legend(*_selected(box, view), reading("start", "", key="◇") if view.index else [])
@@ -71,30 +68,40 @@ def chi(box: Box, view: View) -> None:
 
 
 @panel(
-    "Gain through depth",
-    """The gain is measured from the network's input to each layer's output: the factor by which
-    all the layers so far multiply the squared size of a small change. The product (◆) multiplies
-    their chi instead, which is what they would give if they were independent.
+    "Cumulative product",
+    """The product (◆) multiplies the chi of the layers so far: it is the gain that they would have
+    if they were independent. The bar is the net gain, which is measured through them all: the
+    factor by which they multiply the squared size of a small change of the network's input. The
+    last layer's is the net gain in the header.
 
-    The verdict rests on the last layer's gain per unit, taken relative to the signal where the
-    network normalises: that is the net gain. Below 0.1 is ordered, above 10 chaotic.""",
+    Both are per unit, and where a norm sets the signal's size both are relative to the signal, so
+    they can be compared. The key u shows them raw.""",
+    shows=having("chi"),
 )
-def gain(box: Box, view: View) -> None:
-    def product(session: Session, snapshot: Snapshot) -> Values:
-        return cumulative_product(view.chi(session, snapshot))
-
-    box.title("Gain through depth", unit_note(view))
+def product(box: Box, view: View) -> None:
+    name = "raw gain" if view.raw else "net gain"
+    box.title(
+        f"{name.capitalize()} by depth" if view.comparing else "Cumulative product", unit_note(view)
+    )
     if not LayerRows.fit(box.canvas, view):
-        lines = [Line("gain", "accent", view.gain), Line("product", "warning", product, False)]
+        lines = [
+            Line(name, "accent", view.gain),
+            Line("product", "foreground", view.product, False),
+        ]
         return over_depth(box, view, lines, rules=CRITICAL)
     session = view.session
-    measured, products = view.gain(session, view.snapshot), product(session, view.snapshot)
+    measured, products = view.gain(session, view.snapshot), view.product(session, view.snapshot)
     extremes = [*measured, *products, *view.gain(session, session.snapshots[-1])]
     rows = LayerRows(box.canvas, view)
-    rows.numbers("product", products, "muted")
-    rows.numbers("gain", measured, [f"bold {inks.tone(v, CHAOTIC_ABOVE)}" for v in measured])
-    _bars(rows, Axis.about_one(extremes, CHAOTIC_ABOVE), CHAOTIC_ABOVE, measured, products, "◆")
-    box.legend(reading("measured", "", "critical", "■"), reading("product of chi", "", key="◆"))
+    gained = view.has(["gain"])
+    if gained:
+        rows.numbers(name, measured, [f"bold {inks.tone(v, _GAIN_FACTOR)}" for v in measured])
+    rows.numbers("product", products, "")
+    _bars(rows, Axis.about_one(extremes, _GAIN_FACTOR), _GAIN_FACTOR, measured, products, "◆")
+    box.legend(
+        reading("product of chi", "", key="◆"),
+        reading("measured", "", "critical", "■") if gained else [],
+    )
     return None
 
 
@@ -134,7 +141,6 @@ def _columns(box: Box, view: View, axis: Axis, start: Values, now: Values) -> No
     box.legend(
         named_layer(box, view, layer),
         _with_error(view, layer),
-        [] if view.raw else reading("raw", number(at(view.snapshot.chi, layer))),
         reading("start", number(start[layer]), "muted", "·") if view.index else [],
     )
 

@@ -11,28 +11,30 @@ from critlab.tui.drawing.chart import Chart
 from critlab.tui.drawing.pixels import colour_key, paint, resample, strongest
 from critlab.tui.panels.expansion import chi_axis, unit_note
 from critlab.tui.panels.panel import panel
-from critlab.tui.panels.plots import Line, link_time, named_layer, over_time
+from critlab.tui.panels.plots import Line, having, link_time, named_layer, over_time
 from critlab.tui.view import View
 
-THRESHOLDS = ((ORDERED_BELOW, "ordered"), (CHAOTIC_ABOVE, "chaotic"))
+THRESHOLDS = ((ORDERED_BELOW, "faint"), (CHAOTIC_ABOVE, "faint"))
 
 
 @panel(
     "Loss",
     """The loss on the test set at each snapshot, and the mean training loss over the steps before
     it. A test loss that rises while the training loss falls is overfitting.""",
+    shows=having("loss", "train_loss", history=True),
 )
 def loss(box: Box, view: View) -> None:
     box.title("Loss")
-    lines: list[Line[float | None]] = [
-        Line("test", inks.series(1), lambda _, s: s.loss),
-        Line("train", inks.series(2), lambda _, s: s.train_loss),
-    ]
-    tested = view.session.snapshots[0].loss is not None
-    over_time(box, view, lines if tested else lines[::-1])
+    kinds = (("test", inks.series(1), "loss"), ("train", inks.series(0), "train_loss"))
+    lines = [Line(label, ink, MEASURES[key].value) for label, ink, key in kinds if view.has([key])]
+    over_time(box, view, lines)
 
 
-@panel("Accuracy", "The share of the test set that is classified correctly at each snapshot.")
+@panel(
+    "Accuracy",
+    "The share of the test set that is classified correctly at each snapshot.",
+    shows=having("accuracy", history=True),
+)
 def accuracy(box: Box, view: View) -> None:
     box.title("Accuracy")
     line: Line[float | None] = Line("test", inks.series(4), lambda _, s: s.accuracy)
@@ -41,12 +43,13 @@ def accuracy(box: Box, view: View) -> None:
 
 @panel(
     "Net gain",
-    """The number that the verdict rests on, over training: the gain per unit from the input to
-    the last layer, relative to the signal where the network normalises. Between the dashed lines,
-    0.1 and 10, the network is critical.
+    """The net gain over training: the gain per unit from the input to the last layer, relative
+    to the signal where a norm sets its size. The phase is critical between the dashed lines, 0.1
+    and 10, ordered below them and chaotic above.
 
-    A network that has learned often rises past 10. That is sharpening, not a fault: a confident
-    classifier is steep between its classes.""",
+    The phase is a description, and no test of health. A network that has learned is often
+    chaotic, since a confident classifier is steep between its classes.""",
+    shows=having("net_gain", history=True),
 )
 def net_gain(box: Box, view: View) -> None:
     box.title("Net gain")
@@ -59,6 +62,7 @@ def net_gain(box: Box, view: View) -> None:
     """Each layer's chi through training, with the first layer at the bottom. Chi near 1 is
     blank; the key under the map gives the colours, or signs, for less and for more. Where layers
     share a row, it shows the one furthest from 1.""",
+    shows=having("chi", history=True),
 )
 def heat_map(box: Box, view: View) -> None:
     box.title("Chi over time", unit_note(view))

@@ -1,15 +1,16 @@
 """One layer's own history."""
 
+import functools
 from collections.abc import Callable
 
-from critlab.session.derived import net_gains
+from critlab.session.measures import Measure
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.box import Box
 from critlab.tui.panels.directions import KEPT_INK, SURVIVING_INK
 from critlab.tui.panels.expansion import unit_note
-from critlab.tui.panels.panel import panel
-from critlab.tui.panels.plots import CRITICAL, Line, at, over_time
+from critlab.tui.panels.panel import Panel, panel
+from critlab.tui.panels.plots import CRITICAL, Line, at, having, over_time
 from critlab.tui.view import View
 
 _MOVING = " Up and Down choose another layer, and Escape goes back."
@@ -34,21 +35,20 @@ def layer_chi(box: Box, view: View) -> None:
 
 @panel(
     "A layer's gain",
-    "The gain from the input to this layer's output, and the net gain that the network would "
-    "have if it ended here." + _MOVING,
+    "The net gain that the network would have if it ended at this layer." + _MOVING,
+    shows=having("gain"),
 )
 def layer_gain(box: Box, view: View) -> None:
-    box.title(_title(box, view, "gain"), unit_note(view))
-    lines = [_line(view, "gain", "accent", view.gain)]
-    if view.session.normalised:
-        lines.append(_line(view, "net gain", inks.series(3), net_gains))
-    over_time(box, view, lines, "log", CRITICAL)
+    name = "raw gain" if view.raw else "net gain"
+    box.title(_title(box, view, name))
+    over_time(box, view, [_line(view, name, "accent", view.gain)], "log", CRITICAL)
 
 
 @panel(
     "A layer's directions",
     "The directions of the input that survive to this layer, and those that the layer itself "
     "keeps." + _MOVING,
+    shows=having("surviving", "participation"),
 )
 def layer_directions(box: Box, view: View) -> None:
     box.title(_title(box, view, "directions"))
@@ -59,7 +59,24 @@ def layer_directions(box: Box, view: View) -> None:
     over_time(box, view, lines, "log")
 
 
-@panel("A layer's signal", "q, the mean square of this layer's output, over training." + _MOVING)
+@panel(
+    "A layer's signal",
+    "q, the mean square of this layer's output, over training." + _MOVING,
+    shows=having("q"),
+)
 def layer_signal(box: Box, view: View) -> None:
     box.title(_title(box, view, "signal q"))
     over_time(box, view, [_line(view, "q", inks.series(4), lambda _, s: s.q)])
+
+
+@functools.cache
+def layer_measure(measure: Measure) -> Panel[View]:
+    def draw(box: Box, view: View) -> None:
+        box.title(_title(box, view, measure.label))
+        over_time(
+            box, view, [_line(view, measure.label, inks.series(1), measure.values)], measure.scale
+        )
+
+    return Panel(
+        f"A layer's {measure.name}", measure.help + _MOVING, draw, shows=having(measure.key)
+    )

@@ -36,12 +36,13 @@ def mapped_snapshot(view: View) -> Snapshot | None:
 
 @panel(
     "Jacobian maps",
-    """One recorded input, and beside it each class's row of the Jacobian. A warm pixel (+ or #)
-    raises that class's score if it gets brighter, a cool one (- or =) lowers it, and a blank one
-    has no effect. All the maps share one scale. The predicted class is marked ▸.
+    """One recorded input, and beside it each class's row of the Jacobian. A blue pixel (- or =)
+    lowers that class's score if it gets brighter, one of the other colour (+ or #) raises it, and
+    a blank one has no effect. All the maps share one scale. The predicted class is marked ▸.
 
     The key i shows the next input, and e enlarges one map after another. Maps are kept for a few
     snapshots only; the title says which one this is.""",
+    shows=lambda view: mapped_snapshot(view) is not None,
 )
 def sensitivity(box: Box, view: View) -> None:
     if not (maps := _open(box, view, "Jacobian maps")):
@@ -71,6 +72,7 @@ def sensitivity(box: Box, view: View) -> None:
     """The changes of this input that move the outputs most: v1 belongs to the largest singular
     value, v2 to the next, and so on, each with its value. A direction's overall sign means
     nothing; the pattern of signs within it does.""",
+    shows=lambda view: mapped_snapshot(view) is not None,
 )
 def input_directions(box: Box, view: View) -> None:
     if not (maps := _open(box, view, "Input directions")):

@@ -1,39 +1,50 @@
 """Which panels each page of the dashboard shows."""
 
-import functools
-
-from critlab.session.measures import Measure, present
-from critlab.tui.page import Page
+from critlab.session.measures import in_group
+from critlab.tui.page import Grid, Page
 from critlab.tui.panels import directions, expansion, history, layer, maps, signal, words
 from critlab.tui.panels.general import measure_panel
+from critlab.tui.panels.panel import Panel
 from critlab.tui.view import View
 
-_CHI, _GAIN = expansion.chi, expansion.gain
+MAPS, LAYER = "Maps", "Layer"
+
+_CHI, _PRODUCT = expansion.chi, expansion.product
 _DIRECTIONS, _SPECTRUM = directions.directions, directions.spectrum
 
+_NARROW_OVERVIEW = [
+    [_CHI, _PRODUCT],
+    [_DIRECTIONS, _SPECTRUM],
+    [history.loss, history.accuracy],
+    [words.readout],
+]
 _OVERVIEW = Page(
     "Overview",
-    [[_CHI, _GAIN], [_DIRECTIONS, _SPECTRUM], [history.loss, history.accuracy], [words.readout]],
+    _NARROW_OVERVIEW,
     [
-        [_CHI, _GAIN, _DIRECTIONS],
+        [_CHI, _PRODUCT, _DIRECTIONS],
         [_SPECTRUM, history.net_gain, history.heat_map],
-        [history.loss, history.accuracy, words.readout, words.readout],
+        [history.loss, history.accuracy, words.readout],
     ],
-    least_rows=9,
+    least_rows=7,
 )
 # A network that is only measured has no history to show.
 _UNTRAINED_OVERVIEW = Page(
     "Overview",
-    [[_CHI, _GAIN], [_DIRECTIONS, signal.signal], [_SPECTRUM, signal.theory], [words.readout]],
+    _NARROW_OVERVIEW,
     [
-        [_CHI, _GAIN, _DIRECTIONS],
-        [signal.signal, signal.predicted_chi, _SPECTRUM],
-        [signal.theory, words.readout, words.readout],
+        [_CHI, _PRODUCT, _DIRECTIONS],
+        [_SPECTRUM, signal.signal, signal.predicted_chi],
+        [words.readout, words.readout, signal.theory],
     ],
-    least_rows=9,
+    least_rows=7,
 )
-_HISTORY = Page("History", [[history.heat_map, history.net_gain], [history.loss, history.accuracy]])
-_SIGNAL = Page("Signal", [[signal.signal], [signal.predicted_chi, signal.theory]])
+_HISTORY = Page(
+    "History",
+    [[history.heat_map, history.net_gain], [history.loss, history.accuracy]],
+    least_rows=7,
+)
+_SIGNAL = Page("Signal", [[signal.signal], [signal.predicted_chi, signal.theory]], least_rows=7)
 _SIGNAL_WITH_FAN = Page(
     "Signal",
     [[signal.fan], [signal.signal], [signal.predicted_chi, signal.theory]],
@@ -41,46 +52,57 @@ _SIGNAL_WITH_FAN = Page(
     least_rows=12,
     weights=(3, 2, 2),
 )
-MAPS = Page("Maps", [[maps.sensitivity], [maps.input_directions]], least_rows=14, weights=(2, 1))
+_MAPS = Page(MAPS, [[maps.sensitivity], [maps.input_directions]], least_rows=14, weights=(2, 1))
 _READOUT = Page(
     "Readout",
     [[words.readout], [words.layers], [words.facts]],
     [[words.readout, words.readout, words.facts], [words.layers]],
     least_rows=12,
 )
-LAYER = Page(
-    "Layer", [[layer.layer_chi, layer.layer_gain], [layer.layer_directions, layer.layer_signal]]
-)
 
 _COMPARED = [
     Page(
         "Depth",
-        [[words.runs], [_CHI, _GAIN], [_DIRECTIONS, signal.signal]],
+        [[words.runs], [_CHI, _PRODUCT], [_DIRECTIONS, signal.signal]],
         [
             [words.runs],
-            [_CHI, _GAIN, _DIRECTIONS],
+            [_CHI, _PRODUCT, _DIRECTIONS],
             [history.accuracy, history.net_gain, signal.signal],
         ],
+        least_rows=7,
     ),
     Page(
-        "History", [[words.runs], [history.accuracy, history.net_gain], [history.loss, _SPECTRUM]]
+        "History",
+        [[words.runs], [history.accuracy, history.net_gain], [history.loss, _SPECTRUM]],
+        least_rows=7,
     ),
     Page("Options", [[words.runs], [words.differences]]),
 ]
 
 
-@functools.cache
-def _measures_page(measures: tuple[Measure, ...]) -> Page[View]:
-    panels = [measure_panel(measure) for measure in measures]
-    narrow, wide = ([panels[i : i + n] for i in range(0, len(panels), n)] for n in (2, 3))
-    return Page("Measures", narrow, wide)
-
-
 def pages(view: View) -> list[Page[View]]:
-    general = dict.fromkeys(m for session in view.sessions for m in present(session, "general"))
-    more = [_measures_page(tuple(general))] if general else []
+    """A page with nothing to show has no rows, and keeps its number."""
+    measures = _tiled("Measures", [measure_panel(m) for m in in_group("general")], view)
     if view.comparing:
-        return _COMPARED + more
-    session = view.session
-    overview = _UNTRAINED_OVERVIEW if session.total_steps == 0 else _OVERVIEW
-    return [overview, _HISTORY, _SIGNAL_WITH_FAN if session.fan else _SIGNAL, MAPS, _READOUT, *more]
+        every = [*_COMPARED, measures]
+    else:
+        overview = _OVERVIEW if view.trains else _UNTRAINED_OVERVIEW
+        signal_page = _SIGNAL_WITH_FAN if view.session.fan else _SIGNAL
+        every = [overview, _HISTORY, signal_page, _MAPS, _READOUT, measures]
+    return [page.showing(view) for page in every]
+
+
+def layer_page(view: View) -> Page[View]:
+    main = [layer.layer_chi, layer.layer_gain, layer.layer_directions, layer.layer_signal]
+    general = [layer.layer_measure(m) for m in in_group("general") if m.per_layer]
+    return _tiled(LAYER, main + general, view)
+
+
+def _tiled(name: str, panels: list[Panel[View]], view: View) -> Page[View]:
+    shown = [panel for panel in panels if panel.shows is None or panel.shows(view)]
+
+    def rows(across: int) -> Grid[View]:
+        return [shown[first : first + across] for first in range(0, len(shown), across)]
+
+    across = 2 if len(shown) <= 4 else 3 if len(shown) in (5, 6, 9) else 4
+    return Page(name, rows(2), rows(across), least_rows=7)

@@ -21,7 +21,7 @@ from critlab.tui.view import View
 T = TypeVar("T")
 Rule = tuple[float, str]  # a horizontal line's value and ink
 
-CRITICAL: tuple[Rule, ...] = ((1, "critical"),)
+CRITICAL: tuple[Rule, ...] = ((1, "muted"),)
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Line(Generic[T]):
     read: Callable[[Session, Snapshot], T]
     joined: bool = True
     layer: int | None = None  # if it reads one layer only
+
+
+def having(*keys: str, history: bool = False) -> Callable[[View], bool]:
+    """For a panel that needs one of these measures, and perhaps more than one snapshot."""
+    return lambda view: view.has(keys) and (view.trains or not history)
 
 
 def run_tag(index: int) -> str:
@@ -102,9 +107,10 @@ def depth_axis(view: View) -> Axis:
 
 def by_layer(values: Values, most: int) -> list[Point]:
     """Points for a curve against depth: every layer, or an even choice if there are too many."""
-    stride = max(1, len(values) // max(2 * most, 1))
-    layers = sorted({*range(0, len(values), stride), len(values) - 1}) if values else []
-    return [(layer + 1, values[layer]) for layer in layers]
+    # Gaps are bridged, since only some layers have attention.
+    points: list[Point] = [(n, value) for n, value in enumerate(values, 1) if value is not None]
+    stride = max(1, len(points) // max(2 * most, 1))
+    return points[:-1:stride] + points[-1:]
 
 
 def layer_to_read(view: View, values: Values) -> int:
@@ -118,6 +124,9 @@ def layer_cursor(chart: Chart, view: View) -> None:
     chart.area.link(lambda x, _: f"select({round(chart.x_at(x)) - 1})")
     if view.layer is not None:
         chart.cursor(view.layer + 1)
+    for layer, severity in view.flagged().items():
+        if layer is not None:
+            chart.flag(layer + 1, inks.HEALTH_SIGNS[severity], f"bold {inks.HEALTH_INKS[severity]}")
 
 
 def link_time(area: Canvas, view: View) -> None:

@@ -1,8 +1,8 @@
 """The forward signal against depth, and mean-field theory beside the measurement."""
 
 from critlab.formatting import number
+from critlab.report.layer_tables import theory_summary
 from critlab.report.readout import range_fault
-from critlab.report.tables import theory_summary
 from critlab.session.derived import chi_per_unit
 from critlab.session.measures import MEASURES
 from critlab.tui.drawing import inks
@@ -16,6 +16,7 @@ from critlab.tui.panels.plots import (
     at_start,
     by_layer,
     depth_axis,
+    having,
     layer_cursor,
     layer_to_read,
     named_layer,
@@ -23,7 +24,9 @@ from critlab.tui.panels.plots import (
 )
 from critlab.tui.view import View
 
-_NO_THEORY = "None was recorded: it is worked out for critlab's own networks only."
+
+def _has_theory(view: View) -> bool:
+    return view.session.theory is not None
 
 
 @panel(
@@ -31,6 +34,7 @@ _NO_THEORY = "None was recorded: it is worked out for critlab's own networks onl
     """q is the mean square of each layer's output: the size of the forward signal. It stays level
     in a healthy network, and dies or explodes with depth in one whose weights are too small or too
     large. Dots show what mean-field theory predicts at the start.""",
+    shows=having("q"),
 )
 def signal(box: Box, view: View) -> None:
     fault = "" if view.comparing else range_fault(view.session, view.snapshot)
@@ -67,13 +71,14 @@ def fan(box: Box, view: View) -> None:
     """Each layer's chi per unit as measured at the start, beside what mean-field theory predicts
     for infinitely wide layers. A real layer scatters about the prediction, more so the narrower it
     is.""",
+    shows=lambda view: bool(view.session.theory and view.session.theory.chi),
 )
 def predicted_chi(box: Box, view: View) -> None:
     box.title("Chi at the start, and theory")
     theory = view.session.theory
     lines = [Line("measured", "accent", at_start(chi_per_unit))]
     if theory and theory.chi:
-        lines.append(Line("theory", "warning", lambda *_: theory.chi))
+        lines.append(Line("theory", inks.series(1), lambda *_: theory.chi))
     over_depth(box, view, lines, rules=CRITICAL, least_span=2)
 
 
@@ -82,8 +87,9 @@ def predicted_chi(box: Box, view: View) -> None:
     """What mean-field theory predicts far from the input, at the start. q* is the size at which
     the signal settles. The correlation depth is the number of layers over which two inputs stay
     distinct, and networks tend to train to about six times that depth.""",
+    shows=_has_theory,
 )
 def theory(box: Box, view: View) -> None:
     box.title("Mean-field theory")
-    known = view.session.theory
-    box.text([(theory_summary(known), "") if known else (_NO_THEORY, "muted")])
+    if known := view.session.theory:
+        box.text([(theory_summary(known), "")])

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from critlab.formatting import MISSING, duration, option_value
+from critlab.formatting import capitalised, duration, option_value
+from critlab.report.health import top_code
 from critlab.session.measures import Measure
 from critlab.session.sweep import Axis as SweptAxis
 from critlab.sweeps import summary
@@ -16,10 +17,11 @@ from critlab.tui.drawing.canvas import Span, shorten
 from critlab.tui.drawing.chart import Chart, Curve
 from critlab.tui.drawing.pixels import colour_key, paint, resample, strongest
 from critlab.tui.drawing.table import Column, draw_table
+from critlab.tui.findings import heading
 from critlab.tui.page import Page
 from critlab.tui.panels.panel import Panel, panel
 from critlab.tui.panels.plots import run_tag, tick_labels
-from critlab.tui.status import STATE_INKS
+from critlab.tui.status import STATE_INKS, health_word
 
 _MOST_CURVES = 6
 _SPREAD = " The line is the mean over the seeds. The band, or dots, span the lowest to the highest."
@@ -53,31 +55,35 @@ def runs(box: Box, view: SweepView) -> None:
 
     def cells(index: int) -> list[Span]:
         outcome = feed.outcomes[index]
-        phase, running = outcome.verdict.phase, outcome.state == "running"
+        verdict, running = outcome.verdict, outcome.state == "running"
         state = f"{outcome.done:.0%}" if running else outcome.state
         return [
             *((option_value(value), "") for value in outcome.run.point),
             (str(outcome.run.seed), "muted"),
             (state, STATE_INKS.get(outcome.state, "muted")),
-            (phase or MISSING, phase or "muted"),
+            health_word(verdict.health),
             (view.measure.text(outcome.latest(view.metric)), "bold"),
+            (top_code(verdict), "" if verdict.findings else "muted"),
             *((metrics()[m].text(outcome.latest(m)), "") for m in others),
             (duration(outcome.seconds or None), "muted"),
         ]
 
     columns = [Column(axis.name, axis.numeric) for axis in feed.sweep.axes]
-    columns += [Column("seed"), Column("state", numeric=False), Column("phase", numeric=False)]
-    columns += [Column(_name(name)) for name in (view.metric, *others, "time")]
+    columns += [Column("seed"), Column("state", numeric=False), Column("health", numeric=False)]
+    columns += [Column(_name(view.metric)), Column("finding", numeric=False)]
+    columns += [*(Column(_name(name)) for name in others), Column("time")]
     draw_table(box.canvas, columns, len(feed.outcomes), cells, view.selected, selectable=True)
-    if view.outcome.message:
-        box.legend([(shorten(view.outcome.message, box.canvas.width - 2), "warning")])
+    if top := view.outcome.verdict.findings[:1]:
+        box.legend(heading(top[0], box.canvas.width - 2))
+    elif view.outcome.message:
+        box.legend([(shorten(view.outcome.message, box.canvas.width - 2), "")])
 
 
 @panel(
     "Over training", "The metric through training, for the runs near the selected one." + _SPREAD
 )
 def over_training(box: Box, view: SweepView) -> None:
-    box.title(f"{_name(view.metric).capitalize()} over training", _names(view.feed.sweep.axes))
+    box.title(f"{capitalised(_name(view.metric))} over training", _names(view.feed.sweep.axes))
     seeds = len(view.feed.sweep.seeds)
     first = view.selected // seeds // _MOST_CURVES * _MOST_CURVES * seeds
     near = view.feed.outcomes[first : first + _MOST_CURVES * seeds]
@@ -90,7 +96,7 @@ def over_training(box: Box, view: SweepView) -> None:
 )
 def at_the_end(box: Box, view: SweepView) -> None:
     sweep = view.feed.sweep
-    box.title(f"{_name(view.metric).capitalize()} at the end", _names(sweep.axes[1:]))
+    box.title(f"{capitalised(_name(view.metric))} at the end", _names(sweep.axes[1:]))
     curves = summary.over_first_axis(sweep, view.rows, view.metric)
     if not curves:
         return box.canvas.message("No run has finished yet")
@@ -103,8 +109,8 @@ def at_the_end(box: Box, view: SweepView) -> None:
 
 @panel(
     "Phase diagram",
-    """The metric for each pair of values, as the mean over the seeds. For chi, cool cells (- or =)
-    are ordered and warm ones (+ or #) chaotic. The line is where mean-field theory puts chi = 1,
+    """The metric for each pair of values, as the mean over the seeds. For chi, blue cells (- or =)
+    are below 1 and the others (+ or #) above. The line is where mean-field theory puts chi = 1,
     and ◇ is where the measured chi crosses 1. The selected run is at ●.
 
     The key m shows the next metric, such as the accuracy.""",
@@ -113,12 +119,8 @@ def phase_diagram(box: Box, view: SweepView) -> None:
     diagram = summary.diagram(view.feed.sweep, view.rows, view.metric)
     assert diagram is not None, "only a sweep over two options has this panel"
     box.title("Phase diagram", [(view.measure.name, "muted")])
-    across, up = len(diagram.x.values), len(diagram.y.values)
-    x, y = (Axis(-0.5, count - 0.5, whole=True) for count in (across, up))
-    box.canvas.put(0, 0, diagram.y.name, "muted")
-    labels = {"x_label": _value_label(diagram.x), "y_label": _value_label(diagram.y)}
-    chart = Chart(box.canvas.part(0, 1), x, y, diagram.x.name, margin=0, **labels)
-    area = chart.area
+    chart = _grid(box, view)
+    area, x, y = chart.area, chart.x, chart.y
     if not (area.width and area.height):
         return
     known = [value for row in diagram.cells for value in row]
@@ -136,16 +138,7 @@ def phase_diagram(box: Box, view: SweepView) -> None:
     chart.overlay([Curve(inside, "bold foreground")])
     for at in diagram.measured:
         area.overlay(chart.column(at[0]), chart.row(at[1]), "◇", "critical")
-    point = view.outcome.run.point
-    column, row = diagram.x.values.index(point[0]), diagram.y.values.index(point[1])
-    area.overlay(chart.column(column), chart.row(row), "●", "bold foreground")
-    seeds = len(view.feed.sweep.seeds)
-
-    def select(at_x: int, at_y: int) -> str:
-        cell = at_x * across // area.width * up + up - 1 - at_y * up // area.height
-        return f"select({cell * seeds})"
-
-    area.link(select)
+    column, row = _mark_selected(chart, view)
     box.legend(
         colour_key(area, view.measure.text(scale.low), view.measure.text(scale.high), signed),
         reading("", view.measure.text(diagram.cells[row][column]), key="●"),
@@ -154,8 +147,62 @@ def phase_diagram(box: Box, view: SweepView) -> None:
     )
 
 
+@panel(
+    "Health",
+    """The worst health over the seeds, for each pair of values. Without colour, . is healthy,
+    ! doubtful and ✕ failing. The selected run is at ●.""",
+)
+def health_diagram(box: Box, view: SweepView) -> None:
+    box.title("Health", [("the worst over the seeds", "muted")])
+    chart, grid = _grid(box, view), summary.health_grid(view.feed.sweep, view.rows)
+    area = chart.area
+    if not (area.width and area.height):
+        return
+    # Where points share a cell, it shows the worst of them.
+    ranks = [[summary.WORST_FIRST.index(h) if h else None for h in row] for row in reversed(grid)]
+    for y, row in enumerate(resample(ranks, area.width, area.height, min)):
+        for x, rank in enumerate(row):
+            if rank is not None:
+                area.put(x, y, *_health_cell(summary.WORST_FIRST[int(rank)], area.shaded))
+    _mark_selected(chart, view)
+    cells = ((_health_cell(health, area.shaded), health) for health in summary.WORST_FIRST)
+    box.legend(*([cell, cell, (f" {health}", "muted")] for cell, health in cells))
+
+
+def _health_cell(health: str, shaded: bool) -> Span:
+    ink = inks.HEALTH_INKS[health]
+    if shaded:
+        return " ", f"on pale:{ink}"
+    return "." if health == "healthy" else inks.HEALTH_SIGNS[health], ink
+
+
+def _grid(box: Box, view: SweepView) -> Chart:
+    """Axes with a cell for each pair of values. A click selects the first seed's run."""
+    first, second = view.feed.sweep.axes
+    across, up = len(first.values), len(second.values)
+    x, y = (Axis(-0.5, count - 0.5, whole=True) for count in (across, up))
+    box.canvas.put(0, 0, second.name, "muted")
+    labels = {"x_label": _value_label(first), "y_label": _value_label(second)}
+    chart = Chart(box.canvas.part(0, 1), x, y, first.name, margin=0, **labels)
+    area, seeds = chart.area, len(view.feed.sweep.seeds)
+
+    def select(at_x: int, at_y: int) -> str:
+        cell = at_x * across // area.width * up + up - 1 - at_y * up // area.height
+        return f"select({cell * seeds})"
+
+    area.link(select)
+    return chart
+
+
+def _mark_selected(chart: Chart, view: SweepView) -> tuple[int, int]:
+    axes, point = view.feed.sweep.axes, view.outcome.run.point
+    column, row = (axis.values.index(value) for axis, value in zip(axes, point, strict=True))
+    chart.area.overlay(chart.column(column), chart.row(row), "●", "bold foreground")
+    return column, row
+
+
 def _name(metric: str) -> str:
-    return metric.replace("_", " ")
+    return metrics()[metric].summary_label
 
 
 def _names(axes: Sequence[SweptAxis]) -> list[Span]:
@@ -203,7 +250,7 @@ def _draw_curves(
     drawn = means if shaded else extremes + means
     chart = Chart.of(box.canvas, drawn, x, x_name, log, include, y_label, x_label)
     for value in critical:
-        chart.rule(value, "critical")
+        chart.rule(value, "muted")
     for index, ranges in enumerate(bands if shaded else []):
         chart.band(ranges, inks.band(index))
     return box.legend(*keys)
@@ -216,6 +263,9 @@ def _beside_runs(name: str, *charts: Panel[SweepView]) -> Page[SweepView]:
 _DIAGRAM = Page(
     "Diagram", [[phase_diagram], [runs]], [[phase_diagram, runs]], least_rows=5, weights=(3, 1)
 )
+_HEALTH = replace(
+    _DIAGRAM, name="Health", narrow=[[health_diagram], [runs]], wide=[[health_diagram, runs]]
+)
 _BOTH = _beside_runs("Curves", over_training, at_the_end)
 _ENDS = _beside_runs("Curves", at_the_end)
 _TRAINING = _beside_runs("Curves", over_training)
@@ -225,4 +275,4 @@ _RUNS = Page("Runs", [[runs]])
 def pages(view: SweepView) -> list[Page[SweepView]]:
     axes = len(view.feed.sweep.axes)
     curves = _TRAINING if not axes else _BOTH if view.trains else _ENDS
-    return [_DIAGRAM, curves, _RUNS] if axes == 2 else [curves, _RUNS]
+    return [_DIAGRAM, curves, _RUNS, _HEALTH] if axes == 2 else [curves, _RUNS]

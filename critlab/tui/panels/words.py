@@ -1,22 +1,22 @@
 """Panels of sentences and numbers: the readout, the layers' table and the run's facts."""
 
 from critlab.config import command_line
-from critlab.diagnose.course import Course
 from critlab.diagnose.remedies import built_in_config
 from critlab.diagnose.verdict import CHAOTIC_ABOVE
 from critlab.formatting import MISSING, number, option_value, percent
 from critlab.report.compare import differing_options
-from critlab.report.phase import phase_word
-from critlab.report.readout import readout as readout_paragraphs
-from critlab.session.measures import Measure, present
+from critlab.report.health import top_code
+from critlab.report.readout import summary
+from critlab.session.measures import Measure, in_group
+from critlab.tui import findings
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.box import Box
-from critlab.tui.drawing.canvas import Span
+from critlab.tui.drawing.canvas import Span, length, wrap
 from critlab.tui.drawing.table import Column, draw_table
-from critlab.tui.panels.expansion import CHI_FACTOR
+from critlab.tui.panels.expansion import CHI_FACTOR, unit_note
 from critlab.tui.panels.panel import panel
 from critlab.tui.panels.plots import run_tag
-from critlab.tui.status import phase_ink
+from critlab.tui.status import health_word
 from critlab.tui.view import View
 
 _MOST_RUNS_LISTED = 8
@@ -25,27 +25,70 @@ _TONED = {"chi_per_unit": CHI_FACTOR, "net_gain": CHAOTIC_ABOVE}
 
 @panel(
     "Readout",
-    """The verdict on the snapshot in view, in sentences: the phase, the layer furthest from 1, the
-    rank, and what training changed. For a network that needs mending, it ends with the command
-    most likely to mend it.""",
+    """The findings at the snapshot in view, worst first and causes before symptoms, then what the
+    network does to a small change, and notes on what was measured. Up and Down choose a finding,
+    Enter goes to its layer and step, and c copies its command.""",
 )
 def readout(box: Box, view: View) -> None:
     box.title("Readout", [(view.moment(view.snapshot), "muted")])
-    paragraphs, command = readout_paragraphs(view.session, view.snapshot)
-    spans = [(text, "") for text in paragraphs]
-    box.text([*spans, (command, "bold accent")] if command else spans)
+    verdict, width = view.verdict, box.canvas.width
+    closing: findings.Lines = []
+    for text, ink in [
+        (summary(view.session, view.snapshot, verdict), ""),
+        *((f"Note: {note}", "muted") for note in view.session.notes),
+    ]:
+        closing += [[], *([(line, ink)] for line in wrap(text, width))] if text else []
+    listed = _findings(view, width, folded=False)
+    if len(listed) > box.canvas.height:
+        listed = _findings(view, width, folded=True)
+    box.lines([spans for _, spans in listed] + closing)
+    if box.focused and not box.overflow:
+        box.legend([("?", "bold accent"), (" says more", "muted")])
+    for y, (index, _) in enumerate(listed[box.first_line :]):
+        box.canvas.part(0, y, height=1).link(f"pick_finding({index})")
+
+
+def _findings(view: View, width: int, folded: bool) -> list[tuple[int, list[Span]]]:
+    """Lines, each with its finding's index. Folded, only the selected finding is explained."""
+    verdict = view.verdict
+    if not verdict.findings:
+        words = "No fault or warning was found." if verdict.health else "There is no verdict."
+        return [
+            (
+                0,
+                [
+                    (
+                        f"{inks.HEALTH_SIGNS[verdict.health]} {words}",
+                        inks.HEALTH_INKS[verdict.health],
+                    )
+                ],
+            )
+        ]
+    listed: list[tuple[int, list[Span]]] = []
+    for index, finding in enumerate(verdict.findings):
+        selected = finding is view.finding
+        heading = findings.heading(finding, width)
+        if selected and len(verdict.findings) > 1:
+            filled = [*heading, (" " * (width - length(heading)), "")]
+            heading = [(text, f"{ink} on surface") for text, ink in filled]
+        lines = [[], heading] if index and not folded else [heading]
+        if selected or not folded:
+            lines += findings.explanation(finding, width, copies=selected)
+        listed += [(index, line) for line in lines]
+    return listed
 
 
 @panel(
     "Layers",
-    """Every measure of every layer at the snapshot in view. Chi, its standard error, the product
-    and the gain are raw. "By probes" is the participation ratio of the probes' responses, which
-    cannot exceed their number. Up and Down move through the layers.""",
+    """Every measure of every layer at the snapshot in view, as far as there is room. The key u
+    shows the raw ones: chi, its standard error, the product and the gain with widening counted,
+    and the participation ratio of the probes' responses. Up and Down move through the layers.""",
 )
 def layers(box: Box, view: View) -> None:
-    box.title("Layers", [(view.moment(view.snapshot), "muted")])
-    session, snapshot = view.session, view.snapshot
-    measures = [m for m in present(session, "expansion", "directions", "general") if m.per_layer]
+    box.title("Layers", unit_note(view), [(view.moment(view.snapshot), "muted")])
+    session, snapshot, flagged = view.session, view.snapshot, view.flagged()
+    every = in_group("raw") if view.raw else in_group("expansion", "directions", "general")
+    measures = [measure for measure in every if measure.per_layer and view.has([measure.key])]
     values = [measure.values(session, snapshot) for measure in measures]
 
     def cell(measure: Measure, value: float | None) -> Span:
@@ -56,7 +99,7 @@ def layers(box: Box, view: View) -> None:
         layer = session.layers[index]
         return [
             (str(index + 1), "muted"),
-            (layer.name, ""),
+            (layer.name, inks.HEALTH_INKS[flagged[index]] if index in flagged else ""),
             *(cell(m, column[index]) for m, column in zip(measures, values, strict=True)),
             *((f"{size:,}", "muted") for size in (layer.n_in, layer.n_out)),
         ]
@@ -75,7 +118,7 @@ def facts(box: Box, view: View) -> None:
     box.text(
         [
             *([(command_line(config), "bold accent")] if config else []),
-            *((note, "warning") for note in session.notes),
+            *((note, "") for note in session.notes),
             (", ".join(f"{key} {option_value(value)}" for key, value in given.items()), "muted"),
         ]
     )
@@ -94,19 +137,24 @@ def runs(box: Box, view: View) -> None:
 
     def cells(index: int) -> list[Span]:
         session = view.sessions[index]
-        outcome = [(MISSING, "muted")] * 3
+        outcome = [(MISSING, "muted")] * 4
         if session.snapshots:
-            course = Course.up_to(session, view.now(session))
+            verdict = view.verdict_of(session)
             outcome = [
-                (phase_word(course), phase_ink(course)),
-                (number(course.verdict.net_gain), ""),
+                health_word(verdict.health),
+                (top_code(verdict), "" if verdict.findings else "muted"),
+                (number(verdict.net_gain), ""),
                 (percent(view.now(session).accuracy), ""),
             ]
         name = (f"{run_tag(index)} {view.names[index]}", f"bold {inks.series(index)}")
         return [name, *outcome, *((values[index], "") for values in differing.values())]
 
-    columns = [Column("session", False), Column("phase", False), Column("net gain")]
-    columns += [Column("accuracy"), *(Column(name, numeric=False) for name in differing)]
+    columns = [Column("session", False), Column("health", False), Column("finding", False)]
+    columns += [
+        Column("net gain"),
+        Column("accuracy"),
+        *(Column(name, numeric=False) for name in differing),
+    ]
     draw_table(box.canvas, columns, len(view.sessions), cells)
 
 

@@ -12,7 +12,7 @@ from textual.widgets import Input
 from critlab.config import command_line
 from critlab.diagnose.remedies import built_in_config
 from critlab.formatting import MISSING, counted, duration, number, percent
-from critlab.report.phase import phase_word, whole_course
+from critlab.report.health import codes, top_code
 from critlab.runs.catalogue import Listing, list_sessions
 from critlab.session.records import Session
 from critlab.tui import status
@@ -24,11 +24,10 @@ from critlab.tui.drawing.widget import Drawing
 from critlab.tui.screens.base import BenchScreen
 
 _ABOUT = """Live runs come first, then saved sessions and sweeps from the newest, then the examples.
-The phase is that of the last snapshot. "Sharpened" is a net gain that has risen past the chaotic
-threshold because the network learned, which is no fault.
+Health and the finding are those of the last snapshot: +2 says that two more findings follow.
 
 The filter keeps the sessions that have all its words somewhere in their row, their path or their
-command, such as "tanh ordered". Mark two or more sessions to compare them."""
+command, such as "tanh failing". Mark two or more sessions to compare them."""
 _REFRESH_SECONDS = 2.0
 
 
@@ -45,13 +44,6 @@ class _Field:
         return (size is None, -(size or 0))
 
 
-def _phase(entry: Listing) -> Span:
-    course = whole_course(entry.session)
-    if course is None or course.verdict.phase is None:
-        return MISSING, "muted"
-    return f"● {phase_word(course)}", status.phase_ink(course)
-
-
 def _age(entry: Listing) -> Span:
     age = duration(max(time.time() - entry.modified, 10)).split()[0]
     return "example" if entry.example else "now" if entry.live else age, "muted"
@@ -65,7 +57,8 @@ def _network(entry: Listing) -> Span:
 _FIELDS = (
     _Field("session", lambda e: (e.name, "")),
     _Field("status", lambda e: (e.status, status.STATE_INKS.get(e.status, "muted"))),
-    _Field("phase", _phase),
+    _Field("health", lambda e: status.health_word(e.session.verdict.health)),
+    _Field("finding", lambda e: (top_code(e.session.verdict), "muted")),
     _Field(
         "net gain",
         lambda e: (number(e.session.verdict.net_gain), ""),
@@ -74,6 +67,7 @@ _FIELDS = (
     _Field("accuracy", lambda e: (percent(e.accuracy), ""), lambda e: e.accuracy),
     _Field("age", _age, lambda e: e.modified),
     _Field("network", _network),
+    _Field("phase", lambda e: (e.session.verdict.phase or MISSING, "muted")),
     _Field("rank", lambda e: (e.session.verdict.rank or MISSING, "muted")),
 )
 
@@ -145,6 +139,7 @@ class Browser(BenchScreen):
         if not self._words:
             return True
         texts = [*(field.cell(entry)[0] for field in _FIELDS), str(entry.path), _command(entry)]
+        texts.append(codes(entry.session.verdict.findings))
         text = " ".join(texts).casefold()
         return all(word in text for word in self._words)
 
@@ -152,7 +147,7 @@ class Browser(BenchScreen):
         live = sum(entry.live for entry in self._entries)
         count = counted(len(self._entries), "session")
         about = f"{len(self._shown)} of {count}" if self._words else count
-        status.draw_title(canvas, "browse", [about], [(f"{live} live", "critical")] if live else [])
+        status.draw_title(canvas, "browse", [about], [(f"{live} live", "accent")] if live else [])
 
     def _draw_table(self, canvas: Canvas) -> None:
         box = Box(canvas, focused=True)

@@ -2,23 +2,28 @@
 
 import math
 import time
+from bisect import bisect_left
 from collections.abc import Sequence
 from pathlib import Path
 
 from textual.timer import Timer
 
-from critlab.diagnose.verdict import judge, last_usable
-from critlab.formatting import counted
+from critlab.diagnose.verdict import last_usable
+from critlab.formatting import counted, printable
+from critlab.report import readout
 from critlab.report.compare import differing_options
+from critlab.report.health import layer_index, measure_behind
 from critlab.runs.feed import Feed
 from critlab.session.live import LIVE_STATES
-from critlab.session.records import Session
-from critlab.tui import status
+from critlab.session.records import Finding, Session
+from critlab.tui import findings, status
 from critlab.tui.actions import bindings
-from critlab.tui.drawing.canvas import Canvas, Span, fitting, length
+from critlab.tui.drawing.box import Memo
+from critlab.tui.drawing.canvas import Canvas, fitting, length, wrap
 from critlab.tui.page import Page
-from critlab.tui.panels.maps import mapped_snapshot
-from critlab.tui.panels.pages import LAYER, MAPS, pages
+from critlab.tui.panels import expansion, words
+from critlab.tui.panels.general import measure_panel
+from critlab.tui.panels.pages import MAPS, layer_page, pages
 from critlab.tui.screens.paged import PagedScreen
 from critlab.tui.timeline import Timeline
 from critlab.tui.view import View
@@ -29,7 +34,18 @@ _POLL_SECONDS = {"starting": 0.1, "running": 0.5, "paused": 0.5}
 _IDLE_POLL_SECONDS = 2.0  # an ended run may be resumed from another shell
 _CATCH_UP_SECONDS = 0.01
 _CELLS_PER_SECOND = 5_000  # of repainting, at about five bytes each
-_NEED_SNAPSHOTS = {"step", "leap", "seek", "phase_change", "move", "select", "layer_history"}
+_NEED_A_SNAPSHOT = {
+    "seek",
+    "move",
+    "select",
+    "pick_finding",
+    "page",
+    "focus_panel",
+    "zoom",
+    "flip_axis",
+}
+_NEED_HISTORY = {"step", "leap", "health_change", "layer_history"}
+_BANNER_LINES = ((26, 7), (19, 4), (11, 2), (0, 1))  # at most, by the lines above the timeline
 
 
 class Dashboard(PagedScreen[View]):
@@ -44,6 +60,7 @@ class Dashboard(PagedScreen[View]):
         self._play_at_once = play
         self._player: Timer | None = None
         self._in_layer = False
+        self._pages = Memo()
         self._drawn = self._news()
         self._opened = self._next_repaint = time.monotonic()
         self._show_last_usable()
@@ -94,12 +111,17 @@ class Dashboard(PagedScreen[View]):
         if view.cursor is None and usable and view.session.status == "diverged":
             view.cursor = view.index_at(view.session, view.time(usable))
 
+    def _every_page(self) -> tuple[list[Page[View]], Page[View]]:
+        view = self.view
+        depends_on = (*view.history, view.session.status)
+        return self._pages.get(depends_on, lambda: (pages(view), layer_page(view)))
+
     def pages(self) -> list[Page[View]]:
-        return pages(self.view)
+        return self._every_page()[0]
 
     @property
     def page(self) -> Page[View]:
-        return LAYER if self._in_layer else super().page
+        return self._every_page()[1] if self._in_layer else super().page
 
     def session_in_view(self) -> Session:
         return self.view.session
@@ -113,10 +135,14 @@ class Dashboard(PagedScreen[View]):
 
     def offers(self, action: str) -> bool:
         view, live = self.view, self.live_run() is not None
-        if action in _NEED_SNAPSHOTS:
-            return view.last >= (1 if action in ("step", "leap", "phase_change") else 0)
+        if action in _NEED_HISTORY:
+            return view.last > 0
+        if action in _NEED_A_SNAPSHOT:
+            return view.last >= 0
         if action in ("next_image", "enlarge_next"):
-            return self.page is MAPS and view.last >= 0 and mapped_snapshot(view) is not None
+            return self.page.name == MAPS
+        if action in ("open_finding", "next_finding", "copy_command"):
+            return self._offers_for_finding(action)
         offered = {
             "play": not live and not self._player and view.last > 0,
             "halt": self._player is not None,
@@ -126,10 +152,53 @@ class Dashboard(PagedScreen[View]):
         }
         return offered.get(action, True)
 
-    def banner(self) -> Span:
-        if self.view.comparing or self.feed.state not in ("dead", "failed", "diverged"):
-            return "", ""
-        return self.feed.session.message, "chaotic"
+    def _offers_for_finding(self, action: str) -> bool:
+        finding = self._finding()
+        if finding is None or action == "copy_command":
+            return bool(finding and finding.command)
+        if action == "next_finding":
+            return len(self.view.verdict.findings) > 1
+        # Once a layer is selected, Enter shows its history, unless there is none.
+        free = self.view.layer is None or self.view.last == 0
+        return free or self.panel is words.readout
+
+    def draw_banner(self, canvas: Canvas) -> int:
+        view, feed = self.view, self.feed
+        if view.comparing:
+            return 0
+        most = next(lines for height, lines in _BANNER_LINES if canvas.height >= height)
+        lines = findings.banner(view, canvas.width, most)
+        canvas.part(height=len(lines)).link("open_finding")
+        # A finding says why a run diverged. Only the message says why one died.
+        if feed.state in ("dead", "failed") or (feed.state == "diverged" and not lines):
+            message = wrap(feed.session.message, canvas.width)[:most]
+            lines += [[(line, "failing")] for line in message]
+        for y, spans in enumerate(lines):
+            canvas.spans(0, y, spans)
+        return len(lines)
+
+    def explanation(self) -> tuple[str, str]:
+        name, about = super().explanation()
+        view = self.view
+        if view.comparing or view.last < 0:
+            return name, about
+        paragraphs = [about]
+        if finding := self._finding():
+            said = (readout.meaning(finding), finding.evidence, finding.remedy)
+            paragraphs.append(
+                f"{readout.title(finding)} {readout.place(finding)}. {' '.join(said)}"
+            )
+        if self.panel is words.readout:
+            paragraphs += readout.details(view.session, view.snapshot, view.verdict)
+        return name, "\n\n".join(paragraphs)
+
+    def _finding(self) -> Finding | None:
+        """The one that Enter goes to, and whose command is copied."""
+        view = self.view
+        if view.comparing or view.last < 0:
+            return None
+        in_readout = view.finding if self.panel is words.readout else None
+        return in_readout or findings.leading(view)
 
     def draw_header(self, canvas: Canvas) -> None:
         view, feed = self.view, self.feed
@@ -147,14 +216,14 @@ class Dashboard(PagedScreen[View]):
             canvas, feed.path.stem, about, status.badge(state), status.device_words(feed)
         )
         if view.last >= 0:
-            status.draw_verdict(canvas.part(0, 1), view.session, view.snapshot)
+            status.draw_verdict(canvas.part(0, 1), view)
 
     def draw_board(self, canvas: Canvas) -> None:
         if self.view.last >= 0:
             return super().draw_board(canvas)
         progress = self.feed.progress
         if self.feed.state not in LIVE_STATES:
-            return canvas.message(f"Nothing was measured. {self.feed.session.message}", "warning")
+            return canvas.message(f"Nothing was measured. {self.feed.session.message}", "")
         doing = progress.activity or ("Measuring" if self.view.session.layers else "Starting")
         seconds = int(time.monotonic() - self._opened)
         waited = f" {seconds}s" if seconds > 2 else ""
@@ -167,10 +236,10 @@ class Dashboard(PagedScreen[View]):
         # Where and how long come before the length of the line; the rest comes after it.
         groups = status.progress_words(self.feed, self.view)
         needed, extra = fitting(groups[:2], line.width * 2 // 3, " · "), line.width // 3
-        words = max(needed, fitting(groups, extra, " · "), key=length)
-        line.right(0, words)
+        where = max(needed, fitting(groups, extra, " · "), key=length)
+        line.right(0, where)
         # The line keeps its length while the numbers beside it change theirs.
-        room = -(-(length(words) + 2) // 4) * 4
+        room = -(-(length(where) + 2) // 4) * 4
         self.timeline.draw(line.part(width=line.width - room), self.view, self.feed.progress.step)
 
     def action_seek(self, index: int) -> None:
@@ -183,7 +252,7 @@ class Dashboard(PagedScreen[View]):
     def action_leap(self, direction: int) -> None:
         self.action_step(direction * math.ceil(self.view.last / 10))
 
-    def action_phase_change(self, direction: int) -> None:
+    def action_health_change(self, direction: int) -> None:
         index = self.timeline.change_beside(self.view.session, self.view.index, direction)
         if index is not None:
             self.action_seek(index)
@@ -219,12 +288,44 @@ class Dashboard(PagedScreen[View]):
 
     def action_move(self, step: int) -> None:
         view = self.view
-        if self.scroll_panel(step):
+        listed = view.verdict.findings if self.panel is words.readout else []
+        place = listed.index(view.finding) + step if view.finding in listed else -1
+        if 0 <= place < len(listed) and not self.scrolled:
+            self.action_pick_finding(place)
+        elif self.scroll_panel(step) or listed:
             self.redraw("board")
         elif view.layer is None:
             self.action_select(0 if step > 0 else view.depth - 1)
         else:
             self.action_select(view.layer + step)
+
+    def action_pick_finding(self, index: int) -> None:
+        if listed := self.view.verdict.findings:
+            self.view.code = listed[index % len(listed)].code
+            self.redraw()
+
+    def action_next_finding(self) -> None:
+        if finding := self.view.finding:
+            self.action_pick_finding(self.view.verdict.findings.index(finding) + 1)
+
+    def action_open_finding(self) -> None:
+        """Go to its layer and step, and to the panel in which it can be seen."""
+        view, finding = self.view, self._finding()
+        if finding is None:
+            return
+        session, measure = view.session, measure_behind(finding)
+        view.code, view.layer = finding.code, layer_index(session, finding)
+        # Where a run diverged there is nothing to see.
+        step = min(finding.step, (last_usable(session) or session.snapshots[-1]).step)
+        self.action_seek(bisect_left(session.snapshots, step, key=lambda snapshot: snapshot.step))
+        seen = measure and view.has([measure.key])
+        self.show_panel(measure_panel(measure) if measure and seen else expansion.product)
+
+    def action_copy_command(self) -> None:
+        if (finding := self._finding()) and finding.command:
+            command = printable(finding.command)
+            self.app.copy_to_clipboard(command)
+            self.notify(f"Sent to the terminal's clipboard:\n{command}", markup=False)
 
     def action_select(self, layer: int) -> None:
         self.view.layer = max(0, min(layer, self.view.depth - 1))
@@ -233,7 +334,7 @@ class Dashboard(PagedScreen[View]):
     def action_layer_history(self) -> None:
         view = self.view
         self._in_layer, self.zoomed = not self._in_layer, False
-        worst = judge(view.session, view.snapshot).worst_layer or 0
+        worst = view.verdict.worst_layer or 0
         self.action_select(worst if view.layer is None else view.layer)
 
     def action_page(self, number: int) -> None:

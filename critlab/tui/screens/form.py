@@ -115,7 +115,7 @@ class Form(BenchScreen):
         width = box.canvas.width
         about = f"{option.help.capitalize()}: {option.accepts}." if option else ""
         outcome = (command_line(self._config), "bold accent") if self._config else None
-        text, ink = outcome or (self._problem, "bold chaotic")
+        text, ink = outcome or (self._problem, "bold failing")
         lines = [[(line, ink)] for line in wrap(text, width)]
         hints = [[(line, "muted")] for line in wrap(about, width)]
         box.lines([*[*hints, []][: max(0, box.canvas.height - len(lines))], *lines])

@@ -10,7 +10,7 @@ from critlab.errors import InputError
 from critlab.session.live import PAUSE, RUN, STOP, Request
 from critlab.tui import live
 from critlab.tui.drawing.box import Box, Memo
-from critlab.tui.drawing.canvas import Canvas, Span, length, wrap
+from critlab.tui.drawing.canvas import Canvas, length
 from critlab.tui.drawing.widget import Drawing
 from critlab.tui.page import Page
 from critlab.tui.panels.panel import Panel, V
@@ -18,7 +18,7 @@ from critlab.tui.screens.base import BenchScreen
 from critlab.tui.screens.dialogs import Choice, Question
 
 _CHOSEN = "bold accent reverse"
-_MOST_BANNER_LINES = 3
+_LEAST_FOR_TABS = 10  # lines
 _ANSWER_SECONDS = 0.3
 
 
@@ -45,13 +45,15 @@ class PagedScreen(BenchScreen, Generic[V]):
     def is_paused(self) -> bool:
         raise NotImplementedError
 
-    def banner(self) -> Span:
-        """What went wrong, if anything, to stand above the panels."""
-        return "", ""
+    def draw_banner(self, canvas: Canvas) -> int:
+        """What is wrong, if anything, above the pages. Returns how many lines that took."""
+        return 0
 
     @property
     def page(self) -> Page[V]:
-        return self.pages()[min(self.page_number, len(self.pages()) - 1)]
+        pages = self.pages()
+        page = pages[min(self.page_number, len(pages) - 1)]
+        return page if page.narrow else pages[0]
 
     @property
     def panel(self) -> Panel[V]:
@@ -61,34 +63,35 @@ class PagedScreen(BenchScreen, Generic[V]):
 
     def compose(self) -> ComposeResult:
         yield Drawing(self.draw_header, id="header")
-        yield Drawing(self.draw_tabs, id="tabs")
         yield Drawing(self.draw_board, id="board")
         yield Drawing(self.draw_progress, id="progress")
         yield Drawing(self.draw_footer, id="footer")
 
-    def draw_tabs(self, canvas: Canvas) -> None:
-        x, pages = 1, self.pages()
-        roomy = sum(len(page.name) + 4 for page in pages) < canvas.width
-        for number, page in enumerate(pages):
-            if page is self.page:
-                spans = [(f" {number + 1} {page.name} ", _CHOSEN)]
+    def _draw_tabs(self, canvas: Canvas, note: str) -> None:
+        x, current = 1, self.page.name
+        names = {number: page.name for number, page in enumerate(self.pages()) if page.narrow}
+        roomy = sum(len(name) + 4 for name in names.values()) < canvas.width
+        for number, name in names.items():
+            if name == current:
+                spans = [(f" {number + 1} {name} ", _CHOSEN)]
             else:
-                spans = [(f" {number + 1} ", "accent"), (f"{page.name} " if roomy else "", "muted")]
+                spans = [(f" {number + 1} ", "accent"), (f"{name} " if roomy else "", "muted")]
             canvas.part(x, 0, length(spans)).link(f"page({number})")
             x = canvas.spans(x, 0, spans)
-        if self.page not in pages:
-            x = canvas.put(x, 0, f" {self.page.name} ", _CHOSEN)
-        if note := self._tabs_note():
-            canvas.part(x + 1).right(0, [(note + " ", "muted")])
+        if current not in names.values():
+            x = canvas.put(x, 0, f" {current} ", _CHOSEN)
+        if len(note) < canvas.width - x - 1:
+            canvas.right(0, [(note + " ", "muted")])
 
     def draw_board(self, canvas: Canvas) -> None:
-        text, ink = self.banner()
-        lines = wrap(text, canvas.width - 2)[:_MOST_BANNER_LINES]
-        for y, line in enumerate(lines):
-            canvas.put(1, y, line, ink)
-        area = Region(0, len(lines), canvas.width, canvas.height - len(lines))
+        banner = self.draw_banner(canvas.part(1, 0, canvas.width - 2))
+        top = banner + 1 if canvas.height >= _LEAST_FOR_TABS else banner
+        area = Region(0, top, canvas.width, max(canvas.height - top, 0))
         panels, focus = self.page.panels(canvas.width), self.panel
         places = {focus: area} if self.zoomed else self.page.arrange(self.view, area, focus)
+        hidden = len(panels) - len(places)
+        note = "zoomed" if self.zoomed else f"tab: {hidden} more" if hidden else ""
+        self._draw_tabs(canvas.part(0, banner, height=top - banner), note)
         for panel, region in places.items():
             part, focused = canvas.part(*region), panel is focus
             part.link(f"pick_panel({panels.index(panel)})")
@@ -97,14 +100,6 @@ class PagedScreen(BenchScreen, Generic[V]):
             panel.draw(box, self.view)
             if focused:
                 self._overflow = box.overflow
-
-    def _tabs_note(self) -> str:
-        if self.zoomed:
-            return "zoomed"
-        board = self.get_child_by_id("board").size
-        shown = self.page.arrange(self.view, board.region, self.panel)
-        hidden = len(self.page.panels(board.width)) - len(shown)
-        return f"tab: {hidden} more" if hidden else ""
 
     def explanation(self) -> tuple[str, str]:
         return self.panel.name, self.panel.about
@@ -115,13 +110,25 @@ class PagedScreen(BenchScreen, Generic[V]):
             return bool(self.live_run()) and (action == "stop" or paused == (action == "unpause"))
         return (action == "back" and self.zoomed) or self.offers(action)
 
+    @property
+    def scrolled(self) -> bool:
+        return self._scroll > 0
+
     def scroll_panel(self, step: int) -> bool:
         """Scroll the focused panel's text. False if it has none to scroll."""
         self._scroll = max(0, min(self._scroll + step, self._overflow))
         return self._overflow > 0
 
+    def show_panel(self, panel: Panel[V]) -> None:
+        """Focus a panel, on the first page that has it."""
+        for number, page in enumerate(self.pages()):
+            if panel in page.panels(self.app.size.width):
+                self._focus = panel
+                return self.action_page(number)
+        return None
+
     def action_page(self, number: int) -> None:
-        if number < len(self.pages()):
+        if number < len(self.pages()) and self.pages()[number].narrow:
             self.page_number, self.zoomed, self._scroll = number, False, 0
             self.redraw()
 

@@ -11,6 +11,7 @@ from critlab.sweeps.feed import SweepFeed
 from critlab.tui import status
 from critlab.tui.actions import bindings
 from critlab.tui.drawing.canvas import Canvas, fitting
+from critlab.tui.drawing.inks import HEALTH_INKS, HEALTH_SIGNS
 from critlab.tui.page import Page
 from critlab.tui.panels.sweep import SweepView, pages
 from critlab.tui.screens.paged import PagedScreen
@@ -67,7 +68,20 @@ class SweepScreen(PagedScreen[SweepView]):
             [(f"{count:,}", "bold"), (f" {state}", status.STATE_INKS.get(state, "muted"))]
             for state, count in feed.counts().items()
         )
-        canvas.spans(1, 1, fitting(counts, canvas.width - 2, " · "))
+        healths = sweep_summary.healths(feed.outcomes)
+        verdicts = (
+            [
+                (
+                    f"{HEALTH_SIGNS[health]} {healths[health]:,} {health}",
+                    f"bold {HEALTH_INKS[health]}",
+                )
+            ]
+            for health in sweep_summary.WORST_FIRST
+            if healths[health]
+        )
+        line = canvas.part(1, 1, canvas.width - 2)
+        x = line.spans(0, 0, fitting(verdicts, line.width))
+        line.right(0, fitting(counts, line.width - x - 2, " · "))
 
     def draw_progress(self, canvas: Canvas) -> None:
         feed, line = self.view.feed, canvas.part(1, 0, canvas.width - 2)
@@ -75,7 +89,7 @@ class SweepScreen(PagedScreen[SweepView]):
         if feed.alive and feed.progress.seconds_left is not None:
             groups.append([(duration(feed.progress.seconds_left), ""), (" left", "muted")])
         elif feed.alive and not feed.done:
-            groups.append([(feed.progress.activity, "warning")])
+            groups.append([(feed.progress.activity, "accent")])
         width = line.right(0, fitting(groups, line.width * 2 // 3, " · ")) - 2
         line.put(0, 0, "─" * width, "faint")
         line.put(0, 0, "━" * round(width * feed.done), "accent")

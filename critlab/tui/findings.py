@@ -1,0 +1,85 @@
+"""Findings as lines on the screen: above the panels, and in the readout."""
+
+from critlab.report.health import problems
+from critlab.report.readout import place, title
+from critlab.session.records import Finding, Verdict
+from critlab.tui.drawing.canvas import Span, fitting, length, shorten, wrap
+from critlab.tui.drawing.inks import HEALTH_INKS, HEALTH_SIGNS
+from critlab.tui.view import View
+
+Lines = list[list[Span]]
+
+_INDENT = 2
+_COPY_HINT = [("  c", "bold accent"), (" copy", "muted")]
+
+
+def heading(finding: Finding, width: int, ink: str = "") -> list[Span]:
+    """Its sign, its title and its place, of which the end gives way."""
+    ink = ink or f"bold {HEALTH_INKS[finding.severity]}"
+    named = [(f"{HEALTH_SIGNS[finding.severity]} {title(finding)} ", ink)]
+    return [*named, (_wrapped(place(finding), width - length(named), 1)[0], "")]
+
+
+def explanation(
+    finding: Finding, width: int, most: int | None = None, copies: bool = True
+) -> Lines:
+    """The evidence, the remedy and the command. Of `most` lines, the evidence gets what is left."""
+    width -= _INDENT
+    room = len(finding.evidence + finding.remedy) + 1 if most is None else most
+    command = [_command(finding.command, width, copies)] if finding.command and room > 1 else []
+    remedy = _wrapped(finding.remedy, width, room - len(command))
+    evidence = _wrapped(finding.evidence, width, room - len(command) - len(remedy))
+    indent = (" " * _INDENT, "")
+    return [
+        *([indent, (line, "muted")] for line in evidence),
+        *([indent if n else ("→ ", "accent"), (line, "")] for n, line in enumerate(remedy)),
+        *([indent, *spans] for spans in command),
+    ]
+
+
+def _wrapped(text: str, width: int, most: int) -> list[str]:
+    lines = wrap(text, width)
+    if 0 < most < len(lines):
+        # Between words: a number that is cut short reads as another.
+        return [*lines[: most - 1], wrap(lines[most - 1], width - 2)[0] + " …"]
+    return lines[: max(most, 0)]
+
+
+def _command(command: str, width: int, copies: bool) -> list[Span]:
+    """On one line, since a break would be pasted too. The key copies it whole."""
+    hint, spare = _COPY_HINT if copies else [], width - length([(command, "")])
+    if 0 <= spare < length(hint):
+        hint = []
+    return [(shorten(command, width - length(hint)), "bold accent"), *hint]
+
+
+def leading(view: View) -> Finding | None:
+    """What stands above the panels: a problem at the cursor, or else one that is yet to come."""
+    if problems(view.verdict):
+        return view.finding
+    return next(iter(problems(view.session.verdict)), None)
+
+
+def banner(view: View, width: int, most: int) -> Lines:
+    """It is as high as the final verdict needs, so that the panels stay put while time moves."""
+    final = problems(view.session.verdict)
+    height = 1 + len(explanation(final[0], width, most - 1)) if final else 0
+    finding = leading(view)
+    if finding is None:
+        return []
+    if problems(view.verdict):
+        lines = [_with_keys(finding, view.verdict, width), *explanation(finding, width, most - 1)]
+    else:
+        later = ("Later: ", "muted")
+        lines = [[later, *heading(finding, width - length([later]), "muted")]]
+    return lines + [[] for _ in range(height - len(lines))]
+
+
+def _with_keys(finding: Finding, verdict: Verdict, width: int) -> list[Span]:
+    spans, count = heading(finding, width), len(verdict.findings)
+    keys = [[("enter", "bold accent"), (" go there", "muted")]]
+    if count > 1:
+        which = f" {verdict.findings.index(finding) + 1} of {count}"
+        keys.insert(0, [("f", "bold accent"), (which, "muted")])
+    hints = fitting(keys, width - length(spans) - 2)
+    return [*spans, (" " * (width - length(spans) - length(hints)), ""), *hints]
