@@ -40,7 +40,7 @@ def start_critically(subject: Rescalable, seed: int) -> Tuning:
         return trial.gain * q_input / q if subject.outline.normalised and q else trial.gain
 
     scales = [1.0] * len(layers)
-    shrunk, immune, short, dead = [], [], [], []
+    shrunk, immune, short, dead = (list[str]() for _ in range(4))
     depth, reached = len(subject.rescalable), Trial(1.0, q_input)
     for index in subject.rescalable:
         trial = functools.cache(functools.partial(measured, index))

@@ -48,21 +48,18 @@ def rate_too_high(reading: Reading) -> Hit | None:
     if progress.has_diverged(session, now):
         steps = counted(session.diverged_at or now.step, "step")
         return hit("fault", None, f"The loss was finite at the start, and blew up within {steps}.")
-    if progress.has_learned(session, now):
-        return None
-    patient = now.step < progress.patience(session)
-    for damage in _DAMAGE:
+    learned, early = progress.has_learned(session, now), now.step < progress.patience(session)
+    # Hard attention is the one harm that a falling loss does not rule out.
+    for damage in [attention.attention_logits] if learned else _DAMAGE:
         found = damage.check(reading)
         # Sound transformers pass through milder states in their first steps.
-        if not found or (patient and (found.severity != "fault" or damage.forecast)):
+        if not found or (early and found.severity != "fault") or damage.check(start):
             continue
-        if not damage.check(start):
-            evidence = (
-                f"It has not learned, and the steps have done harm: {damage.title.lower()},"
-                " which was not so at the start."
-            )
-            return hit(found.severity, found.layer, evidence)
-    if patient:
+        evidence = f"The steps have done harm: {damage.title.lower()}, as was not so at the start."
+        return hit(
+            "warning" if early and damage.forecast else found.severity, found.layer, evidence
+        )
+    if learned or early:
         return None
     if first_loss and first_loss > 0 and (now.last_loss or 0) > _LOSS_RISE * first_loss:
         return hit(
