@@ -1,34 +1,60 @@
 """What `critlab.probe` makes of each labelled network, from its start and with no labels."""
 
+import argparse
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 import critlab
 from benchmarks.diagnosis.corpus import Case, cases, outcomes
+from critlab.session.files import save
 
 PROBES, INPUTS = 4, 64
+HEALTHS = ("healthy", "doubtful", "failing")
+
+Shares = dict[str, dict[str, float]]
 
 
 class Labelled(NamedTuple):
-    case: Case
+    family: str
+    name: str
     outcome: str
     session: critlab.Session
 
 
-def labelled(wanted: Callable[[Case], bool]) -> Iterator[Labelled]:
+def cache_argument(about: str | None) -> Path | None:
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--cache", type=Path, help="a folder that keeps the readings between runs")
+    folder: Path | None = parser.parse_args().cache
+    return folder
+
+
+def read(case: Case, cache: Path | None = None) -> critlab.Session:
+    path = cache and cache / f"{case.name}.json"
+    if path and path.exists():
+        return critlab.load(path)
+    session = critlab.probe(case.build(), case.inputs(INPUTS), probes=PROBES).session
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save(session, path)
+    return session
+
+
+def labelled(split: str, cache: Path | None) -> list[Labelled]:
     known = outcomes()
-    for case in cases():
-        if case.name in known and wanted(case):
-            reading = critlab.probe(case.build(), case.inputs(INPUTS), probes=PROBES)
-            yield Labelled(case, known[case.name].outcome, reading.session)
+    return [
+        Labelled(case.family, case.name, known[case.name].outcome, read(case, cache))
+        for case in cases()
+        if case.split == split and case.name in known
+    ]
 
 
-def shares(pairs: Iterable[tuple[str, str | None]]) -> dict[str, dict[str | None, float]]:
-    """From (outcome, health) pairs, the share of each health within each outcome."""
+def shares(pairs: Iterable[tuple[str, str | None]]) -> Shares:
+    """From (outcome, health) pairs: within each outcome, the share of each health."""
     counts = Counter(pairs)
     totals = Counter(outcome for outcome, _ in counts.elements())
     return {
-        outcome: {h: counts[outcome, h] / total for h in ("healthy", "doubtful", "failing")}
+        outcome: {health: counts[outcome, health] / total for health in HEALTHS}
         for outcome, total in totals.items()
     }

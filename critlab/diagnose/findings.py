@@ -42,10 +42,8 @@ def weighed_hits(
 ) -> tuple[dict[str, Hit], dict[str, str]]:
     """The hits by code, in the order to say them, and the cause of each that is a symptom."""
     hits = _hits(Reading(session, snapshot, limits))
-    if progress.has_learned(session, snapshot) and not hits.keys() & {
-        "not_finite",
-        "rate_too_high",
-    }:
+    broken = "not_finite" in hits or progress.has_diverged(session, snapshot)
+    if progress.has_learned(session, snapshot) and not broken:
         return _causes_first(_refuted(hits))
     if hits and snapshot is not session.snapshots[0]:
         start = _hits(Reading(session, session.snapshots[0], limits))
@@ -76,7 +74,9 @@ def _too_early(code: str, hit: Hit) -> Hit:
     """In its first steps a sound network may pass through a state that it would not start from."""
     if not RULES[code].forecast:
         return hit
-    return hit._replace(severity="warning" if hit.severity == "fault" else "note")
+    if hit.severity == "fault":
+        return hit._replace(severity="warning")
+    return hit._replace(severity="note", remedy=lambda: Remedy("None yet: this often passes."))
 
 
 def _causes_first(hits: dict[str, Hit]) -> tuple[dict[str, Hit], dict[str, str]]:

@@ -22,12 +22,12 @@ class Limit(NamedTuple):
 
 
 class Limits(NamedTuple):
-    vanishing: Limit = Limit(1e-6, 1e-12)  # the net gain
+    vanishing: Limit = Limit(5e-7, 1e-12)  # the net gain
     chaos: Limit = Limit(3e3, 3e4)  # the gain relative to the signal
     # The part of the output's q that differs between inputs. A squared loss bears less of it.
     growth: Limit = Limit(3e3, 1e7)
     growth_of_values: Limit = Limit(1e3, 5e3)
-    merging: Limit = Limit(2e-2, 3e-3)  # the last layer's variation, times its CKA
+    merging: Limit = Limit(1.5e-2, 7e-3)  # the last layer's variation, times its CKA
     token_merging: Limit = Limit(3e-2, 1e-2)  # 1 less the cosine between tokens
     attention: Limit = Limit(5e1, 1e2)  # the largest logit, where the entropy is low
 

@@ -11,11 +11,10 @@ from critlab.errors import CritlabError, InputError
 from critlab.measure.maps import MAPPED_INPUTS
 from critlab.measure.snapshot import measure
 from critlab.models import adapt
-from critlab.models.interface import Array, Choices
+from critlab.models.interface import Choices
 from critlab.models.subject import ModelSubject
-from critlab.models.weights import HasWeights, copied_weights, gradient_norms, relative_updates
-from critlab.session.measures import last_known
-from critlab.session.records import Session, Snapshot, Values
+from critlab.models.weights import HasWeights, StepMeter
+from critlab.session.records import Session, Snapshot
 
 _LONGEST_QUOTE = 300
 
@@ -63,7 +62,6 @@ class OwnModel:
         with blaming_the_model():
             self.adapter = adapt(model, inputs, choices)
         self.choices = choices
-        self._remembered: tuple[int, list[list[Array]]] | None = None
         is_list = isinstance(model, list | tuple | dict)
         self.config = {
             "model": "functions" if is_list else type(model).__name__,
@@ -73,21 +71,9 @@ class OwnModel:
             "seed": choices.seed,
         }
 
-    def remember_weights(self, step: int) -> None:
-        """So that the next `learning` can tell how far the steps since have moved them."""
-        if isinstance(self.adapter, HasWeights):
-            self._remembered = step, copied_weights(self.adapter)
-
-    def learning(self, step: int) -> dict[str, Values | float | None]:
-        """The measures that only a training loop can give. Only after a snapshot has succeeded."""
-        if not isinstance(self.adapter, HasWeights):
-            return {}
-        (then, before), self._remembered = self._remembered or (step, []), None
-        found = {
-            "gradient": gradient_norms(self.adapter),
-            "update": relative_updates(self.adapter, before, step - then) if step > then else [],
-        }
-        return {key: values for key, values in found.items() if last_known(values) is not None}
+    def meter(self, step: int) -> StepMeter | None:
+        """Only after a snapshot has succeeded."""
+        return StepMeter(self.adapter, step) if isinstance(self.adapter, HasWeights) else None
 
     def snapshot(self, maps: bool = True) -> tuple[Snapshot, Session]:
         """The model as it is now, and a session with no snapshots that describes it."""

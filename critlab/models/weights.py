@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any, Protocol, runtime_checkable
 
 from critlab.measure.subject import SAMPLED_WEIGHTS, Observer
 from critlab.models.interface import Array, Arrays
 from critlab.models.tracing.plan import Plan
+from critlab.session.measures import last_known
 from critlab.session.records import Values, recorded_list
 
 
@@ -30,6 +32,9 @@ class HasWeights(Protocol):
     def gradient_of(self, weight: Any) -> Array | None:
         """As the training loop left it, if it did."""
 
+    def before_each_update(self, call: Callable[[], None]) -> Callable[[], None]:
+        """Have optimisers `call` while the gradients are in place. Returns what ends that."""
+
 
 def count_frozen(plan: Plan, trains: Callable[[Any], bool]) -> int:
     frozen = takewhile(lambda own: own and not any(map(trains, own)), plan.matrices[:-1])
@@ -46,27 +51,35 @@ def show_weights(
             observer.weight(layer, math.sqrt(arrays.mean_square(values[None])[0]), sample)
 
 
-def copied_weights(model: HasWeights) -> list[list[Array]]:
-    return [[model.values_of(weight) * 1 for weight in own] for own in model.plan.matrices[:-1]]
+class StepMeter:
+    """Measures the steps from now until it is closed."""
 
+    def __init__(self, model: HasWeights, step: int) -> None:
+        self._model, self._step, self._layers = model, step, model.plan.matrices[:-1]
+        self._before = [[model.values_of(weight) * 1 for weight in own] for own in self._layers]
+        self._gradients: Values = []
+        # Many loops clear the gradients before they report the step.
+        self.close = model.before_each_update(self._read_gradients)
 
-def gradient_norms(model: HasWeights) -> Values:
-    gradients = (map(model.gradient_of, own) for own in model.plan.matrices[:-1])
-    return recorded_list(
-        _norm(model, (each for each in own if each is not None)) for own in gradients
-    )
+    def read(self, step: int) -> dict[str, Values]:
+        """‖∂L/∂W‖ in the latest step, and ‖ΔW‖ / ‖W‖ for one step."""
+        if not self._gradients:
+            self._read_gradients()
+        updates = []
+        for weights, before in zip(self._layers, self._before, strict=True):
+            pairs = zip(map(self._model.values_of, weights), before, strict=True)
+            change, size = self._norm(now - then for now, then in pairs), self._norm(before)
+            updates.append((change or 0) / size / max(1, step - self._step) if size else None)
+        found = {"gradient": self._gradients, "update": recorded_list(updates)}
+        return {key: values for key, values in found.items() if last_known(values) is not None}
 
+    def _read_gradients(self) -> None:
+        with suppress(Exception):  # this runs inside the user's optimiser, which must go on
+            gradients = (map(self._model.gradient_of, own) for own in self._layers)
+            norms = [self._norm(each for each in own if each is not None) for own in gradients]
+            if last_known(norms) is not None:  # or it was another model's optimiser
+                self._gradients = recorded_list(norms)
 
-def relative_updates(model: HasWeights, before: list[list[Array]], steps: int) -> Values:
-    """‖ΔW‖ / ‖W‖ for one step, given the weights so many steps ago."""
-    updates = []
-    for weights, earlier in zip(model.plan.matrices, before, strict=False):
-        changes = (model.values_of(now) - then for now, then in zip(weights, earlier, strict=True))
-        change, size = _norm(model, changes), _norm(model, earlier)
-        updates.append(change / size / steps if size and change is not None else None)
-    return recorded_list(updates)
-
-
-def _norm(model: HasWeights, parts: Iterable[Array]) -> float | None:
-    squares = [model.arrays.dots(part[None], part[None])[0] for part in parts]
-    return math.sqrt(sum(squares)) if squares else None
+    def _norm(self, parts: Iterable[Array]) -> float | None:
+        squares = [self._model.arrays.dots(part[None], part[None])[0] for part in parts]
+        return math.sqrt(sum(squares)) if squares else None

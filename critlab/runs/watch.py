@@ -17,6 +17,7 @@ from critlab.config import OPTIONS
 from critlab.errors import InputError, describe_failure
 from critlab.models.interface import NotBuilt
 from critlab.models.model import ModelFailure, OwnModel
+from critlab.models.weights import StepMeter
 from critlab.runs.ranks import is_first_process
 from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
@@ -80,6 +81,7 @@ class Watcher:
         self._pace, self._next_report = Pace(), 0.0
         self._attempted = -1  # the step of the last snapshot, whether or not it succeeded
         self._due_next = False
+        self._meter: StepMeter | None = None
         self._warned, self._process = False, os.getpid()
         if is_first_process():
             self._open(out, overwrite)
@@ -138,7 +140,14 @@ class Watcher:
             and self.session.layers
             and (self._due_next or following == self._total_steps)
         ):
-            self._model.remember_weights(self.steps)
+            self._close_meter()
+            self._meter = self._model.meter(self.steps)
+
+    def _close_meter(self) -> StepMeter | None:
+        meter, self._meter = self._meter, None
+        if meter:
+            meter.close()
+        return meter
 
     def close(self) -> None:
         """Take a last snapshot and finish the session. Closing again does nothing."""
@@ -175,6 +184,7 @@ class Watcher:
     def _ending(self) -> contextlib.AbstractContextManager[None]:
         """Let go of the recorder, for the block to end it."""
         self._recorder = None
+        self._close_meter()
         atexit.unregister(self._close_at_exit)
         return self._guarded()
 
@@ -193,6 +203,7 @@ class Watcher:
 
     def _snapshot(self, recorder: Recorder, last: bool = False) -> None:
         with self._pace.charged():
+            meter = self._close_meter()
             earlier, self._attempted = self._attempted, self.steps
             try:
                 snapshot, session = self._model.snapshot(maps=last or not self.session.snapshots)
@@ -212,8 +223,8 @@ class Watcher:
             with self._guarded():
                 self._read_losses(recorder)
                 self._add_scores(snapshot)
-                if self.steps:
-                    snapshot.measures |= self._model.learning(self.steps)
+                if meter:
+                    snapshot.measures |= meter.read(self.steps)
             snapshot.step = self.steps
             recorder.add(snapshot)
             recorder.report(self.steps)

@@ -3,6 +3,7 @@
 from critlab.diagnose.remedies import Remedy
 from critlab.diagnose.rules.rule import NO_PROGRESS, Hit, Reading, rule
 from critlab.formatting import number
+from critlab.session.measures import last_known
 
 # A trained model has a few hard heads with large logits, and soft ones beside them.
 _HARD = 0.15
@@ -27,7 +28,9 @@ def attention_logits(reading: Reading) -> Hit | None:
     if layer is None or not (severity := reading.limits.attention.severity(hard[layer])):
         return None
     attending = sum(logit is not None for logit in now.attention_logit)
-    if len(hard) < max(2, attending / 2):  # the other layers can make up for it
+    # Other layers can make up for a few, unless those have left them only copies of one token.
+    merged = reading.limits.token_merging.severity(1 - (last_known(now.token_cosine) or 0))
+    if len(hard) < 2 or (len(hard) < attending / 2 and merged != "fault"):
         severity = "warning"
     evidence = (
         f"The largest attention logit in {reading.name(layer)} is {number(hard[layer])}, and the"

@@ -5,9 +5,11 @@ from critlab.diagnose.limits import Limit
 from critlab.diagnose.remedies import Remedy, rescale
 from critlab.diagnose.rules.rule import NO_PROGRESS, Hit, Reading, last_run, rule, worst
 from critlab.formatting import number
+from critlab.session.measures import last_known
 
 # Chaos that batch norms cause fades in the first steps, and skips carry a signal past any chaos.
 _BATCH_NORM_ALLOWANCE, _SKIP_ALLOWANCE = 10, 30
+_CARRIED_GEOMETRY = 0.1  # by CKA
 _BOUNDED = 10  # a mean square that a sine, a tanh or a norm stays under
 _MISLEADING = ("inputs_merge", "rate_too_low")
 
@@ -98,9 +100,12 @@ def relative_gains(reading: Reading) -> list[float]:
 
 def chaos_limit(reading: Reading) -> Limit:
     structure, limit = reading.session.structure, reading.limits.chaos
-    if structure.mixing == "batch_norm":
+    by_batch = structure.mixing == "batch_norm"
+    if by_batch:
         limit = limit.times(_BATCH_NORM_ALLOWANCE)
-    bypassed = len(structure.skips) >= len(reading.session.layers) / 4
+    # Where norms stand on the skips too, the geometry shows that nothing gets past them.
+    carried = by_batch or (last_known(reading.now.cka) or 1) > _CARRIED_GEOMETRY
+    bypassed = carried and len(structure.skips) >= len(reading.session.layers) / 4
     return limit.times(_SKIP_ALLOWANCE) if bypassed else limit
 
 

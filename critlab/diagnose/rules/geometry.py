@@ -13,11 +13,12 @@ from critlab.diagnose.rules.rule import (
     worst,
 )
 from critlab.formatting import number
+from critlab.session.records import Severity
 
 _FEWEST_INPUTS = 32  # with fewer, CKA is mostly noise
 _KEPT_GEOMETRY, _LOST_GEOMETRY = 0.35, 0.1  # by CKA
 _ALIKE = 0.05  # of the input's variation
-_ONE_LINE, _SEVERAL = 1.02, 2  # dimensions
+_ONE_LINE, _SEVERAL = 1.1, 2  # dimensions
 _NEAR_CHAOS = 3  # a factor below the limit
 
 
@@ -33,6 +34,10 @@ def _inputs(reading: Reading) -> Hit | None:
     variations, likeness = leading(now.variation), leading(now.cka)
     if not likeness or not now.variation_input or now.observed_inputs < _FEWEST_INPUTS:
         return None
+    if reading.session.structure.input_stage:  # it may reshape them by design
+        if likeness[0] < _LOST_GEOMETRY:
+            return None
+        likeness = [cka / likeness[0] for cka in likeness]
     kept = [variation / now.variation_input for variation in variations]
     # A last norm or the head may take the common part out again.
     kept[-1] = max(kept[-1], (now.variation_output or 0) / now.variation_input)
@@ -46,7 +51,7 @@ def _inputs(reading: Reading) -> Hit | None:
     evidence = (
         f"The cosine between different inputs rises from {now.cosine_input:.2f} to"
         f" {now.cosine[last]:.3f} by {reading.name(last)}, and what still differs is unlike the"
-        f" inputs (CKA {likeness[-1]:.2f})."
+        f" inputs (CKA {max(now.cka[last], 0):.2f})."
     )
     layer = last_run(kept, lambda share: share <= _ALIKE)
     return Hit(severity, layer, evidence, lambda: add_skips(reading.session))
@@ -107,4 +112,6 @@ def inputs_scatter(reading: Reading) -> Hit | None:
         f"The likeness to the inputs' geometry (CKA) is under {_LOST_GEOMETRY} from"
         f" {reading.name(layer)} on, and ends at {max(likeness[-1], 0):.2f}."
     )
-    return Hit("warning", layer, evidence, lambda: rescale(reading.session))
+    # A high gain alone is a doubt, and one that has really lost the inputs is a fault.
+    severity: Severity = "fault" if chaos_limit(reading).severity(gains[-1]) else "warning"
+    return Hit(severity, layer, evidence, lambda: rescale(reading.session))

@@ -91,6 +91,9 @@ class KerasAdapter:
     def gradient_of(self, weight: Any) -> None:
         """Keras keeps none."""
 
+    def before_each_update(self, call: Callable[[], None]) -> Callable[[], None]:
+        return lambda: None
+
     def rescaler(self, weight: Any) -> Callable[[float], object]:
         original = tf.identity(weight.value)
         return lambda scale: weight.assign(original * scale)

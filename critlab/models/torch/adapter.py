@@ -13,6 +13,7 @@ import torch
 from msgspec import structs
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from critlab.errors import InputError
 from critlab.measure.subject import Observer
@@ -178,6 +179,9 @@ class TorchAdapter:
 
     def gradient_of(self, weight: Tensor) -> Tensor | None:
         return None if weight.grad is None else self.values_of(weight.grad.to_dense())
+
+    def before_each_update(self, call: Callable[[], None]) -> Callable[[], None]:
+        return register_optimizer_step_pre_hook(lambda *_: call()).remove
 
     def _run(self, rows: range, flow: Dataflow) -> Any:
         like = self._sample_weight
