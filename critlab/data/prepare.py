@@ -128,11 +128,14 @@ def _inputs(source: Source, rows: Rows, shape: tuple[int, int, int]) -> NDArray[
 
 def _fill_gaps(train: NDArray[np.float32], test: NDArray[np.float32]) -> NDArray[np.float64]:
     """Put each column's mean over the training set where it has NaN, and return the means."""
-    known = ~np.isnan(train)
-    sums = train.sum((0, 1, 2), np.float64, where=known)
-    means: NDArray[np.float64] = sums / np.maximum(known.sum((0, 1, 2)), 1)
+    means: NDArray[np.float64] = train.mean((0, 1, 2), np.float64)
+    for index in np.flatnonzero(np.isnan(means)):
+        column = train[..., index]
+        known = column[~np.isnan(column)]
+        means[index] = known.mean(dtype=np.float64) if len(known) else 0
     for inputs in (train, test):
-        np.copyto(inputs, means, where=np.isnan(inputs))
+        if np.isnan(inputs.min()):
+            np.copyto(inputs, means, where=np.isnan(inputs))
     return means
 
 

@@ -132,6 +132,11 @@ def test_a_header_of_numbers_is_no_sample(saved, names):
     assert_same(data, load(saved(body)))
 
 
+def test_a_numbered_first_sample_is_no_header(saved):
+    data = load(saved(table(None, "{n},{number},{word}")))
+    assert len(data.x_train) + len(data.x_test) == 30
+
+
 def test_late_fractions_and_large_values_are_not_rounded(saved):
     values = [1, 2, 300, -4, 2**40, 6, 0.5, 8]
     data = load(saved("a,label\n" + "".join(f"{v},{i % 2}\n" for i, v in enumerate(values))))

@@ -5,7 +5,7 @@ import re
 import warnings
 from contextlib import suppress
 from functools import partial
-from itertools import filterfalse, zip_longest
+from itertools import filterfalse, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ class Column:
             self.meaning = "identifier"  # the index that pandas and R save
         self.values = self.codes = cells  # numbers with NaN in the gaps; else the `codes`
         self.words: list[str] = []  # if it was read as text; `codes` index these
-        self.non_numbers: list[str] = []  # the words that keep it from being numbers
+        self.non_numbers: list[str] = []  # the first two words that are no number, gap or truth
         if cells.dtype.kind not in "iuf":
             self._parse(cells)
 
@@ -37,11 +37,17 @@ class Column:
         spelt = (c if isinstance(c, str) else str(c).replace(".", marks[0]) for c in cells)
         self.codes = np.array([codes.setdefault(word.strip(), len(codes)) for word in spelt], int)
         self.words = list(codes)
-        numbers = [np.nan if is_gap(word) else parse_number(word, *marks) for word in codes]
-        if all(is_gap(word) or word.lower() in TRUTH for word in codes):
-            numbers = [TRUTH.get(word.lower(), np.nan) for word in codes]
-        self.non_numbers = [w for w, number in zip(codes, numbers, strict=True) if number is None]
-        self.values = self.codes if self.non_numbers else np.array(numbers)[self.codes]
+        is_truth = all(is_gap(word) or word.lower() in TRUTH for word in codes)
+
+        def number(word: str) -> float | None:
+            if is_gap(word):
+                return np.nan
+            return TRUTH[word.lower()] if is_truth else parse_number(word, *marks)
+
+        self.non_numbers = list(islice((word for word in codes if number(word) is None), 2))
+        self.values = self.codes
+        if not self.non_numbers:
+            self.values = np.array([*map(number, codes)])[self.codes]
 
     def __str__(self) -> str:
         is_named = self.name and not self.name.isdecimal()

@@ -47,7 +47,7 @@ class Layout:
 
 def find_layout(path: Path) -> Layout:
     lines = first_lines(path)
-    separator = max(_SEPARATORS, key=lambda mark: _share_of_numbers(lines[-30:], mark))
+    separator = max(_SEPARATORS, key=lambda mark: _share_of_numbers(lines[:300], mark))
     if any(line.count(separator) > _MOST_COLUMNS for line in lines):
         raise InputError(f"{path} has over {_MOST_COLUMNS:,} columns. Save such data as an .npz.")
     numbered = list(_split(lines, separator))
@@ -102,9 +102,11 @@ def _find_header(rows: list[Row], width: int) -> tuple[int, Row]:
     numeric = [i for i, cells in enumerate(last) if 2 * sum(map(is_number, cells)) > len(cells)]
 
     def is_sample(row: Row) -> bool:
+        if not numeric:
+            return len(row) >= width and all(row[1:width])
         # A title such as "2024 survey,,," or "Rows,150" leaves most cells blank or out.
-        fitting = sum(is_number(row[i]) or is_gap(row[i]) for i in numeric if any(row[i : i + 1]))
-        return len(row) > 1 and 2 * fitting > len(numeric) if numeric else all(row[1:width] or [0])
+        cells = [row[i] for i in numeric if i < len(row) and row[i]]
+        return len(row) > 1 and 2 * sum(is_number(c) or is_gap(c) for c in cells) > len(numeric)
 
     first = next((i for i, row in enumerate(rows) if is_sample(row)), 0)
     fewest = max(2, min(len(numeric) or width, width - 1))
@@ -135,12 +137,12 @@ def _stands_out(row: Row, below: list[Row]) -> bool:
         rises = all(a is not None and b is not None and a < b for a, b in pairwise(numbers))
         return rises and (len(cells) >= 8 or cells == [*map(str, range(max(2, len(cells))))])
 
-    # The label's name is at one end. Below a short series, only fractions tell it from a sample.
+    # The label's name is at one end. A short series may be a sample, if 0 or 1 comes below its 0.
     return any(
         is_series(row[span])
         and not any(is_series(other[span]) for other in below[:9])
-        and (len(row[span]) > 3 or not any(other[span][:1] == ["0"] for other in below))
-        for span in (slice(0, -1), slice(1, None), slice(1, -1))
+        and (len(row[span]) > 3 or all(other[span][:1] not in (["0"], ["1"]) for other in below))
+        for span in (slice(None), slice(0, -1), slice(1, None), slice(1, -1))
     )
 
 

@@ -49,12 +49,14 @@ def _describes_rows(column: Column, leads: bool) -> bool:
         or column.name.lower().endswith("_id")
     ):
         return True
+    if column.non_numbers and column.meaning == "remark":
+        return True
     if column.non_numbers:
         # Numbers with units may all differ too, and are features to mend, not names to drop.
-        names = sum(word[:1].isalpha() for word in column.non_numbers)
+        names = sum(word[:1].isalpha() for word in column.words)
         blanks = np.sum(values == column.words.index("")) if "" in column.words else 0
         mostly_differ = names > MOST_GRADES and 2 * names > count - blanks
-        return column.meaning == "remark" or mostly_differ or names == count >= 5
+        return mostly_differ or names == count >= 5
     if count < (5 if leads else 20) or len({*values[:300].tolist()}) < min(count, 300):
         return False
     # Whole numbers that all differ, though they lie so close that measurements would repeat.

@@ -1,6 +1,7 @@
 """How tables spell numbers, gaps and the names of special columns."""
 
 import re
+from functools import lru_cache
 
 GAPS = ("", "?", ".", "NA", "N/A", "NaN", "nan", "NULL", "null", "<NA>", "#N/A")
 GAPS_AMONG_NUMBERS = ("none", "-")  # among words, these are words
@@ -31,7 +32,7 @@ def plain_name(name: str) -> str:
 
 def meaning(name: str) -> str | None:
     """What a column's name says that it holds: one of the groups in `_NAMES`."""
-    match = _NAMES.fullmatch(plain_name(name))
+    match = _NAMES.fullmatch(plain_name(name)) if name else None
     return match.lastgroup if match else None
 
 
@@ -48,6 +49,7 @@ def parse_number(cell: str, decimal: str = ".", grouped: bool = True) -> float |
     return None
 
 
+@lru_cache(4_096)
 def is_number(cell: str) -> bool:
     return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
 
