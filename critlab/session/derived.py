@@ -64,12 +64,3 @@ def _relative(gain: float | None, q_input: float | None, q: float | None) -> flo
 def expected_surviving(session: Session, depth: int) -> float:
     """The directions that `depth` random ReLU layers of these widths would leave."""
     return 1 / (1 / input_size(session) + sum(2 / layer.n_out for layer in session.layers[:depth]))
-
-
-def share_learned(session: Session, snapshot: Snapshot) -> float | None:
-    """How far the accuracy has come from guessing towards no errors."""
-    first = session.snapshots[0] if session.snapshots else snapshot
-    chance = 1 / len(session.classes) if session.classes else first.accuracy
-    if snapshot.accuracy is None or chance is None or chance >= 1:
-        return None
-    return (snapshot.accuracy - chance) / (1 - chance)

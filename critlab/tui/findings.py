@@ -1,7 +1,11 @@
 """Findings as lines on the screen: above the panels, and in the readout."""
 
+import sys
+
+from critlab.config import command_line
+from critlab.diagnose.remedies import built_in_config
 from critlab.report.health import problems
-from critlab.report.readout import place, title
+from critlab.report.readout import meaning, place, title
 from critlab.session.records import Finding, Verdict
 from critlab.tui.drawing.canvas import Span, fitting, length, shorten, wrap
 from critlab.tui.drawing.inks import HEALTH_INKS, HEALTH_SIGNS
@@ -20,13 +24,16 @@ def heading(finding: Finding, width: int, ink: str = "") -> list[Span]:
     return [*named, (_wrapped(place(finding), width - length(named), 1)[0], "")]
 
 
-def explanation(
-    finding: Finding, width: int, most: int | None = None, copies: bool = True
-) -> Lines:
+def explanation(view: View, finding: Finding, width: int, most: int | None = None) -> Lines:
     """The evidence, the remedy and the command. Of `most` lines, the evidence gets what is left."""
     width -= _INDENT
-    room = len(finding.evidence + finding.remedy) + 1 if most is None else most
-    command = [_command(finding.command, width, copies)] if finding.command and room > 1 else []
+    room = sys.maxsize if most is None else most
+    command = []
+    if finding.command and room > 1:
+        hint = _COPY_HINT if finding is view.finding else []
+        command.append(
+            [(_one_line(view, finding.command, width - length(hint)), "bold accent"), *hint]
+        )
     remedy = _wrapped(finding.remedy, width, room - len(command))
     evidence = _wrapped(finding.evidence, width, room - len(command) - len(remedy))
     indent = (" " * _INDENT, "")
@@ -45,12 +52,14 @@ def _wrapped(text: str, width: int, most: int) -> list[str]:
     return lines[: max(most, 0)]
 
 
-def _command(command: str, width: int, copies: bool) -> list[Span]:
-    """On one line, since a break would be pasted too. The key copies it whole."""
-    hint, spare = _COPY_HINT if copies else [], width - length([(command, "")])
-    if 0 <= spare < length(hint):
-        hint = []
-    return [(shorten(command, width - length(hint)), "bold accent"), *hint]
+def _one_line(view: View, command: str, width: int) -> str:
+    """A break would be pasted too. Where room is short, the options that the run has already give
+    way to the change, and the key copies it whole."""
+    if length([(command, "")]) > width and (config := built_in_config(view.session)):
+        had = command_line(config).split(" --")
+        program, *options = command.split(" --")
+        command = " --".join([f"{program} …", *(each for each in options if each not in had)])
+    return shorten(command, width)
 
 
 def leading(view: View) -> Finding | None:
@@ -62,24 +71,29 @@ def leading(view: View) -> Finding | None:
 
 def banner(view: View, width: int, most: int) -> Lines:
     """It is as high as the final verdict needs, so that the panels stay put while time moves."""
-    final = problems(view.session.verdict)
-    height = 1 + len(explanation(final[0], width, most - 1)) if final else 0
-    finding = leading(view)
+    finding, final = leading(view), problems(view.session.verdict)
     if finding is None:
         return []
     if problems(view.verdict):
-        lines = [_with_keys(finding, view.verdict, width), *explanation(finding, width, most - 1)]
+        lines = [_with_keys(finding, view.verdict, width)]
+        lines += explanation(view, finding, width, most - 1)
     else:
         later = ("Later: ", "muted")
         lines = [[later, *heading(finding, width - length([later]), "muted")]]
+    height = 1 + len(explanation(view, final[0], width, most - 1)) if final else 0
     return lines + [[] for _ in range(height - len(lines))]
 
 
 def _with_keys(finding: Finding, verdict: Verdict, width: int) -> list[Span]:
     spans, count = heading(finding, width), len(verdict.findings)
-    keys = [[("enter", "bold accent"), (" go there", "muted")]]
+    keys = [[("enter", "bold accent"), (" show", "muted")]]
     if count > 1:
-        which = f" {verdict.findings.index(finding) + 1} of {count}"
+        which = f" {verdict.findings.index(finding) + 1}/{count}"
         keys.insert(0, [("f", "bold accent"), (which, "muted")])
     hints = fitting(keys, width - length(spans) - 2)
     return [*spans, (" " * (width - length(spans) - length(hints)), ""), *hints]
+
+
+def for_help(finding: Finding) -> str:
+    said = (meaning(finding), finding.evidence, finding.remedy)
+    return f"{title(finding)} {place(finding)}. {' '.join(said)}"

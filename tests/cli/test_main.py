@@ -110,7 +110,7 @@ def test_list_and_compare_show_the_sessions(tmp_path, capsys):
     capsys.readouterr()
     assert main(["list"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert ["d2", "finished", "15", load("d2.json").verdict.phase] in [row[:4] for row in rows]
+    assert ["d2", "finished", "15", load("d2.json").verdict.health] in [row[:4] for row in rows]
     assert main(["list", "--json"]) == 0
     assert str(tmp_path / "d1.json") in [run["path"] for run in json.loads(capsys.readouterr().out)]
     assert main(["compare", "d1", "--batch", "d2"]) == 0
@@ -174,15 +174,15 @@ def test_names_survive_a_locale_that_cannot_spell_them():
     assert (r"gr\xf6\xdfe[/b]" in out, err) == (True, "")
 
 
-def test_list_tells_a_sharpened_run_from_a_chaotic_one(capsys):
+def test_list_gives_a_chaotic_run_that_learned_as_healthy(capsys):
     for name, start in (("sound", 1.0), ("wild", 9.0)):
         snapshots = [made.snapshot([start] * 2, accuracy=0.1)]
         snapshots += [made.snapshot([9.0] * 2, step=step, accuracy=0.9) for step in range(1, 6)]
         Path("sessions").mkdir(exist_ok=True)
         save(made.session(*snapshots, options={"norm": "none"}), f"sessions/{name}.json")
     assert main(["list"]) == 0
-    phases = {row[0]: row[3] for row in map(str.split, capsys.readouterr().out.splitlines())}
-    assert (phases["sound"], phases["wild"]) == ("sharpened", "chaotic")
+    rows = {row[0]: row[3:6] for row in map(str.split, capsys.readouterr().out.splitlines())}
+    assert rows["sound"] == rows["wild"] == ["healthy", "-", "chaotic"]
 
 
 @pytest.mark.parametrize(("words", "usage"), [([], "[OPTIONS]"), (["list"], "list")])

@@ -57,7 +57,8 @@ def test_data_is_laid_out_as_the_model_takes_it(capsys):
 
 def test_the_table_and_the_verdict_are_printed(capsys):
     assert main(["probe", "my_models:with_inputs"]) == 0
-    assert "Verdict: healthy (net gain 4" in capsys.readouterr().out
+    verdict = capsys.readouterr().out.splitlines()[0]
+    assert verdict.startswith("Verdict: ") and "net gain 4.00, critical phase" in verdict
 
 
 def refusal(capsys, *words):

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from critlab.config import command_line, make_config
 from critlab.report.readout import meaning, title
 from critlab.runs.catalogue import find_session
 from critlab.session.records import Theory
@@ -27,7 +28,7 @@ async def test_at_80x24_the_first_lines_have_the_finding_and_the_four_panels_sta
     wordy = replace(VANISHING, evidence="It keeps 0.123456 of a change. " * 9)
     async with watching(saved(tmp_path, sick(wordy, MERGING))) as user:
         assert user.lines[1].startswith("  FAILING  net gain 16.0")
-        assert f"✕ {title(VANISHING)} (dense2" in user.lines[2] and "1 of 2" in user.lines[2]
+        assert f"✕ {title(VANISHING)} (dense2" in user.lines[2] and "f 1/2" in user.lines[2]
         assert user.lines[3].split()[-2] in wordy.evidence.split(), "no number is cut short"
         assert VANISHING.remedy in user.lines[4] and VANISHING.command in user.lines[5]
         assert [name for name in FOUR if name not in user.text] == []
@@ -47,17 +48,19 @@ async def test_enter_goes_to_the_findings_layer_step_and_measure(tmp_path):
 async def test_the_readout_lists_every_finding_and_the_keys_and_the_mouse_choose_one(tmp_path):
     async with watching(saved(tmp_path, sick(VANISHING, MERGING, NOTED))) as user:
         await user.press("5", "down", "down")
-        assert "3 of 3" in user.text and NOTED.remedy in user.text
+        assert "f 3/3" in user.text and NOTED.remedy in user.text
         await user.click(f"! {title(MERGING)}")
-        assert "2 of 3" in user.text
+        assert "f 2/3" in user.text
         await user.press("up", "enter")
         assert (user.app.screen.view.layer, user.app.screen.view.index) == (1, 0)
 
 
 async def test_a_long_command_is_never_wrapped_and_is_copied_whole(tmp_path):
-    command = "critlab " + "--depth 3 " * 12 + "--seed 77"
-    async with watching(saved(tmp_path, sick(replace(VANISHING, command=command)))) as user:
-        assert "--seed 77" not in await user.press("5") and "c copy" in user.text
+    options = {"arch": "mlp", "data": "/data" * 20 + ".csv"}
+    command = command_line(make_config({"depth": 4, "init": "critical"}, options))
+    made = found(rising(options=options), replace(VANISHING, command=command))
+    async with watching(saved(tmp_path, made)) as user:
+        assert user.line_with("c copy").strip() == "critlab … --init critical  c copy"
         await user.press("c")
         assert user.app.clipboard == command
 

@@ -44,8 +44,9 @@ class Chart:
             canvas.put(left, row, "┤" if row in labels else "│", "faint")
         self.area = canvas.part(left + 1, 0, canvas.width - left - 1 - margin, rows)
         self._margin = canvas.part(canvas.width - margin, 0, margin, rows)
-        self._x_axis = canvas.part(left + 1, rows, self.area.width)
-        self._label_x(canvas.part(left, rows, self.area.width + 1 + margin), x_name, x_label)
+        self._x_axis = canvas.part(left, rows, self.area.width + 1 + margin)
+        self._x_labels: list[range] = []
+        self._label_x(self._x_axis, x_name, x_label)
 
     @classmethod
     def of(
@@ -133,8 +134,12 @@ class Chart:
             self.area.underlay(self.column(x), row, "│", "muted")
 
     def flag(self, x: float, char: str, ink: str) -> None:
-        """A sign on the x axis."""
-        self._x_axis.put(self.column(x), 0, char, ink)
+        """A sign on the x axis, in place of any label that it would touch."""
+        column = self.column(x) + 1
+        for label in self._x_labels:
+            if label.start - 1 <= column <= label.stop:
+                self._x_axis.put(label.start, 0, "─" * len(label), "faint")
+        self._x_axis.put(column, 0, char, ink)
 
     def mark(self, x: float, y: float | None, ink: str, char: str = "●") -> None:
         if y is not None:
@@ -157,9 +162,11 @@ class Chart:
     def _label_x(self, line: Canvas, name: str, x_label: Callable[[float], str]) -> None:
         line.put(0, 0, "╰" + "─" * self.area.width, "faint")
         end = line.right(0, [(f" {name}", "muted")]) if name else line.width
+        self._x_labels.append(range(end, line.width))
         free = 1
         for tick in self.x.ticks(self.area.width // 8):
             label = x_label(tick)
             start = max(1, min(self.column(tick) + 1 - len(label) // 2, line.width - len(label)))
             if free <= start <= end - len(label):
                 free = line.put(start, 0, label, "muted") + 1
+                self._x_labels.append(range(start, free - 1))

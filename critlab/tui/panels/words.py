@@ -73,7 +73,7 @@ def _findings(view: View, width: int, folded: bool) -> list[tuple[int, list[Span
             heading = [(text, f"{ink} on surface") for text, ink in filled]
         lines = [[], heading] if index and not folded else [heading]
         if selected or not folded:
-            lines += findings.explanation(finding, width, copies=selected)
+            lines += findings.explanation(view, finding, width)
         listed += [(index, line) for line in lines]
     return listed
 

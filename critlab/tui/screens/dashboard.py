@@ -1,12 +1,9 @@
 """The dashboard: live view, attach, replay and compare are this one screen."""
 
-import math
 import time
 from bisect import bisect_left
 from collections.abc import Sequence
 from pathlib import Path
-
-from textual.timer import Timer
 
 from critlab.diagnose.verdict import last_usable
 from critlab.formatting import counted, printable
@@ -23,42 +20,29 @@ from critlab.tui.drawing.canvas import Canvas, fitting, length, wrap
 from critlab.tui.page import Page
 from critlab.tui.panels import expansion, words
 from critlab.tui.panels.general import measure_panel
+from critlab.tui.panels.maps import mapped_snapshot
 from critlab.tui.panels.pages import MAPS, layer_page, pages
-from critlab.tui.screens.paged import PagedScreen
-from critlab.tui.timeline import Timeline
+from critlab.tui.screens.playback import PlaybackScreen
 from critlab.tui.view import View
 
-_FRAME_SECONDS = 0.2
-_MOST_FRAMES = 100  # in one playing of a session, however long
 _POLL_SECONDS = {"starting": 0.1, "running": 0.5, "paused": 0.5}
 _IDLE_POLL_SECONDS = 2.0  # an ended run may be resumed from another shell
 _CATCH_UP_SECONDS = 0.01
 _CELLS_PER_SECOND = 5_000  # of repainting, at about five bytes each
-_NEED_A_SNAPSHOT = {
-    "seek",
-    "move",
-    "select",
-    "pick_finding",
-    "page",
-    "focus_panel",
-    "zoom",
-    "flip_axis",
-}
+_NEED_A_SNAPSHOT = {"seek", "move", "select", "pick_finding"}
+_ON_PANELS = {"page", "focus_panel", "zoom", "flip_axis"}
 _NEED_HISTORY = {"step", "leap", "health_change", "layer_history"}
 _BANNER_LINES = ((26, 7), (19, 4), (11, 2), (0, 1))  # at most, by the lines above the timeline
 
 
-class Dashboard(PagedScreen[View]):
+class Dashboard(PlaybackScreen):
     SCOPES = ("every", "panels", "session")
     BINDINGS = bindings(SCOPES)
 
     def __init__(self, feeds: Sequence[Feed], play: bool = False) -> None:
         super().__init__(View([feed.session for feed in feeds], [feed.path.stem for feed in feeds]))
         self.feeds = feeds
-        self.timeline = Timeline()
-        self.timeline.update(self.view.session)
         self._play_at_once = play
-        self._player: Timer | None = None
         self._in_layer = False
         self._pages = Memo()
         self._drawn = self._news()
@@ -137,15 +121,15 @@ class Dashboard(PagedScreen[View]):
         view, live = self.view, self.live_run() is not None
         if action in _NEED_HISTORY:
             return view.last > 0
-        if action in _NEED_A_SNAPSHOT:
+        if action in _NEED_A_SNAPSHOT | _ON_PANELS:
             return view.last >= 0
         if action in ("next_image", "enlarge_next"):
             return self.page.name == MAPS
         if action in ("open_finding", "next_finding", "copy_command"):
             return self._offers_for_finding(action)
         offered = {
-            "play": not live and not self._player and view.last > 0,
-            "halt": self._player is not None,
+            "play": not live and not self.playing and view.last > 0,
+            "halt": self.playing,
             "follow": live and view.cursor is not None,
             "last": not live and view.last > 0,
             "back": self._in_layer or view.layer is not None or super().offers("back"),
@@ -184,10 +168,7 @@ class Dashboard(PagedScreen[View]):
             return name, about
         paragraphs = [about]
         if finding := self._finding():
-            said = (readout.meaning(finding), finding.evidence, finding.remedy)
-            paragraphs.append(
-                f"{readout.title(finding)} {readout.place(finding)}. {' '.join(said)}"
-            )
+            paragraphs.append(findings.for_help(finding))
         if self.panel is words.readout:
             paragraphs += readout.details(view.session, view.snapshot, view.verdict)
         return name, "\n\n".join(paragraphs)
@@ -202,10 +183,10 @@ class Dashboard(PagedScreen[View]):
 
     def draw_header(self, canvas: Canvas) -> None:
         view, feed = self.view, self.feed
-        state = "replay" if self._player else feed.state
+        state = "replay" if self.playing else feed.state
         if view.comparing:
             about = [counted(len(view.sessions), "session")]
-            status.draw_title(canvas, "compare", about, status.badge(state) if self._player else [])
+            status.draw_title(canvas, "compare", about, status.badge(state) if self.playing else [])
             differing = ", ".join(differing_options(view.sessions))
             canvas.put(
                 1, 1, f"They differ in {differing}" if differing else "The options are the same"
@@ -241,50 +222,6 @@ class Dashboard(PagedScreen[View]):
         # The line keeps its length while the numbers beside it change theirs.
         room = -(-(length(where) + 2) // 4) * 4
         self.timeline.draw(line.part(width=line.width - room), self.view, self.feed.progress.step)
-
-    def action_seek(self, index: int) -> None:
-        self._halt()
-        self._go(index)
-
-    def action_step(self, count: int) -> None:
-        self.action_seek(self.view.index + count)
-
-    def action_leap(self, direction: int) -> None:
-        self.action_step(direction * math.ceil(self.view.last / 10))
-
-    def action_health_change(self, direction: int) -> None:
-        index = self.timeline.change_beside(self.view.session, self.view.index, direction)
-        if index is not None:
-            self.action_seek(index)
-
-    def action_last(self) -> None:
-        self.action_seek(self.view.last)
-
-    action_follow = action_last
-
-    def action_play(self) -> None:
-        self._player = self.set_interval(_FRAME_SECONDS, self._advance)
-        self._go(self.view.index if self.view.index < self.view.last else 0)
-
-    def action_halt(self) -> None:
-        self._halt()
-        self.redraw()
-
-    def _advance(self) -> None:
-        if self.is_active and self._player:
-            index = self.view.index + math.ceil(self.view.last / _MOST_FRAMES)
-            if index >= self.view.last:
-                self._halt()
-            self._go(index)
-
-    def _halt(self) -> None:
-        if self._player:
-            self._player.stop()
-        self._player = None
-
-    def _go(self, index: int) -> None:
-        self.view.cursor = None if index >= self.view.last else max(index, 0)
-        self.redraw()
 
     def action_move(self, step: int) -> None:
         view = self.view
@@ -368,5 +305,7 @@ class Dashboard(PagedScreen[View]):
     def action_enlarge_next(self) -> None:
         view = self.view
         following = 0 if view.enlarged is None else view.enlarged + 1
-        view.enlarged = following if following < len(view.session.classes) else None
+        mapped = mapped_snapshot(view)
+        count = len(mapped.maps[0].classes) if mapped else 0
+        view.enlarged = following if following < count else None
         self.redraw()
