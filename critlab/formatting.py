@@ -1,8 +1,10 @@
 """Numbers and users' text as they are shown. Everything written here is ASCII."""
 
 import math
+import sys
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 
 MISSING = "-"
 
@@ -89,3 +91,9 @@ def listed(names: Sequence[str]) -> str:
     if len(names) > 4:
         names = [*names[:2], "...", names[-1]]
     return ", ".join(names)
+
+
+def tell(line: str) -> None:
+    """One line on stderr for the user, who may be gone: a closed terminal must not end a run."""
+    with suppress(OSError):
+        print(printable(line), file=sys.stderr, flush=True)

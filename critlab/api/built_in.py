@@ -4,8 +4,9 @@ import os
 import signal
 from contextlib import nullcontext
 
-from critlab.config import make_config
+from critlab.config import given_config
 from critlab.errors import CritlabError
+from critlab.formatting import tell
 from critlab.report.progress import ProgressDisplay
 from critlab.runs import feed
 from critlab.runs.catalogue import find_session
@@ -30,8 +31,8 @@ def run(
     run `CritlabError`; a diverged run is returned. A signal has its usual effect once the session
     is saved.
     """
-    from_file = {} if config is None else file_options(config)
-    task, live = fresh_task(make_config(from_file, options), overwrite=overwrite)
+    from_file = {} if config is None else file_options(config, tell if progress else None)
+    task, live = fresh_task(given_config(from_file, options), overwrite=overwrite)
     interrupts = Interrupts()
     try:
         with ProgressDisplay() if progress else nullcontext() as display:
@@ -46,4 +47,4 @@ def run(
 
 def load(path: StrPath) -> Session:
     """The session in a file, or with a name from `critlab list`. It may be live or killed."""
-    return feed.load(find_session(os.fspath(path)))
+    return feed.load(find_session(os.fspath(path), tell))

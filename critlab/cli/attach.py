@@ -5,6 +5,7 @@ import time
 
 from critlab.cli.flags import add_display_flags, add_session_argument, is_headless
 from critlab.cli.output import exit_status, print_result
+from critlab.formatting import tell
 from critlab.report.progress import ProgressDisplay
 from critlab.runs.catalogue import find_session, only_live_run
 from critlab.runs.feed import Feed
@@ -17,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path = only_live_run() if args.session is None else find_session(args.session)
+    path = only_live_run() if args.session is None else find_session(args.session, tell)
     if is_headless(args):
         return _follow(SweepFeed(path) if path.is_dir() else Feed(path), args)
     from critlab.tui.app import show_live, show_sweep

@@ -4,6 +4,7 @@ import argparse
 
 from critlab.cli.flags import add_display_flags, is_headless
 from critlab.errors import InputError
+from critlab.formatting import tell
 from critlab.runs.catalogue import find_session
 from critlab.runs.feed import load
 
@@ -19,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
 
     if len(args.sessions) < 2:
         raise InputError("Name at least two sessions to compare. `critlab list` shows them.")
-    paths = [find_session(name) for name in args.sessions]
+    paths = [find_session(name, tell) for name in args.sessions]
     if not is_headless(args):
         from critlab.tui.app import show_compare
 

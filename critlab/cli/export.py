@@ -2,25 +2,24 @@
 
 import argparse
 import importlib.util
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import BinaryIO
 
 from critlab.cli.flags import add_session_argument
-from critlab.cli.output import tell
-from critlab.config import Config
+from critlab.config import input_files
 from critlab.errors import InputError
+from critlab.formatting import tell
 from critlab.runs.catalogue import find_session
 from critlab.runs.feed import load
+from critlab.session.claim import would_replace
 from critlab.session.records import Finding, Session
-from critlab.session.storage import CHECKPOINT, beside, replacing, session_path
+from critlab.session.sharing import shared_snapshots, shared_verdict
+from critlab.session.storage import CHECKPOINT, replacing, session_path
 from critlab.sweeps.feed import SweepFeed
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _FIGURES = (".svg", ".png", ".pdf")
 _KINDS = (".csv", *_FIGURES, ".npz", ".keras")
+_MOST_NAMES = 40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,10 +43,13 @@ def run(args: argparse.Namespace) -> int:
     kind = Path(args.to).suffix.lower()
     target = session_path(args.to)
     _check_request(args, kind, target)
-    path = find_session(args.session)
+    path = find_session(args.session, tell)
     source = SweepFeed(path) if path.is_dir() else load(path)
+    files = _input_files(source)
+    _check_target(args, target, path, files)
     if isinstance(source, Session) and not source.snapshots:
         raise InputError(f"{path} has no snapshots, so there is nothing to export.")
+    _leave_out_private(source, [file for _, file in files])
     try:
         with replacing(target) as file:
             if kind == ".csv":
@@ -73,6 +75,33 @@ def _check_request(args: argparse.Namespace, kind: str, target: Path) -> None:
         raise InputError("--table chooses a table: give --to a name that ends in .csv.")
     if target.name.endswith(CHECKPOINT):
         raise InputError(f"Names that end in {CHECKPOINT} belong to runs: choose another --to.")
+
+
+def _input_files(source: Session | SweepFeed) -> set[tuple[str, str]]:
+    """(option, file) for each of the user's files that its runs read."""
+    if isinstance(source, Session):
+        return set(input_files(source.config).items())
+    runs = (source.sweep.options_at(point, source.folder) for point in source.sweep.points())
+    return {pair for options in runs for pair in input_files(options).items()}
+
+
+def _leave_out_private(source: Session | SweepFeed, files: list[str]) -> None:
+    if isinstance(source, Session):
+        source.snapshots = shared_snapshots(source)
+        source.verdict = shared_verdict(source.verdict, files)
+    else:
+        for outcome in source.outcomes:
+            outcome.verdict = shared_verdict(outcome.verdict, files)
+
+
+def _check_target(
+    args: argparse.Namespace, target: Path, path: Path, files: set[tuple[str, str]]
+) -> None:
+    for option, file in files:
+        if would_replace(target, file):
+            raise InputError(f"{args.to} is the --{option} of {path.name}: choose another --to.")
+    if target == path:
+        raise InputError(f"{args.to} is the session itself: choose another --to.")
     if target.exists() and not (args.overwrite and target.is_file()):
         remedy = ", or add --overwrite" if target.is_file() else ""
         raise InputError(f"{args.to} already exists: choose another --to{remedy}.")
@@ -113,36 +142,27 @@ def _write_network(session: Session, path: Path, kind: str, file: BinaryIO) -> N
     import numpy as np
 
     from critlab.diagnose.remedies import built_in_config
+    from critlab.runs.trained import image_in_file, trained_arrays
 
     config = built_in_config(session)
     if config is None:
         raise InputError(f"{path} only measured your own model: it holds none of its weights.")
-    weights = _weights(session, config, path)
+    weights = trained_arrays(session, config, path, tell)
     if kind == ".npz":
         np.savez(file, **weights)  # type: ignore[arg-type]
         return
     from critlab.core.nn.network import Network
-    from critlab.data import load_dataset
-    from critlab.report.keras_export import write_keras
+    from critlab.report.keras_export import to_keras, write_keras
 
-    data = load_dataset(config, lambda activity: None)
-    write_keras(Network(config, data.shape, len(data.classes)), weights, file)
-
-
-def _weights(session: Session, config: Config, path: Path) -> "dict[str, NDArray[Any]]":
-    from critlab.runs.checkpoint import read_checkpoint
-
-    reached = session.snapshots[-1].step
-    if reached == 0 and not beside(path, CHECKPOINT).exists():
-        from critlab.runs.experiment import Experiment
-
-        # An untrained run of a sweep keeps no checkpoint: its seed gives the weights again.
-        state = Experiment(replace(config, device="cpu")).state()
-    else:
-        checkpoint = read_checkpoint(path)
-        if any(session.config.get(k) != v for k, v in checkpoint.record.options.items()):
-            raise InputError(f"{path}{CHECKPOINT} is from another run: put the right one there.")
-        if checkpoint.step != reached:
-            tell(f"These are the weights at step {checkpoint.step:,}, the last checkpoint's.")
-        state = checkpoint.state
-    return {name: array for name, array in state.items() if name.startswith(("blocks.", "head."))}
+    if "input.shape" not in weights:
+        raise InputError("A Keras model scales its inputs itself: restore the data first.")
+    height, width, channels = weights["input.shape"].tolist()
+    network = Network(config, (height, width, channels), len(weights["input.classes"]))
+    in_file = image_in_file(session, config) if height * width > 1 or config.grid else None
+    model = to_keras(network, weights, *(in_file or ()))
+    write_keras(model, file)
+    names = [*map(str, weights.get("input.features", ()))]
+    order = f": {', '.join(names[:_MOST_NAMES])}" if names else ""
+    more = ", ..." if len(names) > _MOST_NAMES else ""
+    shape = " x ".join(map(str, model.input_shape[1:]))
+    tell(f"For each sample it takes {shape} values, unscaled as in the data{order}{more}")

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from critlab.config import OPTIONS, Option, make_config
+from critlab.formatting import tell
 
 VERBOSE_HELP = "no screen: print every table and the whole readout"
 
@@ -58,7 +59,7 @@ def option_sources(args: argparse.Namespace) -> list[dict[str, Any]]:
         key: value for key, value in vars(args).items() if key in OPTIONS and value is not None
     }
     file = getattr(args, "config", None)
-    return [flags] if file is None else [file_options(file), flags]
+    return [flags] if file is None else [file_options(file, tell), flags]
 
 
 def add_display_flags(parser: argparse.ArgumentParser, json: bool = True) -> None:

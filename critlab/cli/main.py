@@ -107,7 +107,7 @@ def _parser(prog: str, description: str) -> _Parser:
 
 
 def _complain(message: str, status: int) -> int:
-    from critlab.cli.output import tell
+    from critlab.formatting import tell
 
     tell(f"critlab: {message}")
     return status

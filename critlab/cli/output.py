@@ -2,9 +2,7 @@
 
 import errno
 import sys
-from contextlib import suppress
 
-from critlab.formatting import printable
 from critlab.session.codec import encode_session
 from critlab.session.records import Session
 from critlab.sweeps.feed import SweepFeed
@@ -37,9 +35,3 @@ def exit_status(result: Session | SweepFeed) -> int:
     if not result.complete:
         return 1
     return 0 if result.counts()["finished"] else 3
-
-
-def tell(line: str) -> None:
-    """One line for the user, who may be gone: a closed terminal must not end a run."""
-    with suppress(OSError):
-        print(printable(line), file=sys.stderr, flush=True)

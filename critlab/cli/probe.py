@@ -5,7 +5,11 @@ import contextlib
 import sys
 
 from critlab.cli.flags import add_run_options, option_sources
-from critlab.cli.output import print_result, tell
+from critlab.cli.output import print_result
+from critlab.config import OPTIONS
+from critlab.errors import InputError
+from critlab.formatting import tell
+from critlab.session.storage import session_path
 
 _DATA_OPTIONS = (
     "preset",
@@ -49,20 +53,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from critlab.config import make_config
+    from critlab.config.resolve import refuse_idle
     from critlab.models.loading import load_model, measure_on_data
     from critlab.models.model import OwnModel, make_choices
     from critlab.report.tables import show, snapshot_report
+    from critlab.runs.inputs import checked_inputs, describe_inputs
     from critlab.runs.recorder import Recorder
     from critlab.session.claim import claim
 
     (options,) = option_sources(args)
-    make_config(options)
+    config = make_config(options)
+    if "width" in options and (config.data, config.arch) != ("noise", "mlp"):
+        raise InputError("--width has no effect here: it sizes the noise of --preset relu50.")
+    refuse_idle(options, [config])
     choices = make_choices(
         layers=args.layers and [name for word in args.layers for name in word.split(",") if name],
         training=args.training,
         **{name: options[name] for name in _PROBE_OPTIONS if name in options},
     )
-    live = claim(args.out, {"model": args.model}, overwrite=args.overwrite) if args.out else None
+    about = {"model": args.model, "data": config.data}
+    live = claim(args.out, about, overwrite=args.overwrite) if args.out else None
     # Whatever the user's own code prints must stay out of the JSON.
     with (
         Recorder(live) as recorder,
@@ -71,9 +81,13 @@ def run(args: argparse.Namespace) -> int:
         model, inputs = load_model(args.model)
         if inputs is None or "data" in options:
             snapshot, session = measure_on_data(model, options, choices, tell)
+        elif idle := [OPTIONS[name].flag for name in _DATA_OPTIONS if name in options]:
+            raise InputError(f"{idle[0]} has no effect, since {args.model} gives its own inputs.")
         else:
             snapshot, session = OwnModel(model, inputs, choices).snapshot()
         session.config["model"] = args.model
+        files = describe_inputs(session.config, live.path.parent if live else session_path("."))
+        session.inputs = checked_inputs(files, session.config)
         recorder.begin(session)
         recorder.add(snapshot)
     if args.json:

@@ -5,6 +5,7 @@ import argparse
 from critlab.cli.flags import add_display_flags, add_session_argument, is_headless
 from critlab.cli.output import print_result
 from critlab.errors import InputError
+from critlab.formatting import tell
 from critlab.runs.catalogue import find_session
 from critlab.runs.feed import load
 from critlab.sweeps.feed import SweepFeed
@@ -17,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
 
-    path = None if args.session is None else find_session(args.session)
+    path = None if args.session is None else find_session(args.session, tell)
     if not is_headless(args):
         from critlab.tui.app import show_replay
 

@@ -5,6 +5,7 @@ import argparse
 from critlab.cli.flags import add_display_flags, add_session_argument
 from critlab.cli.running import carry_out
 from critlab.config import OPTIONS
+from critlab.formatting import tell
 from critlab.runs.catalogue import find_session
 from critlab.runs.task import resumed_task
 
@@ -18,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
 
-    path = find_session(args.session)
+    path = find_session(args.session, tell)
     return carry_out(
         lambda: resumed_task(path, epochs=args.epochs, device=args.device), args, args.theme
     )

@@ -6,7 +6,8 @@ import signal
 from collections.abc import Callable
 
 from critlab.cli.flags import is_headless
-from critlab.cli.output import exit_status, print_result, tell
+from critlab.cli.output import exit_status, print_result
+from critlab.formatting import tell
 from critlab.report.progress import ProgressDisplay
 from critlab.runs.control import launch_task
 from critlab.runs.interrupts import Interrupts

@@ -3,7 +3,7 @@
 import argparse
 
 from critlab.cli.flags import add_display_flags, add_run_options, option_sources
-from critlab.config import make_config
+from critlab.config import given_config
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,5 +17,5 @@ def run(args: argparse.Namespace) -> int:
     from critlab.cli.running import carry_out
     from critlab.runs.task import fresh_task
 
-    config = make_config(*option_sources(args))
+    config = given_config(*option_sources(args))
     return carry_out(lambda: fresh_task(config, overwrite=args.overwrite), args, config.theme)

@@ -5,8 +5,8 @@ import shlex
 import time
 
 from critlab.cli.flags import add_session_argument
-from critlab.cli.output import tell
 from critlab.errors import CritlabError
+from critlab.formatting import tell
 from critlab.runs import control
 from critlab.runs.catalogue import find_session, only_live_run
 from critlab.session.live import is_alive
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
 
-    path = only_live_run() if args.session is None else find_session(args.session)
+    path = only_live_run() if args.session is None else find_session(args.session, tell)
     if not control.stop(path):
         tell(f"{path} is not live: there is nothing to stop.")
         return 0

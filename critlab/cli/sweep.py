@@ -5,13 +5,14 @@ import shlex
 import signal
 
 from critlab.cli.flags import add_display_flags, add_run_options, is_headless, option_sources
-from critlab.cli.output import exit_status, print_result, tell
+from critlab.cli.output import exit_status, print_result
 from critlab.config import OPTIONS, make_config
 from critlab.errors import InputError
+from critlab.formatting import tell
 from critlab.report.progress import ProgressDisplay
 from critlab.runs.interrupts import Interrupts
 from critlab.session.live import LiveFile
-from critlab.sweeps.coordinator import Coordinator, Settings, check_ready, launch_sweep
+from critlab.sweeps.coordinator import Coordinator, Settings, check_scheduler, launch_sweep
 from critlab.sweeps.feed import SweepFeed
 from critlab.sweeps.plan import claim_folder, folder_for, plan_sweep
 
@@ -50,14 +51,9 @@ def run(args: argparse.Namespace) -> int:
 
     _check_place(args)
     sources = option_sources(args)
-    sweep = plan_sweep(args.axes, sources, args.seeds)
     place = make_config(
         *({k: v for k, v in s.items() if k in ("device", "theme")} for s in sources)
     )
-    settings = Settings(
-        seeds=sweep.seeds, device=place.device, workers=args.workers, scheduler=args.scheduler
-    )
-    folder = folder_for(sweep, args.folder)
     if is_headless(args):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     else:
@@ -65,8 +61,18 @@ def run(args: argparse.Namespace) -> int:
 
         check_theme(place.theme)
     with ProgressDisplay(args.ascii) as display:
-        check_ready(sweep, settings, display.announce)
+        is_local = args.scheduler is None
+        sweep = plan_sweep(args.axes, sources, args.seeds, display.announce, load_named=is_local)
+        if not is_local:
+            display.announce("Connecting to the scheduler")
+            check_scheduler(args.scheduler)
+    settings = Settings(
+        seeds=sweep.seeds, device=place.device, workers=args.workers, scheduler=args.scheduler
+    )
+    folder = folder_for(sweep, args.folder)
     live = claim_folder(sweep, folder)
+    for note in sweep.notes:  # now, since a label that was misread is worth a Ctrl+C
+        tell(f"Note: {note}")
     if is_headless(args):
         return _in_foreground(live, settings, args)
     launch_sweep(live, settings)
@@ -98,6 +104,8 @@ def _in_foreground(live: LiveFile, settings: Settings, args: argparse.Namespace)
     folder = shlex.quote(str(feed.folder))
     if feed.complete:
         tell(f"Saved {folder}")
+    elif all(outcome.complete or outcome.foreign for outcome in feed.outcomes):
+        tell(f"Saved {folder}, but for the runs whose files hold other sessions.")
     else:
         why = interrupts.message if interrupts.pending else "Some runs did not finish."
         tell(f"{why} Saved so far in {folder}. The same command does the rest.")

@@ -1,10 +1,19 @@
 """The one description of a run. Flags, TOML keys, the form and the docs all come from it."""
 
 from critlab.config.option import Option
-from critlab.config.resolve import changed_options, command_line, make_config
-from critlab.config.schema import NAMED_DATA, OPTIONS, PRESETS, Config
+from critlab.config.resolve import (
+    changed_options,
+    command_line,
+    for_data,
+    given_config,
+    input_files,
+    make_config,
+    without_idle,
+)
+from critlab.config.schema import FILE_OPTIONS, NAMED_DATA, OPTIONS, PRESETS, Config
 
 __all__ = [
+    "FILE_OPTIONS",
     "NAMED_DATA",
     "OPTIONS",
     "PRESETS",
@@ -12,5 +21,9 @@ __all__ = [
     "Option",
     "changed_options",
     "command_line",
+    "for_data",
+    "given_config",
+    "input_files",
     "make_config",
+    "without_idle",
 ]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from critlab.config.resolve import parse_options
-from critlab.config.schema import NAMED_DATA, OPTIONS
+from critlab.config.schema import FILE_OPTIONS, NAMED_DATA, OPTIONS
 from critlab.errors import InputError
 
 _GROUPS = {option.group.lower() for option in OPTIONS.values()}
@@ -44,7 +44,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _anchored(name: str, value: object, folder: Path) -> object:
     name = name.strip().lower()
-    if name not in ("data", "weights", "out") or not isinstance(value, str) or not value:
+    if name not in (*FILE_OPTIONS, "out") or not isinstance(value, str) or not value:
         return value
     is_named = name == "data" and value.lower() in NAMED_DATA
     return value if is_named or value.startswith("~") else str(folder.absolute() / value)

@@ -4,13 +4,23 @@ import difflib
 import numbers
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from critlab.errors import InputError
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Need:
+    """What the other options must be for one to have an effect."""
+
+    is_met: Callable[[Any], bool]  # by a Config
+    otherwise: str  # completes "--flag has no effect ..."
+    # An option that is stored for `resume` to use can still make no difference between runs.
+    only_if_swept: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,7 @@ class Option:
     limits: tuple[float, float] = (0, 0)
     pattern: str = ""
     repeatable: bool = False  # its value is a comma list, which may also be given in pieces
+    needs: Need | None = None
 
     @property
     def flag(self) -> str:

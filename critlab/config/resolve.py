@@ -3,17 +3,27 @@
 import math
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from critlab.config.option import did_you_mean
-from critlab.config.schema import NAMED_DATA, OPTIONS, PRESETS, STACK_CUT, Config
+from critlab.config.schema import FILE_OPTIONS, NAMED_DATA, OPTIONS, PRESETS, STACK_CUT, Config
 from critlab.errors import InputError
 
 
 def make_config(*sources: Mapping[str, object]) -> Config:
     """Defaults, then the preset, then each source in turn (a file's options, then flags)."""
+    config = _unchecked(sources)
+    if config.arch == "lenet" and config.residual:
+        raise InputError("--residual needs blocks of one size: use it with --arch conv or mlp.")
+    if config.sigma_w2 == 0 and (config.fan or config.init == "critical"):
+        raise InputError("Weights of zero cannot be rescaled: give --sigma-w2 a value above 0.")
+    return config
+
+
+def _unchecked(sources: Sequence[Mapping[str, object]]) -> Config:
     given: dict[str, Any] = {}
     for source in sources:
         given |= parse_options(source)
@@ -21,12 +31,66 @@ def make_config(*sources: Mapping[str, object]) -> Config:
     values = PRESETS[preset] | given
     if preset == "stack" and values.get("data", Config.data) in ("fashion", "mnist"):
         values = STACK_CUT | values
-    config = Config(**values)
-    if config.arch == "lenet" and config.residual:
-        raise InputError("--residual needs blocks of one size: use it with --arch conv or mlp.")
-    if config.sigma_w2 == 0 and (config.fan or config.init == "critical"):
-        raise InputError("Weights of zero cannot be rescaled: give --sigma-w2 a value above 0.")
-    return config
+    is_own_data = values.get("data", Config.data) not in NAMED_DATA
+    if values.get("arch", "auto") == "auto":
+        values["arch"] = "auto" if is_own_data else Config.arch
+    return Config(**values)
+
+
+def given_config(*sources: Mapping[str, object]) -> Config:
+    """As `make_config`, for what a user asks for now: an option with no effect is refused."""
+    config = make_config(*sources)
+    given = given_options(sources)
+    refuse_idle(given, [config])
+    return replace(config, given=given)
+
+
+def given_options(sources: Sequence[Mapping[str, object]]) -> frozenset[str]:
+    """Those that must have an effect. A later source may leave a file's option without one."""
+    given = set(parse_options(sources[-1])) if sources else set()
+    for count, source in enumerate(sources[:-1], 1):
+        as_written = _unchecked(sources[:count])
+        given |= {name for name in parse_options(source) if not has_effect(name, as_written)}
+    return frozenset(given)
+
+
+def has_effect(name: str, config: Config, swept: bool = False) -> bool:
+    need = OPTIONS[name].needs
+    return need is None or (need.only_if_swept and not swept) or need.is_met(config)
+
+
+def refuse_idle(names: Collection[str], configs: Sequence[Config], swept: bool = False) -> None:
+    """Each option must have an effect on at least one of the runs."""
+    for name, option in OPTIONS.items():
+        if name in names and option.needs and not any(has_effect(name, c, swept) for c in configs):
+            flag = "--sigma-w2 or --alpha" if name == "sigma_w2" else option.flag
+            subject = f"Sweeping {name}" if swept else flag
+            raise InputError(f"{subject} has no effect {option.needs.otherwise}: leave it out.")
+
+
+def without_idle(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A session holds every option, whether or not its run had any use for it."""
+    config = make_config(options)
+    return {name: value for name, value in options.items() if has_effect(name, config)}
+
+
+def for_data(config: Config, is_table: bool) -> Config:
+    """With `arch` settled: a convolution over a table's one pixel would be a narrow dense layer."""
+    if config.arch != "auto":
+        return config
+    settled = replace(config, arch="mlp" if is_table else "conv")
+    try:
+        refuse_idle(config.given, [settled])
+    except InputError as error:
+        kind = "a table" if is_table else "images"
+        raise InputError(f"{error} For {kind}, --arch is {settled.arch} unless named.") from None
+    return settled
+
+
+def input_files(options: Mapping[str, Any]) -> dict[str, str]:
+    """The options that name a user's file or folder."""
+    files = {name: options.get(name) for name in FILE_OPTIONS}
+    return {name: file for name, file in files.items() if isinstance(file, str) and file[:1] == "/"}
 
 
 def parse_options(source: Mapping[str, object]) -> dict[str, Any]:
@@ -54,7 +118,18 @@ def parse_options(source: Mapping[str, object]) -> dict[str, Any]:
 
 
 def _absolute(path: str) -> str:
-    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111  (it raises on ~nobody)
+    whole = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111  (it raises on ~nobody)
+    # Links are kept as typed, unless going up from one makes its target matter.
+    return os.path.realpath(whole) if os.pardir in whole.parts else str(whole)
+
+
+def _as_typed(file: str) -> str:
+    """Relative where the file is in the working folder, so that a command names no more of them."""
+    here = Path(os.path.realpath(os.curdir))
+    if here in Path.home().parents or not Path(file).is_relative_to(here):
+        return file
+    path = os.path.relpath(file, here)
+    return f"./{path}" if path.lower() in NAMED_DATA or path.startswith(("-", "~")) else path
 
 
 def changed_options(config: Config) -> dict[str, Any]:
@@ -65,14 +140,19 @@ def changed_options(config: Config) -> dict[str, Any]:
     return {
         name: value
         for name, value in config.to_dict().items()
-        if value != baseline[name] and name != "alpha" and OPTIONS[name].group != "Place"
+        if value != baseline[name]
+        and name != "alpha"
+        and OPTIONS[name].group != "Place"
+        and has_effect(name, config)
     }
 
 
 def command_line(config: Config) -> str:
     """The shell command that starts this run."""
     words = ["critlab"]
-    for name, value in changed_options(config).items():
+    options = changed_options(config)
+    options |= {name: _as_typed(file) for name, file in input_files(options).items()}
+    for name, value in options.items():
         flag = OPTIONS[name].flag
         if isinstance(value, bool):
             words.append(flag if value else flag.replace("--", "--no-", 1))

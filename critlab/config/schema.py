@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from critlab.activations import ACTIVATIONS
-from critlab.config.option import Option
+from critlab.config.option import Need, Option
 
 NAMED_DATA = ("fashion", "mnist", "cifar10", "noise")
+FILE_OPTIONS = ("data", "weights")  # may name a user's file or folder
 
 PRESETS: dict[str, dict[str, Any]] = {
     "stack": {},
@@ -28,6 +29,17 @@ PRESETS: dict[str, dict[str, Any]] = {
 # The stack preset's cut of the two 70,000-image sets. Other data keeps its own size and split.
 STACK_CUT: dict[str, Any] = {"grid": 14, "n_train": 20_000, "n_test": 5_000, "split": "pooled"}
 
+_STACK = Need(lambda c: c.arch != "lenet", "on LeNet, whose layers are fixed")
+_CONV = Need(lambda c: c.arch in ("conv", "auto"), "without --arch conv")
+_DENSE = Need(lambda c: c.arch in ("mlp", "auto"), "without --arch mlp")
+_SECOND_BLOCK = Need(lambda c: c.depth > 1 or not c.residual, "at depth 1: block 1 has no skip")
+_DRAWN = Need(lambda c: not c.weights or c.fan, "with --weights, which are not drawn")
+_DRAWN_OR_TUNED = Need(lambda c: not c.weights or c.init != "orthogonal", _DRAWN.otherwise)
+_IMAGES = Need(lambda c: (c.data, c.arch) != ("noise", "mlp"), "on noise for --arch mlp")
+_SPLIT = Need(lambda c: c.data != "noise" or c.split == "own", "on noise")
+_UNSCALED = Need(lambda c: c.data != "noise" or not c.standardize, "on noise")
+_TRAINED = Need(lambda c: c.epochs > 0, "with --epochs 0", only_if_swept=True)
+
 
 def _option(default: Any, group: str, help: str, **rules: Any) -> Any:
     return field(default=default, metadata={"group": group, "help": help, **rules})
@@ -39,19 +51,38 @@ class Config:
 
     preset: str = _option("stack", "Preset", "the experiment to start from", choices=(*PRESETS,))
 
-    arch: str = _option("conv", "Network", "kind of network", choices=("conv", "mlp", "lenet"))
-    depth: int = _option(5, "Network", "number of blocks (conv, mlp)", limits=(1, 10_000))
-    channels: int = _option(16, "Network", "channels of each block (conv)", limits=(1, 4_096))
-    kernel: int = _option(3, "Network", "side of each kernel (conv)", limits=(1, 31))
-    width: int = _option(256, "Network", "units of each block (mlp)", limits=(1, 65_536))
+    arch: str = _option(
+        "conv",
+        "Network",
+        "kind of network; unset, a table gets mlp",
+        choices=("conv", "mlp", "lenet", "auto"),
+    )
+    depth: int = _option(
+        5, "Network", "number of blocks (conv, mlp)", limits=(1, 10_000), needs=_STACK
+    )
+    channels: int = _option(
+        16, "Network", "channels of each block (conv)", limits=(1, 4_096), needs=_CONV
+    )
+    kernel: int = _option(3, "Network", "side of each kernel (conv)", limits=(1, 31), needs=_CONV)
+    width: int = _option(
+        256, "Network", "units of each block (mlp)", limits=(1, 65_536), needs=_DENSE
+    )
     activation: str = _option("relu", "Network", "nonlinearity", choices=(*ACTIVATIONS,))
     norm: str = _option("layer", "Network", "normalisation", choices=("layer", "none"))
-    residual: float = _option(0.0, "Network", "strength of the skip; 0 for none", limits=(0, 10))
+    residual: float = _option(
+        0.0, "Network", "strength of the skip; 0 for none", limits=(0, 10), needs=_SECOND_BLOCK
+    )
 
     init: str = _option(
-        "gaussian", "Start", "initial weights", choices=("gaussian", "orthogonal", "critical")
+        "gaussian",
+        "Start",
+        "initial weights",
+        choices=("gaussian", "orthogonal", "critical"),
+        needs=_DRAWN_OR_TUNED,
     )
-    sigma_w2: float = _option(2.0, "Start", "weight variance times fan-in", limits=(0, 1e8))
+    sigma_w2: float = _option(
+        2.0, "Start", "weight variance times fan-in", limits=(0, 1e8), needs=_DRAWN
+    )
     sigma_b2: float = _option(0.0, "Start", "bias variance", limits=(0, 1e8))
     weights: str | None = _option(None, "Start", "start from these weights", metavar="FILE.npz")
 
@@ -64,7 +95,9 @@ class Config:
     drop: str | None = _option(
         None, "Data", "a table's columns to leave out", metavar="COLUMN,...", repeatable=True
     )
-    grid: int | None = _option(None, "Data", "resize images to this side", limits=(1, 1_024))
+    grid: int | None = _option(
+        None, "Data", "resize images to this side", limits=(1, 1_024), needs=_IMAGES
+    )
     n_train: int | None = _option(None, "Data", "training samples", limits=(1, 10**8))
     n_test: int | None = _option(None, "Data", "test samples", limits=(1, 10**8))
     split: str = _option(
@@ -72,17 +105,28 @@ class Config:
         "Data",
         "keep the data's own train/test split, or pool and shuffle both parts first",
         choices=("own", "pooled"),
+        needs=_SPLIT,
     )
-    standardize: bool = _option(True, "Data", "scale inputs to mean 0 and deviation 1")
+    standardize: bool = _option(
+        True, "Data", "scale inputs to mean 0 and deviation 1", needs=_UNSCALED
+    )
 
     epochs: int = _option(
         40, "Training", "passes over the data; 0 only measures", limits=(0, 10**6)
     )
-    batch_size: int = _option(128, "Training", "samples per step", limits=(1, 10**6))
-    lr: float = _option(1e-3, "Training", "learning rate", limits=(0, 1e38))
-    optimizer: str = _option("adam", "Training", "update rule", choices=("adam", "sgd", "momentum"))
+    batch_size: int = _option(
+        128, "Training", "samples per step", limits=(1, 10**6), needs=_TRAINED
+    )
+    lr: float = _option(1e-3, "Training", "learning rate", limits=(0, 1e38), needs=_TRAINED)
+    optimizer: str = _option(
+        "adam", "Training", "update rule", choices=("adam", "sgd", "momentum"), needs=_TRAINED
+    )
     hold_chi: float = _option(
-        0.0, "Training", "weight of a penalty that keeps the net gain near 1", limits=(0, 1e6)
+        0.0,
+        "Training",
+        "weight of a penalty that keeps the net gain near 1",
+        limits=(0, 1e6),
+        needs=_TRAINED,
     )
     seed: int = _option(0, "Training", "seed of weights, order and probes", limits=(0, 2**32 - 1))
 
@@ -95,6 +139,7 @@ class Config:
         "Probing",
         "steps between snapshots; unset: densely, then each epoch",
         limits=(1, 10**12),
+        needs=_TRAINED,
     )
     fan: bool = _option(False, "Probing", "also record q against depth for alpha = 0.5 ... 1.5")
 
@@ -110,6 +155,9 @@ class Config:
     )
     theme: str | None = _option(None, "Place", "colour theme", metavar="NAME")
 
+    # The options that the user set, while `arch` waits for the data to say if they have an effect.
+    given: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+
     @property
     def alpha(self) -> float:
         return self.sigma_w2 / 2
@@ -121,12 +169,18 @@ class Config:
 
 def _describe_options() -> dict[str, Option]:
     options = {}
-    for entry in fields(Config):
+    for entry in (entry for entry in fields(Config) if entry.metadata):
         kind = (typing.get_args(entry.type) or (entry.type,))[0]
         options[entry.name] = Option(entry.name, kind, entry.default, **entry.metadata)
         if entry.name == "sigma_w2":
             options["alpha"] = Option(
-                "alpha", float, 1.0, "Start", "sets --sigma-w2 to twice this", limits=(0, 5e7)
+                "alpha",
+                float,
+                1.0,
+                "Start",
+                "sets --sigma-w2 to twice this",
+                limits=(0, 5e7),
+                needs=_DRAWN,
             )
     return options
 

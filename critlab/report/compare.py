@@ -10,6 +10,7 @@ from critlab.diagnose.verdict import last_usable
 from critlab.formatting import MISSING, duration, number, option_value, printable
 from critlab.report.health import codes, verdict_at
 from critlab.report.layout import Cell, styled, table
+from critlab.session.inputs import identity
 from critlab.session.measures import summarised
 from critlab.session.records import Session
 
@@ -21,7 +22,7 @@ def differing_options(sessions: Sequence[Session]) -> dict[str, list[str]]:
     # alpha only repeats sigma_w2, and every session has its own file.
     names = dict.fromkeys(name for session in sessions for name in session.config)
     values = {
-        printable(name): [session.config.get(name) for session in sessions]
+        printable(name): [identity(session).get(name) for session in sessions]
         for name in names
         if name != "alpha" and not (name in OPTIONS and OPTIONS[name].group == "Place")
     }

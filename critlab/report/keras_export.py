@@ -1,5 +1,6 @@
 """A built-in network as a Keras model with the same logits, made of stock layers only."""
 
+import math
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -10,28 +11,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from critlab.activations import NORM_EPSILON, leaky_relu
-from critlab.core.nn.layers import Activate, Affine, Module
+from critlab.core.nn.layers import Activate, Affine, Module, Shape
 from critlab.core.nn.network import Network
 from critlab.core.nn.parameters import Parameter
+from critlab.core.nn.weights import INPUT
+from critlab.data.resize import area_mean
 from critlab.models.keras.file import import_keras
 
 Weights = Mapping[str, NDArray[Any]]
 
 
-def write_keras(network: Network, weights: Weights, file: BinaryIO) -> None:
+def write_keras(model: Any, file: BinaryIO) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "network.keras")  # Keras writes only to such a name
-        to_keras(network, weights).save(path)
+        model.save(path)
         with path.open("rb") as saved:
             shutil.copyfileobj(saved, file)
 
 
-def to_keras(network: Network, weights: Weights) -> Any:
-    """`weights` are a weights file's arrays. It takes images channels last, and tables flat."""
+def to_keras(
+    network: Network, weights: Weights, image: Shape | None = None, flat: bool = False
+) -> Any:
+    """`weights` are a weights file's arrays. Where they say how inputs are scaled, so does it.
+
+    It takes a table's rows, or images of the shape `image`: channels last, or if `flat` as rows.
+    """
     builder = _Builder(weights)
     keras, layers = builder.keras, builder.keras.layers
-    is_table = network.shape[:2] == (1, 1) and network.blocks[0].affine.side is None
-    signal = inputs = keras.Input(network.shape[2:] if is_table else network.shape, name="input")
+    shape, is_table = image or network.shape, network.shape[:2] == (1, 1)
+    inputs = keras.Input((math.prod(shape),) if is_table or flat else shape, name="input")
+    signal = builder.scaled(inputs) if f"{INPUT}scale" in weights else inputs
+    if flat or (is_table and network.blocks[0].affine.side):
+        signal = layers.Reshape(shape, name="input_image")(signal)
+    if shape != network.shape:
+        signal = builder.resized(signal, network.shape[0])
     for block in network.blocks:
         trunk = signal
         for module in block.modules:
@@ -46,6 +59,27 @@ class _Builder:
     def __init__(self, weights: Weights) -> None:
         self.keras, self._weights = import_keras(), weights
         self._layers = self.keras.layers
+
+    def scaled(self, signal: Any) -> Any:
+        offset, scale = self._weights[f"{INPUT}offset"], self._weights[f"{INPUT}scale"]
+        if (fill := self._weights.get(f"{INPUT}fill")) is not None:
+            ops = self.keras.ops
+            signal = ops.where(ops.isnan(signal), ops.convert_to_tensor(fill, "float32"), signal)
+        # In two steps: scaling first would round away the differences between large values.
+        signal = self._layers.Rescaling(1.0, (-offset).tolist(), name="input_shift")(signal)
+        return self._layers.Rescaling((1 / scale).tolist(), name="input_scale")(signal)
+
+    def resized(self, signal: Any, side: int) -> Any:
+        """The area mean of --grid, as one fixed matrix for the rows and one for the columns."""
+        for axis, equation in ((1, "bhwc,hs->bswc"), (2, "bhwc,ws->bhsc")):
+            length, shape = signal.shape[axis], list(signal.shape[1:])
+            shape[axis - 1] = side
+            layer = self._layers.EinsumDense(
+                equation, shape, trainable=False, name=f"input_grid{axis}"
+            )
+            signal = layer(signal)
+            layer.set_weights([area_mean(np.eye(length)[:, :, None, None], side, 1)[:, :, 0, 0]])
+        return signal
 
     def apply(self, module: Module, signal: Any, name: str) -> Any:
         if isinstance(module, Affine):

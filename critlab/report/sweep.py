@@ -50,6 +50,8 @@ def sweep_json(feed: SweepFeed) -> Iterator[bytes]:
     yield b'{"runs":['
     separator = b"\n"
     for outcome in feed.outcomes:
+        if outcome.foreign:
+            continue
         try:
             session = load(outcome.path)
         except InputError:  # not there yet, or damaged: the summary counts it
@@ -69,6 +71,7 @@ def sweep_json(feed: SweepFeed) -> Iterator[bytes]:
         for at, theory, measured in _critical_line(sweep, rows)
     ]
     rest = {"axes": sweep.axes, "seeds": sweep.seeds, "options": sweep.options}
+    rest |= {"inputs": sweep.inputs, "notes": sweep.notes}
     document = rest | {"counts": dict(feed.counts()), "points": points, "critical_line": line}
     yield b'],"summary":' + msgspec.json.encode(document) + b"}\n"
 
@@ -94,6 +97,8 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
         yield Text(_FLAT)
     if len(rows) > _MOST_ROWS:
         yield Text("`critlab export FOLDER --to FILE.csv` lists every run.", style="dim")
+    if sweep.notes:
+        yield Text("\n".join(f"Note: {printable(note)}" for note in sweep.notes))
     if problems := list(_problems(feed)):
         yield Text("\n".join(problems))
 

@@ -1,6 +1,7 @@
 """The sessions that a name can reach: indexed runs, the sessions folder and the examples."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from critlab.session.index import indexed_runs
 from critlab.session.live import LIVE_STATES, Progress, State, is_alive, read_live
 from critlab.session.records import Session
 from critlab.session.storage import (
-    CHECKPOINT,
+    COMPANIONS,
     JOURNAL,
     LIVE,
     beside,
@@ -22,7 +23,7 @@ from critlab.session.storage import (
     session_path,
     sessions_folder,
 )
-from critlab.session.sweep import MANIFEST, is_sweep, read_sweep
+from critlab.session.sweep import MANIFEST, is_manifest, is_sweep, read_sweep
 
 
 @dataclass(frozen=True)
@@ -104,28 +105,29 @@ def _known() -> list[Path]:
     return list(dict.fromkeys([*indexed_runs(), *nearby, *examples()]))
 
 
-def find_session(name: str) -> Path:
-    """The session (or sweep folder) meant by a path, or by a name as `critlab list` shows it."""
-    for suffix in (JOURNAL, LIVE, CHECKPOINT):
+def find_session(name: str, say: Callable[[str], None] | None = None) -> Path:
+    """The session (or sweep folder) meant by a path, or by a name as `critlab list` shows it.
+
+    A word with a slash or a file's ending is only ever a path. `say` hears what a name stood for.
+    """
+    is_path = os.sep in name or name.endswith((".json", *COMPANIONS))
+    for suffix in COMPANIONS:
         name = name.removesuffix(suffix)
     for path in (session_path(name), session_path(f"{name}.json")):
         if is_session(path):
-            return path.parent if path.name == MANIFEST and _is_manifest(path) else path
+            return path.parent if is_manifest(path) else path
     if name and is_sweep(session_path(name)):
         return session_path(name)
-    known = _known()
-    for stem in (name.removesuffix(".json"), f"example-{name}"):
-        if matches := [path for path in known if _name(path) == stem]:
-            return _only(matches, f"Several sessions are named {name}")
-    hint = did_you_mean(name, map(_name, known)) or " `critlab list` shows them all."
-    raise InputError(f"There is no session {name!r}.{hint}")
-
-
-def _is_manifest(path: Path) -> bool:
-    """A single run may be called sweep.json too."""
-    with suppress(InputError):
-        return bool(read_sweep(path.parent))
-    return False
+    known, stem = _known(), _name(Path(name))
+    named = [path for path in known if _name(path) == stem]
+    named = named or [path for path in known if _name(path) == f"example-{stem}"]
+    if named and not is_path:
+        found = _only(named, f"Several sessions are named {name}")
+        if say:
+            say(f"{name} stands for {found}")
+        return found
+    hint = f" Did you mean {named[0]}?" if named else did_you_mean(stem, map(_name, known))
+    raise InputError(f"There is no session {name!r}.{hint or ' `critlab list` shows them all.'}")
 
 
 def only_live_run() -> Path:

@@ -8,8 +8,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from critlab.config import OPTIONS, Config, input_files
 from critlab.data.npz import read_arrays
 from critlab.errors import InputError
+from critlab.session.records import Input
 from critlab.session.storage import CHECKPOINT, beside, replacing
 
 FORMAT = 1
@@ -19,10 +21,35 @@ _RECORD = "checkpoint"
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     options: dict[str, Any] = {}  # all that decide the weights at a given step
-    data_checksum: int | None = None  # where the data is a user's own
+    inputs: dict[str, str] = {}  # the checksums of users' files, whose paths are not options here
+    epochs: int | None = None  # that the run was heading for
+    data_checksum: int | None = None  # of the values in a user's data, however they are saved
     loss_sum: float = 0.0  # over the steps since the last snapshot
     loss_count: int = 0
     recent_losses: list[tuple[int, float]] = []  # (step, loss)
+
+    def is_of(self, options: dict[str, Any], inputs: dict[str, Input]) -> bool:
+        """Whether it belongs to a run with these. Format 1 has paths, and no checksums."""
+        paths = input_files(self.options)
+        ours = {name: value for name, value in self.options.items() if name not in paths}
+        checksums = {name: stored.checksum for name, stored in inputs.items()}
+        if options.get("arch") == "auto":
+            ours.pop("arch", None)
+        return ours.items() <= options.items() and self.inputs.items() <= checksums.items()
+
+
+def deciding_options(config: Config) -> dict[str, Any]:
+    options = config.to_dict()
+    left_out = {"epochs", *input_files(options)}
+    return {
+        name: value
+        for name, value in options.items()
+        if name not in left_out and OPTIONS[name].group not in ("Probing", "Place")
+    }
+
+
+def from_another_run(session: Path) -> InputError:
+    return InputError(f"{session}{CHECKPOINT} is from another run: put the right one there.")
 
 
 @dataclass(frozen=True)
@@ -44,7 +71,10 @@ def write_checkpoint(session: Path, checkpoint: Checkpoint) -> None:
 def read_checkpoint(session: Path) -> Checkpoint:
     path = beside(session, CHECKPOINT)
     if not path.is_file():
-        raise InputError(f"{session} has no checkpoint: put {path.name} beside it.")
+        raise InputError(
+            f"{session} has no checkpoint: put {path.name} beside it. A session that is renamed "
+            "needs it renamed too."
+        )
     state = read_arrays(path)
     try:
         record = msgspec.json.decode(str(state.pop(_RECORD)), type=Record)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from critlab import __version__
-from critlab.config import Config
+from critlab.config import Config, for_data
 from critlab.core.devices import open_device
 from critlab.core.devices.interface import Samples
 from critlab.core.fan import fan_of
@@ -41,9 +41,9 @@ class Experiment:
     """Making one checks all of a run's input, and raises InputError before any long work."""
 
     def __init__(self, config: Config, announce: Callable[[str], None] = lambda _: None) -> None:
-        self.config = config
         announce("Loading data")
         self.data = data = load_dataset(config, announce)
+        self.config = config = for_data(config, is_table=data.shape[:2] == (1, 1))
         self.network = network = Network(config, data.shape, len(data.classes))
         given = read_weights(Path(config.weights), network.parameters) if config.weights else {}
         announce("Opening the device")

@@ -119,6 +119,8 @@ class Feed:
                 train_loss=last.train_loss if last else None,
                 seconds=last.seconds if last else 0.0,
             )
+            if self.session.inputs and not self._skim:
+                attach_verdict(self.session)  # so that its commands name the files from here
             self.state = self.session.status
             if self.state == "running":
                 self._mark_dead(None)

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from critlab.session.files import save
 from critlab.session.journal import JournalWriter
 from critlab.session.live import PAUSE, LiveFile, Progress
 from critlab.session.records import Session, Snapshot, Status, recorded
+from critlab.session.sharing import has_private_samples, without_samples
 from critlab.session.storage import CHECKPOINT, JOURNAL, beside, is_session
 
 _REPORT_SECONDS = 0.05
@@ -88,11 +90,15 @@ class Recorder:
         self.session = session
         spent = session.snapshots[-1].seconds if session.snapshots else 0
         self._started = time.monotonic() - spent
-        if self.path:
+        if out := session.config.get("out"):
+            session.config["out"] = Path(out).name
+        if live := self._live:
+            live.require_held()
             if not session.snapshots:
-                beside(self.path, CHECKPOINT).unlink(missing_ok=True)
-            self._journal = JournalWriter(self.path, session)
+                beside(live.path, CHECKPOINT).unlink(missing_ok=True)
+            self._journal = JournalWriter(live.path, session)
             self._save()
+            live.drop_options()
         kind, _, index = session.environment.get("device", "").partition(":")
         gpu = int(index or 0) if kind in ("gpu", "cuda") else None
         self._publish(state="running", total_steps=session.total_steps, gpu=gpu)
@@ -107,6 +113,7 @@ class Recorder:
         if session.diverged_at is None and not math.isfinite(self.losses.total):
             session.diverged_at = next((s for s, loss in losses if not math.isfinite(loss)), None)
         if self._journal and before != (session.first_loss, session.diverged_at):
+            self._require_lock()
             self._journal.rewrite(session)
 
     def add(self, snapshot: Snapshot) -> None:
@@ -115,6 +122,8 @@ class Recorder:
             snapshot.epoch = round(snapshot.step / per_epoch, 6)
         snapshot.seconds = round(self.seconds, 3)
         snapshot.train_loss, snapshot.last_loss = self.losses.take_mean(), self.losses.recent_mean()
+        if has_private_samples(self.session):
+            snapshot = without_samples(snapshot)
         self.session.snapshots.append(snapshot)
         if self._journal:
             self._journal.append(snapshot)
@@ -123,6 +132,7 @@ class Recorder:
 
     def sync(self) -> None:
         """Put every snapshot so far on the disk itself."""
+        self._require_lock()
         if self._journal:
             self._journal.sync(now=True)
 
@@ -151,11 +161,12 @@ class Recorder:
         """Whether a viewer asked for a stop. Waits out a pause first, `unless` that turns true."""
         if not (live := self._live):
             return False
+        live.require_held()
         if self._journal and live.request() == PAUSE:
             self.sync()
             self._publish(state="paused")
             seconds = self.seconds
-            while live.request() == PAUSE and not unless():
+            while live.request() == PAUSE and live.is_held() and not unless():
                 time.sleep(0.1)
             self._started = time.monotonic() - seconds
             self._publish(state="running")
@@ -205,15 +216,21 @@ class Recorder:
         if self._journal:
             self._journal.sync()
 
+    def _require_lock(self) -> None:
+        if self._live:
+            self._live.require_held()
+
     def _save(self) -> None:
         assert self.path is not None
+        self._require_lock()
         attach_verdict(self.session)
         save(self.session, self.path)
 
     def _release(self, live: LiveFile) -> None:
-        if journal := self._journal:
-            self._journal = None
+        journal, self._journal = self._journal, None
+        if journal:
             journal.close()
+        if journal and live.is_held():
             try:
                 save(self.session, live.path)
             except OSError as error:

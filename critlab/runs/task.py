@@ -2,25 +2,29 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
-from critlab.config import OPTIONS, Config, make_config
+from critlab.config import OPTIONS, Config, make_config, without_idle
 from critlab.config.file import parse_file_options, toml_options
 from critlab.errors import InputError, describe_failure, exit_status_of
 from critlab.runs.catalogue import examples, find_session
 from critlab.runs.feed import Feed
+from critlab.runs.inputs import describe_inputs, has_changed
 from critlab.session.claim import claim
 from critlab.session.live import LiveFile
-from critlab.session.records import Session
+from critlab.session.records import Input, Session
 from critlab.session.storage import CHECKPOINT, StrPath, beside
 
 
 class Task(msgspec.Struct, frozen=True):
     options: dict[str, Any]
     path: str  # of the session
+    inputs: dict[str, Input] = {}  # to be checked against their checksums, or to get them
+    given: frozenset[str] = frozenset()  # see `Config.given`
     resumed: bool = False
     launcher: int = 0  # the process that waits to hear of a refusal
 
@@ -39,14 +43,20 @@ class Result(msgspec.Struct, frozen=True):
         return cls(describe_failure(error), exit_status_of(error))
 
 
-def file_options(file: StrPath) -> dict[str, Any]:
+def file_options(file: StrPath, say: Callable[[str], None] | None = None) -> dict[str, Any]:
     """The options in a TOML file, or those of a session given by its file or name."""
     path = Path(os.path.expanduser(file))  # noqa: PTH111 (Path's own raises)
     suffix = path.suffix.lower()
     if suffix == ".toml" or (suffix != ".json" and os.path.exists(path)):  # noqa: PTH110
         return toml_options(path)
-    path = find_session(os.fspath(file))
-    return session_options(Feed(path, skim=True).session, path)
+    path = find_session(os.fspath(file), say)
+    session = Feed(path, skim=True).session
+    options = session_options(session, path)
+    for name, stored in session.inputs.items():
+        found = options.get(name)
+        if say and stored.checksum and found and has_changed(found, stored):
+            say(f"{found} has changed since {path.name} ran on it, so this is another run.")
+    return without_idle(options)
 
 
 def session_options(session: Session, source: Path) -> dict[str, Any]:
@@ -60,7 +70,8 @@ def session_options(session: Session, source: Path) -> dict[str, Any]:
 def fresh_task(config: Config, *, overwrite: bool = False) -> tuple[Task, LiveFile]:
     options = config.to_dict()
     live = claim(config.out, options, origin="built_in", name=config.preset, overwrite=overwrite)
-    return Task(options, str(live.path)), live
+    inputs = describe_inputs(options, live.path.parent)
+    return Task(options, str(live.path), inputs, config.given), live
 
 
 def resumed_task(
@@ -79,8 +90,16 @@ def resumed_task(
     config = make_config(session_options(session, path), place | longer)
     if not feed.alive and not feed.error:
         _check_resumable(session, path, config)
-    task = Task(config.to_dict(), str(path), resumed=True)
-    return task, claim(path, task.options, origin="built_in", overwrite=True)
+    inputs = describe_inputs(config.to_dict(), path.parent) | session.inputs
+    if beside(path, CHECKPOINT).exists():
+        # It replaces the first weights, and vouches for the data's values however they are saved.
+        inputs = {"data": inputs["data"]} if _lacks_checksum(inputs.get("data")) else {}
+    task = Task(config.to_dict(), str(path), inputs, resumed=True)
+    return task, claim(path, task.options, origin="built_in", continues=True)
+
+
+def _lacks_checksum(stored: Input | None) -> bool:
+    return stored is not None and not stored.checksum
 
 
 def _check_resumable(session: Session, path: Path, config: Config) -> None:
@@ -90,8 +109,8 @@ def _check_resumable(session: Session, path: Path, config: Config) -> None:
     reached = session.snapshots[-1] if session.snapshots else None
     if reached and reached.step and not beside(path, CHECKPOINT).exists():
         raise InputError(
-            f"{path} has no checkpoint. Put {path.name}{CHECKPOINT} beside it, "
-            f"or run it again from the start: {again}"
+            f"{path} has no checkpoint. Put {path.name}{CHECKPOINT} beside it (a session that is "
+            f"renamed needs it renamed too), or run it again from the start: {again}"
         )
     if reached and config.epochs < reached.epoch:
         raise InputError(f"{path} is at epoch {reached.epoch:g} already: give a larger --epochs.")

@@ -9,17 +9,26 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from critlab.config import OPTIONS, Config
+from critlab.config import Config
+from critlab.core.nn.weights import input_arrays
 from critlab.errors import InputError
-from critlab.runs.checkpoint import Checkpoint, Record, read_checkpoint, write_checkpoint
+from critlab.runs.checkpoint import (
+    Checkpoint,
+    Record,
+    deciding_options,
+    from_another_run,
+    read_checkpoint,
+    write_checkpoint,
+)
 from critlab.runs.compiling import announcing_compilation
 from critlab.runs.experiment import MAX_BURST, Experiment
+from critlab.runs.inputs import changed_input
 from critlab.runs.interrupts import Interrupted, Interrupts
 from critlab.runs.losses import Losses
 from critlab.runs.recorder import PeriodicSave, Recorder
 from critlab.runs.schedule import Schedule
 from critlab.session.measures import MEASURES
-from critlab.session.records import Session, Snapshot
+from critlab.session.records import Input, Session, Snapshot
 from critlab.session.storage import CHECKPOINT, beside
 
 _BURST_SECONDS = 0.1
@@ -31,6 +40,7 @@ def train(
     recorder: Recorder,
     interrupts: Interrupts | None = None,
     earlier: Session | None = None,
+    inputs: dict[str, Input] | None = None,
 ) -> Session:
     """Run `config` to its end, or continue the session `earlier`.
 
@@ -40,6 +50,7 @@ def train(
     try:
         with announcing_compilation(recorder.announce), interrupts.interruptible():
             loop = _Loop(config, recorder, interrupts, earlier)
+            loop.session.inputs |= inputs or {}
     except MemoryError:
         raise InputError(f"This run does not fit in memory. {_LESS_MEMORY}") from None
     with announcing_compilation(recorder.announce), recorder:
@@ -57,33 +68,33 @@ class _Loop:
         self, config: Config, recorder: Recorder, interrupts: Interrupts, earlier: Session | None
     ) -> None:
         self._recorder, self._interrupts = recorder, interrupts
-        self._options = _deciding_options(config)
         self._burst: int | None = None
         self._checkpoint_step: int | None = None
         if earlier and recorder.path and beside(recorder.path, CHECKPOINT).exists():
-            self._restore(config, recorder.path)
+            self._restore(config, earlier, recorder.path)
         else:
             self._experiment = Experiment(config, recorder.announce)
         experiment = self._experiment
+        self._config = dataclasses.replace(experiment.config, weights=config.weights)
         self._schedule = Schedule(
             experiment.total_steps, experiment.steps_per_epoch, config.probe_every
         )
-        self._session = _continued(earlier, experiment) if earlier else experiment.describe()
+        self.session = _continued(earlier, experiment) if earlier else experiment.describe()
 
     @property
     def step(self) -> int:
         return self._experiment.step
 
-    def _restore(self, config: Config, path: Path) -> None:
+    def _restore(self, config: Config, earlier: Session, path: Path) -> None:
         checkpoint = read_checkpoint(path)
         record = checkpoint.record
-        if any(self._options.get(name) != value for name, value in record.options.items()):
-            raise InputError(f"{path}{CHECKPOINT} is from another run: put the right one there.")
+        if not record.is_of(config.to_dict(), earlier.inputs):
+            raise from_another_run(path)
         # The file that the run started from is not needed any more, and may be gone.
         config = dataclasses.replace(config, weights=None)
         self._experiment = Experiment(config, self._recorder.announce)
         if record.data_checksum not in (None, self._experiment.data.checksum):
-            raise _other_data(config)
+            raise changed_input("data", config.data)
         if checkpoint.step > self._experiment.total_steps:
             raise InputError(f"{path} is past epoch {config.epochs}: give a larger --epochs.")
         self._experiment.restore(checkpoint.state)
@@ -94,7 +105,7 @@ class _Loop:
     def run(self) -> None:
         checkpointing = PeriodicSave()
         recorder, interrupts = self._recorder, self._interrupts
-        recorder.begin(self._session)
+        recorder.begin(self.session)
         while True:
             try:
                 if self._schedule.is_due(self.step):
@@ -102,7 +113,7 @@ class _Loop:
             except Interrupted:
                 break
             if self.step == self._schedule.total_steps:
-                if self.step and self._session.snapshots[-1].loss is None:
+                if self.step and self.session.snapshots[-1].loss is None:
                     return recorder.end_diverged(self.step)
                 self._checkpoint()
                 return recorder.end("finished")
@@ -112,7 +123,7 @@ class _Loop:
             try:
                 if broken_step := self._train():
                     if self._is_new(broken_step):
-                        recorder.add(_unmeasured(broken_step, self._session))
+                        recorder.add(_unmeasured(broken_step, self.session))
                     return recorder.end_diverged(broken_step)
             except Interrupted:  # in mid-step: the checkpoint from just before it stands
                 return recorder.end("stopped", interrupts.message)
@@ -149,28 +160,24 @@ class _Loop:
 
     def _is_new(self, step: int) -> bool:
         """A resumed run passes again the snapshots that were taken after its checkpoint."""
-        return not self._session.snapshots or step > self._session.snapshots[-1].step
+        return not self.session.snapshots or step > self.session.snapshots[-1].step
 
     def _checkpoint(self) -> None:
         if self._recorder.path and self.step != self._checkpoint_step:
             self._recorder.sync()  # a checkpoint ahead of the journal would skip snapshots
+            checksums = {name: stored.checksum for name, stored in self.session.inputs.items()}
             record = Record(
-                options=self._options,
+                options=deciding_options(self._config),
+                inputs={name: checksum for name, checksum in checksums.items() if checksum},
+                epochs=self._config.epochs,
                 data_checksum=self._experiment.data.checksum,
                 loss_sum=self._recorder.losses.total,
                 loss_count=self._recorder.losses.count,
                 recent_losses=self._recorder.losses.recent,
             )
-            write_checkpoint(self._recorder.path, Checkpoint(self._experiment.state(), record))
+            state = self._experiment.state() | input_arrays(self._experiment.data)
+            write_checkpoint(self._recorder.path, Checkpoint(state, record))
             self._checkpoint_step = self.step
-
-
-def _deciding_options(config: Config) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in config.to_dict().items()
-        if name != "epochs" and OPTIONS[name].group not in ("Probing", "Place")
-    }
 
 
 def _continued(session: Session, experiment: Experiment) -> Session:
@@ -178,17 +185,13 @@ def _continued(session: Session, experiment: Experiment) -> Session:
     # A run that only measured may have loaded no training set.
     same_epoch = not session.total_steps or now.steps_per_epoch == session.steps_per_epoch
     if now.layers != session.layers or not same_epoch:
-        raise _other_data(experiment.config)
+        raise changed_input("data", experiment.config.data)
     session.total_steps, session.steps_per_epoch = now.total_steps, now.steps_per_epoch
     session.config |= {"epochs": experiment.config.epochs, "device": experiment.config.device}
     if (device := now.environment.get("device")) != session.environment.get("device"):
         session.notes.append(f"From step {experiment.step:,} on, the device was {device}.")
         session.environment = now.environment
     return session
-
-
-def _other_data(config: Config) -> InputError:
-    return InputError(f"The data at {config.data} is not what this run began with: restore it.")
 
 
 def _unmeasured(step: int, session: Session) -> Snapshot:

@@ -21,6 +21,7 @@ from critlab.models.weights import StepMeter
 from critlab.runs.ranks import is_first_process
 from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
+from critlab.session.live import LockLost
 from critlab.session.records import Session, Snapshot, recorded
 from critlab.session.storage import StrPath
 
@@ -242,6 +243,9 @@ class Watcher:
             yield
         except Exception as error:
             self._warn(error)
+            if isinstance(error, LockLost) and (recorder := self._recorder):
+                with self._ending():
+                    recorder.end("failed", str(error))
 
     def _warn(self, error: Exception) -> None:
         if not self._warned:

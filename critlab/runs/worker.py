@@ -4,6 +4,7 @@ A sweep's worker stays warm and answers each task with a line of JSON. A worker 
 screen inherits the lock of its one task. Either way, a crash takes nothing else with it.
 """
 
+import dataclasses
 import os
 import sys
 from collections.abc import Callable
@@ -13,15 +14,17 @@ from pathlib import Path
 import msgspec
 
 from critlab.config import make_config
-from critlab.errors import CritlabError
+from critlab.errors import CritlabError, InputError
 from critlab.runs.control import take_over
+from critlab.runs.inputs import checked_inputs
 from critlab.runs.interrupts import Interrupted, Interrupts
 from critlab.runs.recorder import Recorder
 from critlab.runs.task import Result, Task
-from critlab.session.claim import claim
+from critlab.session.claim import claim, left_behind
 from critlab.session.files import save, stored_session
 from critlab.session.live import LiveFile, Progress
 from critlab.session.records import Session
+from critlab.session.storage import CHECKPOINT, beside
 
 
 def run_task(
@@ -46,8 +49,11 @@ def _record(task: Task, recorder: Recorder, interrupts: Interrupts) -> Session:
         recorder.announce("Starting")
         with interrupts.interruptible():
             from critlab.runs.training import train
+
+            inputs = checked_inputs(task.inputs, task.options)
         earlier = stored_session(Path(task.path)) if task.resumed else None
-        return train(make_config(task.options), recorder, interrupts, earlier)
+        config = dataclasses.replace(make_config(task.options), given=task.given)
+        return train(config, recorder, interrupts, earlier, inputs)
     except Interrupted:
         error = CritlabError("Stopped before training began: nothing was written.")
         error.exit_status = interrupts.exit_status
@@ -56,14 +62,29 @@ def _record(task: Task, recorder: Recorder, interrupts: Interrupts) -> Session:
 
 def _run_for_sweep(task: Task, interrupts: Interrupts) -> None:
     path = Path(task.path)
+    if not task.resumed and beside(path, CHECKPOINT).exists():
+        _refuse_to_lose_weights(task, path)
     if not task.options["epochs"]:  # a journal and a checkpoint would cost more than the run
         session = _record(task, Recorder(), interrupts)
         if session.status != "stopped":
             save(session, path)
         return
-    live = claim(path, task.options, origin="built_in", overwrite=True)
+    live = claim(path, task.options, origin="built_in", continues=True)
     with Recorder(live, indexed=False) as recorder:
         _record(task, recorder, interrupts)
+
+
+def _refuse_to_lose_weights(task: Task, path: Path) -> None:
+    """A checkpoint with no session may go only if this run will make it again."""
+    from critlab.runs.checkpoint import read_checkpoint
+
+    try:
+        record = read_checkpoint(path).record
+    except InputError:
+        return
+    extended = record.epochs not in (None, task.options["epochs"])
+    if extended or not record.is_of(task.options, task.inputs):
+        raise left_behind(path)
 
 
 def _serve() -> None:

@@ -6,13 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import asdict
 
 from critlab.errors import InputError
 from critlab.session.checks import Inconsistent, check_session
+from critlab.session.inputs import locate_input
 from critlab.session.migrations import migrate
 from critlab.session.original import read_original
 from critlab.session.records import FORMAT, Session
+from critlab.session.sharing import shared_head, shared_snapshots
 from critlab.session.storage import outer_lines
 
 DAMAGE = (msgspec.DecodeError, Inconsistent, UnicodeDecodeError, RecursionError)
@@ -28,10 +29,10 @@ class _Outline(msgspec.Struct):
 
 def encode_session(session: Session) -> Iterator[bytes]:
     """The document in pieces, so that a long run is never in memory twice."""
-    head = asdict(session)
-    snapshots, verdict = head.pop("snapshots"), head.pop("verdict")
+    head = shared_head(session)
+    verdict = head.pop("verdict")
     yield msgspec.json.encode(head)[:-1] + _SNAPSHOTS
-    for index, snapshot in enumerate(snapshots):
+    for index, snapshot in enumerate(shared_snapshots(session)):
         yield (b",\n" if index else b"\n") + msgspec.json.encode(snapshot)
     yield b'\n],"verdict":' + msgspec.json.encode(verdict) + b"}\n"
 
@@ -77,6 +78,8 @@ def _decode(text: bytes, source: Path) -> Session:
     if outline.format not in range(1, FORMAT + 1) or not outline.snapshots:
         raise Inconsistent('it needs "format" and "snapshots"')
     session = msgspec.json.decode(text, type=Session)
-    migrate(session)
+    for name, stored in session.inputs.items():
+        session.config[name] = locate_input(stored, source.absolute().parent)
+    migrate(session, source.absolute().parent)
     check_session(session)
     return session

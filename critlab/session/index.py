@@ -5,17 +5,15 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_state_path
-
 from critlab.session.live import is_alive
-from critlab.session.storage import is_session
+from critlab.session.storage import is_session, link_in_state, state_folder
 from critlab.session.sweep import MANIFEST
 
 _KEPT = 200
 
 
 def _folder() -> Path:
-    return user_state_path("critlab") / "runs"
+    return state_folder() / "runs"
 
 
 def _link(path: Path) -> Path:
@@ -23,12 +21,8 @@ def _link(path: Path) -> Path:
 
 
 def remember(path: Path) -> None:
-    """A home folder that is full or read-only costs a run its entry, and nothing else."""
+    link_in_state(f"runs/{_link(path).name}", path)
     with suppress(OSError):
-        _folder().mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError):
-            _link(path).symlink_to(path)
-        os.utime(_link(path), follow_symlinks=False)
         for old in _entries()[_KEPT:]:
             if not is_alive(old):
                 forget(old)

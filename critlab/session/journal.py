@@ -13,6 +13,7 @@ from critlab.errors import InputError
 from critlab.session.checks import check_snapshot
 from critlab.session.codec import DAMAGE, decode_session
 from critlab.session.records import Session, Snapshot
+from critlab.session.sharing import shared_head, shared_snapshots
 from critlab.session.storage import JOURNAL, beside, outer_lines, replacing
 
 _SYNC_SECONDS = 1.0
@@ -20,7 +21,7 @@ _DAMAGE_NOTE = "Part of the journal was damaged: the snapshots there are missing
 _decode_snapshot = msgspec.json.Decoder(Snapshot).decode
 
 
-def _line(record: Session | Snapshot) -> bytes:
+def _line(record: object) -> bytes:
     return msgspec.json.encode(record) + b"\n"
 
 
@@ -34,8 +35,8 @@ class JournalWriter:
     def rewrite(self, session: Session) -> None:
         """The only way to change the head, which is the first line."""
         with replacing(self._path) as file:
-            file.write(_line(msgspec.structs.replace(session, snapshots=[])))
-            file.writelines(map(_line, session.snapshots))
+            file.write(_line(shared_head(session) | {"snapshots": []}))
+            file.writelines(map(_line, shared_snapshots(session)))
         self.close()
         self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         self._unsynced_since: float | None = None

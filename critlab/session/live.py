@@ -3,7 +3,7 @@
 The writer holds an exclusive lock on it, which the system drops however the process ends: so the
 lock both proves that a run is alive and keeps a second writer out. Its first byte is the viewers'
 request; the rest of its first page is the writer's progress, rewritten in place so that it neither
-grows nor needs room on a full disk. The run's origin and options follow.
+grows nor needs room on a full disk. The run's origin and options follow until it begins.
 """
 
 import fcntl
@@ -16,10 +16,10 @@ from typing import Literal, NamedTuple, Self
 
 import msgspec
 
-from critlab.errors import InputError
+from critlab.errors import CritlabError, InputError
 from critlab.session.codec import DAMAGE
 from critlab.session.records import Session, Status
-from critlab.session.storage import LIVE, beside
+from critlab.session.storage import LIVE, beside, keep_permissions
 from critlab.session.sweep import MANIFEST
 
 # The one vocabulary for where a run is. A session's file holds only a `Status`.
@@ -68,6 +68,10 @@ class LiveStatus(NamedTuple):
     session: Session  # only its origin and options
 
 
+class LockLost(CritlabError):
+    """The session's name may be another run's by now, so nothing more is written under it."""
+
+
 class LiveFile:
     """The writer's side."""
 
@@ -99,9 +103,27 @@ class LiveFile:
 
     def reset(self, session: Session) -> None:
         page = RUN + msgspec.json.encode(Progress(activity="Starting"))
+        keep_permissions(self.descriptor, self.path, writable=True)
         os.ftruncate(self.descriptor, 0)
         with open(self.descriptor, "wb", closefd=False) as file:
             file.write(page.ljust(_PAGE) + msgspec.json.encode(session))
+
+    def drop_options(self) -> None:
+        """Once the session has them. These name the user's folders."""
+        os.ftruncate(self.descriptor, _PAGE)
+
+    def is_held(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self.descriptor), beside(self.path, LIVE).stat())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def require_held(self) -> None:
+        if not self.is_held():
+            raise LockLost(
+                f"{self.path}{LIVE} was deleted or moved, so recording has stopped. "
+                "To end a run and keep it, use `critlab stop`."
+            )
 
     def publish(self, progress: Progress) -> None:
         brief = msgspec.structs.replace(progress, activity=progress.activity[:_LONGEST_TEXT])
@@ -121,7 +143,8 @@ class LiveFile:
             self.descriptor = -1
 
     def remove(self) -> None:
-        beside(self.path, LIVE).unlink(missing_ok=True)
+        if self.is_held():
+            beside(self.path, LIVE).unlink(missing_ok=True)
         self.close()
         with suppress(OSError):  # they go only if the run left nothing in them
             for folder in self.new_folders:
@@ -143,7 +166,7 @@ def read_live(path: Path) -> LiveStatus | None:
         text = file.read()
     try:
         progress = msgspec.json.decode(text[1:_PAGE], type=Progress)
-        return LiveStatus(alive, progress, msgspec.json.decode(text[_PAGE:], type=Session))
+        return LiveStatus(alive, progress, msgspec.json.decode(text[_PAGE:] or b"{}", type=Session))
     except DAMAGE:
         return LiveStatus(alive, None, Session())
 

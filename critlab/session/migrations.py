@@ -1,14 +1,24 @@
 """Brings a session of an earlier format up to the present one, as it is loaded."""
 
+from pathlib import Path
 from typing import get_args
 
+from critlab.config import input_files
+from critlab.session.inputs import describe_input, locate_moved
 from critlab.session.records import FORMAT, Origin, Session, Structure
 
 
-def migrate(session: Session) -> None:
+def migrate(session: Session, folder: Path) -> None:
     if session.format == 1:
         _from_format_1(session)
+        _describe_inputs(session, folder)
     session.format = FORMAT
+
+
+def _describe_inputs(session: Session, folder: Path) -> None:
+    for name, file in input_files(session.config).items():
+        session.config[name] = locate_moved(file, folder)
+        session.inputs[name] = describe_input(session.config[name], folder)
 
 
 def _from_format_1(session: Session) -> None:

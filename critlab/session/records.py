@@ -58,6 +58,14 @@ class Structure(Struct, frozen=True, kw_only=True):
     mixing: Literal["batch_norm", "attention", "other"] | None = None
 
 
+class Input(Struct, frozen=True):
+    """A user's file that a run read."""
+
+    path: str  # relative to the session
+    checksum: str = ""  # of its bytes; empty where it is not known
+    outside: bool = False  # it is outside the session's project, so `path` is only its name
+
+
 class Pictures(Struct, frozen=True):
     """Images on one scale: signed bytes in C order, where 127 stands for `scale`."""
 
@@ -173,6 +181,7 @@ class Session(Struct, kw_only=True):
     message: str = ""  # why it stopped, diverged or failed
     origin: Origin = "unknown"
     config: dict[str, Any] = {}
+    inputs: dict[str, Input] = {}  # by option; in memory, `config` says where each is now
     environment: dict[str, str] = {}
     layers: list[Layer] = []
     n_input: int | None = None  # values in one input, if not the first layer's n_in

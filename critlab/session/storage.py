@@ -1,11 +1,14 @@
 """The files that make up a session on disk, and how one is replaced safely."""
 
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
+
+from platformdirs import user_state_path
 
 StrPath = str | os.PathLike[str]
 
@@ -13,6 +16,7 @@ JOURNAL = ".journal"
 LIVE = ".live"
 CHECKPOINT = ".checkpoint.npz"
 PARTIAL = ".partial"
+COMPANIONS = (JOURNAL, LIVE, CHECKPOINT)
 
 
 def session_path(path: StrPath) -> Path:
@@ -33,12 +37,44 @@ def sessions_folder() -> Path:
     return session_path(os.environ.get("CRITLAB_SESSIONS") or "sessions")
 
 
+def state_folder() -> Path:
+    return user_state_path("critlab")
+
+
+def link_in_state(name: str, target: Path) -> None:
+    """A home folder that is full or read-only costs the link, and nothing else."""
+    link = state_folder() / name
+    with suppress(OSError):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if link.is_symlink() and link.readlink() != target:
+            link.unlink()
+        with suppress(FileExistsError):
+            link.symlink_to(target)
+        os.utime(link, follow_symlinks=False)
+
+
+def keep_permissions(descriptor: int, path: Path, writable: bool = False) -> None:
+    """Give an open file those of `path`. A session's new companion gets the session's."""
+    sessions = [Path(str(path).removesuffix(end)) for end in COMPANIONS if path.name.endswith(end)]
+    for model in (path, *sessions):
+        with suppress(FileNotFoundError):
+            found = model.stat()
+            mode = stat.S_IMODE(found.st_mode)
+            with suppress(OSError):  # not every user may, and not every file system can
+                os.fchown(descriptor, -1, found.st_gid)
+            with suppress(OSError):
+                os.fchmod(descriptor, mode | stat.S_IWUSR if writable or sessions else mode)
+            return
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place once it is whole and on the disk, or never."""
     partial = beside(path, PARTIAL)
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)
+        with partial.open("xb") as file:
+            keep_permissions(file.fileno(), path)
             yield file
             file.flush()
             os.fsync(file.fileno())

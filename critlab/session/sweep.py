@@ -3,17 +3,21 @@
 import itertools
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
+from critlab.config import FILE_OPTIONS
 from critlab.errors import InputError
 from critlab.session.codec import DAMAGE
-from critlab.session.records import Values
+from critlab.session.inputs import describe_input, locate_input, locate_moved
+from critlab.session.records import Input, Values
 from critlab.session.storage import replacing
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "sweep.json"
 MOST_RUNS = 100_000
 SCALE_OPTIONS = ("sigma_w2", "alpha")
@@ -48,6 +52,8 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
     axes: list[Axis]
     seeds: list[int]
     options: dict[str, Any] = {}  # given for every run
+    inputs: dict[str, Input] = {}  # users' files, by the value that stands for each above
+    notes: list[str] = []  # on how the data was read
     # Where mean-field theory puts chi = 1 on the scale axis: one value for each of the other
     # axis's, or just one if there is no other. Empty where there is no such line.
     critical: Values = []
@@ -67,12 +73,47 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
     def settings(self, point: Point) -> dict[str, Value]:
         return {axis.name: value for axis, value in zip(self.axes, point, strict=True)}
 
+    def values_of(self, name: str) -> list[Any]:
+        swept = [value for axis in self.axes if axis.name == name for value in axis.values]
+        return swept or [self.options.get(name)]
+
+    def files(self) -> list[str]:
+        """The absolute paths among the values, which a manifest does not keep."""
+        values = (value for name in FILE_OPTIONS for value in self.values_of(name))
+        return [value for value in values if isinstance(value, str) and value.startswith("/")]
+
+    def inputs_at(self, point: Point) -> dict[str, Input]:
+        """By option, as a session has them."""
+        options = self.options | self.settings(point)
+        values = {name: str(options.get(name)) for name in FILE_OPTIONS}
+        return {name: self.inputs[value] for name, value in values.items() if value in self.inputs}
+
+    def options_at(self, point: Point, folder: Path) -> dict[str, Any]:
+        """With the files where they are now."""
+        files = {name: locate_input(file, folder) for name, file in self.inputs_at(point).items()}
+        return self.options | self.settings(point) | files
+
+    def placed_in(self, folder: Path) -> "Sweep":
+        """With each file named as a manifest in `folder` names it."""
+        names: dict[Any, str] = {}
+        inputs: dict[str, Input] = {}
+        for file, found in self.inputs.items():
+            stored = describe_input(found.path, folder, found.checksum)
+            # Files outside the project may share a name.
+            name = f"{stored.path} ({len(inputs) + 1})" if stored.path in inputs else stored.path
+            names[file], inputs[name] = name, stored
+        axes = [Axis(axis.name, [names.get(v, v) for v in axis.values]) for axis in self.axes]
+        files = {name: str(self.options.get(name)) for name in FILE_OPTIONS}
+        options = self.options | {name: names[f] for name, f in files.items() if f in names}
+        return replace(self, axes=axes, options=options, inputs=inputs)
+
     def runs(self) -> list[Run]:
         """A run keeps its file's name when seeds are added."""
         runs = []
         for index, point in enumerate(self.points()):
             stem = "".join(f"{name}={value}," for name, value in self.settings(point).items())
-            if stem and not _PLAIN_NAME.fullmatch(stem):
+            names_a_file = any(value in self.inputs for value in point)
+            if names_a_file or (stem and not _PLAIN_NAME.fullmatch(stem)):
                 stem = f"point={index + 1},"
             runs += [Run(f"{stem.lower()}seed={seed}.json", point, seed) for seed in self.seeds]
         return runs
@@ -84,6 +125,13 @@ class _Version(msgspec.Struct):
 
 def is_sweep(path: Path) -> bool:
     return (path / MANIFEST).is_file()
+
+
+def is_manifest(path: Path) -> bool:
+    """A single run may be called sweep.json too."""
+    with suppress(InputError):
+        return path.name == MANIFEST and bool(read_sweep(path.parent))
+    return False
 
 
 def read_sweep(folder: Path) -> Sweep:
@@ -103,6 +151,9 @@ def read_sweep(folder: Path) -> Sweep:
         raise _damaged(path, f"it lists no runs or more than {MOST_RUNS:,}")
     if len({axis.name for axis in sweep.axes}) < len(sweep.axes):
         raise _damaged(path, "it lists an option twice")
+    if sweep.format == 1:  # it has absolute paths, and no checksums
+        inputs = {file: Input(locate_moved(file, folder)) for file in sweep.files()}
+        return replace(sweep, format=FORMAT, inputs=inputs).placed_in(folder)
     return sweep
 
 

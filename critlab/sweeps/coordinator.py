@@ -12,7 +12,6 @@ from types import ModuleType
 
 import msgspec
 
-from critlab.config import OPTIONS
 from critlab.errors import InputError, describe_failure
 from critlab.runs.control import detach, take_over
 from critlab.runs.interrupts import Interrupts
@@ -22,8 +21,7 @@ from critlab.session.files import save
 from critlab.session.live import PAUSE, RUN, LiveFile, Progress
 from critlab.session.records import Session
 from critlab.session.storage import JOURNAL, LIVE, beside
-from critlab.session.sweep import Sweep
-from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.feed import Outcome, SweepFeed
 from critlab.sweeps.plan import run_config
 from critlab.sweeps.pool import LocalPool, Pool
 
@@ -43,17 +41,8 @@ def _cluster() -> ModuleType:
     return importlib.import_module("critlab.sweeps.cluster")
 
 
-def check_ready(sweep: Sweep, settings: Settings, announce: Callable[[str], None]) -> None:
-    """Raise now what would fail every run. It also makes any download happen once."""
-    if settings.scheduler is not None:
-        announce("Connecting to the scheduler")
-        _cluster().connect(settings.scheduler).close()
-        return
-    config = run_config(sweep, sweep.points()[0], sweep.seeds[0])
-    if config.data != "noise" and all(OPTIONS[axis.name].group != "Data" for axis in sweep.axes):
-        from critlab.data import load_dataset
-
-        load_dataset(config, announce)
+def check_scheduler(address: str) -> None:
+    _cluster().connect(address).close()
 
 
 def launch_sweep(live: LiveFile, settings: Settings) -> None:
@@ -77,7 +66,8 @@ class Coordinator:
         self._interrupts, self._listener = interrupts, listener
         # Seed by seed, so that the whole grid can be seen early.
         missing = sorted(
-            (o for o in self.feed.outcomes if not o.complete), key=lambda o: o.run.seed
+            (o for o in self.feed.outcomes if not (o.complete or o.foreign)),
+            key=lambda o: o.run.seed,
         )
         self._queue = deque(missing)
         self._outcomes = {outcome.path: outcome for outcome in missing}
@@ -104,21 +94,26 @@ class Coordinator:
     def _work(self, pool: Pool) -> None:
         reported, stopping = time.monotonic(), False
         while pool.busy or self._queue:
+            self._live.require_held()
             if self._interrupts.pending and not stopping:
                 stopping = True
                 self._queue.clear()
                 pool.stop(self._interrupts.signal or signal.SIGTERM)
             self._follow_pause(pool)
             while self._queue and pool.has_room and not self._paused:
-                outcome = self._queue.popleft()
-                config = run_config(self.feed.sweep, outcome.run.point, outcome.run.seed)
-                pool.start(Task(config.to_dict(), str(outcome.path), resumed=bool(outcome.history)))
+                pool.start(self._task(self._queue.popleft()))
             if (elapsed := time.monotonic() - reported) >= self._report_gap:
                 self._report(pool, elapsed)
                 reported += elapsed
             for task, result in pool.wait(0.1):
                 if result.problem and not self._interrupts.pending:
                     self._record_problem(task, result)
+
+    def _task(self, outcome: Outcome) -> Task:
+        sweep, (_, point, seed) = self.feed.sweep, outcome.run
+        options = run_config(sweep, point, seed, self.feed.folder).to_dict()
+        inputs = sweep.inputs_at(point)
+        return Task(options, str(outcome.path), inputs, resumed=bool(outcome.history))
 
     def _follow_pause(self, pool: Pool) -> None:
         # A pause is repeated, for the run that was only starting when it came.
@@ -136,7 +131,11 @@ class Coordinator:
             for suffix in (JOURNAL, LIVE):
                 beside(path, suffix).unlink(missing_ok=True)
             failed = Session(
-                status="failed", message=result.problem, origin="built_in", config=task.options
+                status="failed",
+                message=result.problem,
+                origin="built_in",
+                config=task.options,
+                inputs=task.inputs,
             )
             save(failed, path)
 

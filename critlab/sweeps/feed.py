@@ -9,13 +9,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from critlab.config import OPTIONS, make_config
+from critlab.config.resolve import has_effect
 from critlab.errors import InputError
+from critlab.formatting import option_value
 from critlab.runs.feed import Feed
 from critlab.session.live import Progress, State, read_live
-from critlab.session.records import Verdict
+from critlab.session.records import Session, Verdict
 from critlab.session.storage import JOURNAL, LIVE, StrPath, is_session, session_path
 from critlab.session.sweep import MANIFEST, Run, read_sweep
 from critlab.sweeps.metrics import Metrics, metrics_of
+
+_MAKE_WAY = "Move it out of the folder, with its checkpoint, to have the run done."
 
 
 @dataclass
@@ -26,6 +31,7 @@ class Outcome:
     path: Path
     state: State = "waiting"
     message: str = ""  # why it stopped, diverged or failed
+    foreign: bool = False  # its file holds some other run, which is neither counted nor replaced
     verdict: Verdict = field(default_factory=Verdict)
     done: float = 0.0  # the share of its steps
     seconds: float = 0.0
@@ -35,6 +41,10 @@ class Outcome:
     def complete(self) -> bool:
         """Whether it has its result. Diverging is one."""
         return self.state in ("finished", "diverged")
+
+    def clear(self, problem: str) -> None:
+        self.state, self.message = "failed" if problem else "waiting", problem
+        self.verdict, self.done, self.history, self.foreign = Verdict(), 0.0, [], False
 
     def latest(self, metric: str) -> float | None:
         return self.history[-1][1][metric] if self.history else None
@@ -110,6 +120,25 @@ class SweepFeed:
         """The share of the whole sweep."""
         return statistics.fmean(1 if o.complete else o.done for o in self.outcomes)
 
+    def _difference(self, run: Run, session: Session) -> str | None:
+        """How a session differs from the run whose name it has, as after `resume --epochs`."""
+        sweep, inputs = self.sweep, self.sweep.inputs_at(run.point)
+        if session.config and session.origin != "built_in":
+            return "it is of a user's model"
+        for name, file in inputs.items():
+            if name not in session.inputs or session.inputs[name].checksum != file.checksum:
+                return f"it read another --{name} file"
+        try:
+            config = make_config(sweep.options, sweep.settings(run.point), {"seed": run.seed})
+        except InputError:  # options of another version
+            return None
+        for name, wanted in config.to_dict().items():
+            found = session.config.get(name, wanted)
+            matters = OPTIONS[name].group != "Place" and name not in inputs and wanted != "auto"
+            if found != wanted and matters and has_effect(name, config):
+                return f"its {name} is {option_value(found)}, not {option_value(wanted)}"
+        return None
+
     def refresh(self, outcome: Outcome) -> bool:
         """Read one run again. Whether it may have changed."""
         feed = self._followed.pop(outcome.run.file, None)
@@ -119,11 +148,14 @@ class SweepFeed:
             feed = feed or Feed(outcome.path)
             feed.catch_up()
         except InputError as error:
-            damaged = is_session(outcome.path)
-            outcome.state, outcome.message = ("failed", str(error)) if damaged else ("waiting", "")
-            outcome.verdict, outcome.done, outcome.history = Verdict(), 0.0, []
+            outcome.clear(str(error) if is_session(outcome.path) else "")
             return True
         session, live = feed.session, feed.alive
+        if session.snapshots and (difference := self._difference(outcome.run, session)):
+            outcome.clear(f"It is not this sweep's run: {difference}. {_MAKE_WAY}")
+            outcome.foreign = True
+            return True
+        outcome.foreign = False
         if live:
             self._followed[outcome.run.file] = feed
         known = outcome.history if session is followed else []

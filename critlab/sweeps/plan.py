@@ -1,7 +1,8 @@
 """From `KEY=VALUES` and a run's options to a sweep, and to the folder that is that sweep's."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from critlab.config import OPTIONS, Config, changed_options, make_config
-from critlab.config.resolve import parse_options
+from critlab.config.resolve import given_options, parse_options, refuse_idle
 from critlab.errors import InputError
 from critlab.session.claim import locking
 from critlab.session.live import LiveFile, is_alive
@@ -27,6 +28,7 @@ from critlab.session.sweep import (
     read_sweep,
     write_sweep,
 )
+from critlab.sweeps.inputs import with_inputs
 
 _EXAMPLES = "Write depth=1,3,5, or alpha=0.5:1.5:11 for 11 even steps."
 
@@ -76,9 +78,16 @@ def _steps(name: str, text: str) -> list[str]:
 
 
 def plan_sweep(
-    words: Sequence[str], sources: Sequence[Mapping[str, object]], seed_count: int | None = None
+    words: Sequence[str],
+    sources: Sequence[Mapping[str, object]],
+    seed_count: int | None = None,
+    announce: Callable[[str], None] = lambda _: None,
+    load_named: bool = False,
 ) -> Sweep:
-    """`sources` are as for `make_config`, the flags last. Every run's options are checked."""
+    """`sources` are as for `make_config`, the flags last. Every run's options are checked.
+
+    A user's own files are read, and with `load_named` a named set too.
+    """
     axes = [parse_axis(word) for word in words]
     swept = [_setting(axis.name) for axis in axes]
     flags = parse_options(sources[-1]) if sources else {}
@@ -101,9 +110,23 @@ def plan_sweep(
         raise InputError(
             f"This sweep has {sweep.run_count:,} runs, and the limit is {MOST_RUNS:,}: split it."
         )
-    for point in sweep.points():
-        run_config(sweep, point, sweep.seeds[-1])
+    given = given_options(sources)
+    _check_runs(sweep, given)
+    sweep = with_inputs(sweep, announce, load_named)
+    if sweep.inputs:  # the data may have settled --arch
+        _check_runs(sweep, given)
     return replace(sweep, critical=_critical_line(sweep))
+
+
+def _check_runs(sweep: Sweep, given: frozenset[str]) -> None:
+    configs = {point: run_config(sweep, point, sweep.seeds[-1]) for point in sweep.points()}
+    refuse_idle(given, list(configs.values()))
+    for index, axis in enumerate(sweep.axes):
+        by_value = defaultdict(list)
+        for point, config in configs.items():
+            by_value[point[index]].append(config)
+        for runs in by_value.values():
+            refuse_idle([axis.name], runs, swept=True)
 
 
 def _setting(name: str) -> str:
@@ -122,8 +145,9 @@ def _seeds(axes: list[Axis], first: int, count: int | None) -> list[int]:
     return list(range(first, first + (count or 1)))
 
 
-def run_config(sweep: Sweep, point: Point, seed: int) -> Config:
-    return make_config(sweep.options, sweep.settings(point), {"seed": seed})
+def run_config(sweep: Sweep, point: Point, seed: int, folder: Path = Path()) -> Config:
+    """`folder` is the sweep's, once it has been placed in one."""
+    return make_config(sweep.options_at(point, folder), {"seed": seed})
 
 
 def _critical_line(sweep: Sweep) -> Values:
@@ -139,11 +163,19 @@ def _critical_line(sweep: Sweep) -> Values:
     return [recorded(value and value / unit) for value in line] if any(line) else []
 
 
-def _identity(sweep: Sweep) -> str:
-    """The same for two commands that ask for the same runs, however they spell it. Seeds aside."""
-    digest = hashlib.sha256(msgspec.json.encode(sweep.axes))
+def _identity(sweep: Sweep, checksums: bool = True) -> str:
+    """The same for two commands that ask for the same runs, however they spell it. Seeds aside.
+
+    A file counts by its contents, wherever it lies.
+    """
+    marks: dict[Any, str] = {k: v.checksum if checksums else "" for k, v in sweep.inputs.items()}
+    axes = [Axis(axis.name, [marks.get(v, v) for v in axis.values]) for axis in sweep.axes]
+    digest = hashlib.sha256(msgspec.json.encode(axes))
     for point in sweep.points():
-        digest.update(msgspec.json.encode(changed_options(run_config(sweep, point, 0))))
+        options = changed_options(run_config(sweep, point, 0))
+        for name, file in sweep.inputs_at(point).items():
+            options[name] = file.checksum if checksums else ""
+        digest.update(msgspec.json.encode(options))
     return digest.hexdigest()
 
 
@@ -164,7 +196,7 @@ def claim_folder(sweep: Sweep, folder: Path) -> LiveFile:
             "`critlab stop`, giving that folder."
         )
     with locking(folder / MANIFEST) as live:
-        whole = _joined(sweep, folder)
+        whole = _joined(sweep.placed_in(folder), folder)
         if not is_sweep(folder) or whole != read_sweep(folder):
             write_sweep(whole, folder)
         live.reset(Session())
@@ -177,9 +209,14 @@ def _joined(sweep: Sweep, folder: Path) -> Sweep:
             raise InputError(f"{folder} holds other JSON files: give --out a folder of its own.")
         return sweep
     there = read_sweep(folder)
+    problem = "a different sweep"
     with suppress(InputError):  # options that this critlab does not know make it another sweep
         if _identity(there) == _identity(sweep):
-            seeds = sorted({*there.seeds, *sweep.seeds})
-            if replace(there, seeds=seeds).run_count <= MOST_RUNS:
-                return replace(there, seeds=seeds)
-    raise InputError(f"{folder} holds a different sweep: choose another --out.")
+            whole = replace(sweep, seeds=sorted({*there.seeds, *sweep.seeds}))
+            if whole.run_count <= MOST_RUNS:
+                return whole
+        elif _identity(there, checksums=False) == _identity(sweep, checksums=False):
+            known = {file.checksum for file in there.inputs.values()}
+            new = [Path(f.path).name for f in sweep.inputs.values() if f.checksum not in known]
+            problem = f"this sweep on other contents of {', '.join(new) or 'its files'}"
+    raise InputError(f"{folder} holds {problem}: choose another --out.")

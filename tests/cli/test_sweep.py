@@ -60,6 +60,7 @@ def test_bad_input_fails_one_run_or_if_it_fails_all_leaves_nothing(tmp_path, cap
     assert "absent.npz" in capsys.readouterr().err
     assert not folder.exists()
 
+    absent.write_text("damaged")
     assert main(words(folder, f"data={absent},noise", epochs=0, workers=1)) == 1
     assert "absent.npz" in capsys.readouterr().out
     assert [outcome.state for outcome in SweepFeed(folder).outcomes] == ["failed", "finished"]

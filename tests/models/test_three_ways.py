@@ -67,7 +67,7 @@ def test_all_three_match_dense_jacobians(tmp_path):
 def test_a_saved_keras_file_gives_the_same_loss(tmp_path, shape, options):
     experiment, state, inputs, labels = experiment_on(tmp_path, shape, probes=2, **options)
     with (tmp_path / "net.keras").open("wb") as file:
-        write_keras(experiment.network, state, file)
+        write_keras(to_keras(experiment.network, state), file)
     model = keras.saving.load_model(tmp_path / "net.keras", safe_mode=True)
     logits = model(inputs.reshape(-1, *model.input_shape[1:])).numpy()
     loss = nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(labels)).item()

@@ -42,7 +42,7 @@ def test_the_list_has_runs_from_any_folder_with_their_true_state(tmp_path):
 def test_a_session_is_found_by_path_or_by_name(tmp_path, example):
     path = tmp_path / "deep.json"
     begun(path, 1).end("finished")
-    for name in (path, tmp_path / "deep", f"{path}.checkpoint.npz", "deep", "deep.json"):
+    for name in (path, tmp_path / "deep", f"{path}.checkpoint.npz", "deep"):
         assert find_session(str(name)) == path
     assert find_session("stack") == find_session("example-stack") == example
     with pytest.raises(InputError, match="Did you mean deep"):

@@ -232,8 +232,10 @@ def test_a_bad_checkpoint_is_refused_and_the_session_is_untouched(path, damage, 
 
 def test_the_python_api_runs_saves_and_loads(path, capsys):
     session = critlab.run(**SMALL, out=path, progress=False)
-    assert session == critlab.load(path) == critlab.load("run")
+    assert session == critlab.load(path)
     assert capsys.readouterr() == ("", "")
+    assert session == critlab.load("run")
+    assert capsys.readouterr().err == f"run stands for {path}\n"
     with pytest.raises(critlab.InputError, match="--overwrite"):
         critlab.run(**SMALL, out=path)
     again = critlab.run(config=path, out=path, overwrite=True, device="cpu")

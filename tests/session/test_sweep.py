@@ -27,7 +27,7 @@ def test_file_names_tell_the_options_and_never_leave_the_folder():
     [
         ('{"format": 1, "axes": [', "damaged"),
         ('{"format": 1, "axes": [], "seeds": []}', "no runs"),
-        ('{"format": 2}', "newer"),
+        ('{"format": 3}', "newer"),
     ],
 )
 def test_a_bad_manifest_is_explained(tmp_path, text, cause):

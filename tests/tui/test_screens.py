@@ -38,7 +38,9 @@ async def test_the_form_is_prefilled_and_validates_as_you_type(tmp_path):
         assert "critlab --arch mlp --depth 4 --norm none" in await user.press("n")
         assert "--depth must be a whole number" in await user.press("down", "down", "q")
         assert "--depth 12 " in await user.press("backspace", "1", "2")
-        assert "--arch lenet" in await user.press("up", "pagedown")
+        assert "--depth has no effect" in await user.press("up", "pagedown")
+        # The session's own depth is not held against the new network.
+        assert "--arch lenet --norm" in await user.press("down", "backspace", "4")
         assert "Chi by layer" in await user.press("escape")
 
 

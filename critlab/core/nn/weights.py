@@ -1,4 +1,4 @@
-"""Reading a weights file: an .npz in PyTorch's axis order."""
+"""A weights file: an .npz in PyTorch's axis order, which says how inputs must be scaled."""
 
 from pathlib import Path
 from typing import Any
@@ -8,13 +8,29 @@ from numpy.typing import NDArray
 
 from critlab.config.option import did_you_mean
 from critlab.core.nn.parameters import Parameters
+from critlab.data import Dataset
 from critlab.data.npz import read_arrays
 from critlab.errors import InputError
+
+INPUT = "input."
+
+
+def input_arrays(data: Dataset) -> dict[str, NDArray[Any]]:
+    """The network takes (value in the file - offset) / scale, where a gap's value is `fill`."""
+    arrays = {
+        "offset": data.scaling.offset,
+        "scale": data.scaling.scale,
+        "shape": np.array(data.shape),
+        "classes": np.array(data.classes),
+    }
+    if data.fill is not None:
+        arrays |= {"features": np.array(data.features), "fill": data.fill}
+    return {INPUT + name: array for name, array in arrays.items()}
 
 
 def read_weights(path: Path, parameters: Parameters) -> dict[str, NDArray[Any]]:
     """The file's arrays, checked against the network. Biases and norms may be missing."""
-    arrays = read_arrays(path)
+    arrays = {key: array for key, array in read_arrays(path).items() if not key.startswith(INPUT)}
     known = parameters.by_name
     remedy = "Give the --arch, --depth, --norm and sizes of the network that it came from."
     for name, array in arrays.items():

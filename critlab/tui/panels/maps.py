@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from critlab.formatting import number
+from critlab.runs.samples import with_sample
 from critlab.session.records import Maps, Pictures, Snapshot
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading
@@ -95,7 +96,7 @@ def _open(box: Box, view: View, title: str) -> Maps | None:
     image = view.image % len(snapshot.maps)
     which = reading("input", f"{image + 1} of {len(snapshot.maps)}")
     box.title(title, which, [(view.moment(snapshot), "muted")])
-    return snapshot.maps[image]
+    return with_sample(view.session, snapshot.maps[image], image)
 
 
 def _pixels(pictures: Pictures) -> list[list[list[float]]]:

@@ -1,5 +1,6 @@
 """The form for a new run. Its fields are the options, and an empty one takes the preset's value."""
 
+from collections.abc import Callable
 from itertools import groupby
 
 from textual.app import ComposeResult
@@ -14,6 +15,7 @@ from critlab.config import (
     Option,
     changed_options,
     command_line,
+    given_config,
     make_config,
 )
 from critlab.diagnose.remedies import built_in_config
@@ -52,6 +54,7 @@ class Form(BenchScreen):
         if config and to_mend:
             given["out"] = config.out
         self._texts = {name: _text(value) for name, value in given.items()}
+        self._prefilled = {name: text for name, text in self._texts.items() if text}
         self._config: Config | None = None
         self._problem = ""
 
@@ -100,9 +103,12 @@ class Form(BenchScreen):
 
     def _validate(self) -> None:
         given = {name: text for name, text in self._texts.items() if text}
-        wrong = {name: _problem({name: text}) for name, text in given.items()}
-        self._problem = next(filter(None, wrong.values()), "") or _problem(given)
-        self._config = None if self._problem else make_config(given)
+        # As with --config, a change may leave the session's own options without an effect.
+        typed = {name: text for name, text in given.items() if text != self._prefilled.get(name)}
+        sources = ({name: text for name, text in self._prefilled.items() if name in given}, typed)
+        wrong = {name: _problem(make_config, {name: text}) for name, text in given.items()}
+        self._problem = next(filter(None, wrong.values()), "") or _problem(given_config, *sources)
+        self._config = None if self._problem else given_config(*sources)
         for field in self.query(Input):
             field.set_class(bool(wrong.get(field.name or "")), "-wrong")
             if self._config:
@@ -141,9 +147,9 @@ class Form(BenchScreen):
             self.bench.open(path)
 
 
-def _problem(given: dict[str, str]) -> str:
+def _problem(make: Callable[..., Config], *sources: dict[str, str]) -> str:
     try:
-        make_config(given)
+        make(*sources)
     except InputError as error:
         return str(error)
     return ""

@@ -48,7 +48,7 @@ class SweepScreen(PagedScreen[SweepView]):
 
     def session_in_view(self) -> Session:
         sweep, run = self.view.feed.sweep, self.view.outcome.run
-        options = sweep.options | sweep.settings(run.point) | {"seed": run.seed}
+        options = sweep.options_at(run.point, self.view.feed.folder) | {"seed": run.seed}
         return Session(origin="built_in", config=options)
 
     def offers(self, action: str) -> bool:
