@@ -57,8 +57,8 @@ class CoreSubject:
             structure=Structure(
                 normalised_layers=len(network.blocks) if network.normalised else 0,
                 skips=[index for index, block in enumerate(network.blocks) if block.skip],
+                convolutional=network.config.arch == "conv",
                 input_stage=True,
-                classes=network.classes,
             ),
             image=Image(network.shape, channel_axis=2),
         )

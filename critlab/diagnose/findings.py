@@ -11,6 +11,7 @@ from critlab.session.records import Finding, Health, Session, Severity, Snapshot
 
 _RANK: dict[Severity, int] = {"note": 0, "warning": 1, "fault": 2}
 _HEALTH: list[Health] = ["healthy", "doubtful", "failing"]
+_ABSURD_LOSS = 10  # times a constant prediction's
 _POSITION = {code: position for position, code in enumerate(RULES)}
 
 
@@ -41,32 +42,37 @@ def weighed_hits(
     session: Session, snapshot: Snapshot, limits: Limits
 ) -> tuple[dict[str, Hit], dict[str, str]]:
     """The hits by code, in the order to say them, and the cause of each that is a symptom."""
-    hits = _hits(Reading(session, snapshot, limits))
-    broken = "not_finite" in hits or progress.has_diverged(session, snapshot)
-    if progress.has_learned(session, snapshot) and not broken:
-        return _causes_first(_refuted(hits))
-    if hits and snapshot is not session.snapshots[0]:
-        start = _hits(Reading(session, session.snapshots[0], limits))
-        if snapshot.step < progress.patience(session):
-            hits = {
-                code: hit if code in start else _too_early(code, hit) for code, hit in hits.items()
-            }
-        # A bad start is the cause of a failure even if the steps have since wiped out its traces.
-        if hits.keys() & {"stalled", "rate_too_high"}:
-            hits |= start
-    return _causes_first(hits)
+    hits, diverged = (
+        _hits(Reading(session, snapshot, limits)),
+        progress.has_diverged(session, snapshot),
+    )
+    if progress.has_learned(session, snapshot) and not diverged and "not_finite" not in hits:
+        return _causes_first(_refuted(hits, progress.loss_fall(session, snapshot)), {})
+    if snapshot is session.snapshots[0] or not (hits or diverged):
+        return _causes_first(hits, {})
+    start = _hits(Reading(session, session.snapshots[0], limits))
+    if snapshot.step < progress.patience(session):
+        hits = {code: hit if code in start else _too_early(code, hit) for code, hit in hits.items()}
+    # A bad start is the cause of a failure even if the steps have since wiped out its traces.
+    if diverged or hits.keys() & {"stalled", "rate_too_high"}:
+        hits |= start
+    return _causes_first(hits, start)
 
 
 def _hits(reading: Reading) -> dict[str, Hit]:
     return {code: hit for code, rule in RULES.items() if (hit := rule.check(reading))}
 
 
-def _refuted(hits: dict[str, Hit]) -> dict[str, Hit]:
-    """Of a network that has learned: forecasts go, and what is still wrong has not stopped it."""
+def _refuted(hits: dict[str, Hit], loss_fall: float | None) -> dict[str, Hit]:
+    """Of a network that has learned: forecasts go, and what is still wrong has not stopped it.
+
+    Logits can rank the classes well and yet be so large that the loss is absurd.
+    """
+    absurd = (loss_fall or 0) < -_ABSURD_LOSS
     return {
         code: hit._replace(severity=min(hit.severity, "warning", key=_RANK.__getitem__))
         for code, hit in hits.items()
-        if not RULES[code].forecast
+        if not RULES[code].forecast or (absurd and code == "exploding")
     }
 
 
@@ -79,23 +85,28 @@ def _too_early(code: str, hit: Hit) -> Hit:
     return hit._replace(severity="note", remedy=lambda: Remedy("None yet: this often passes."))
 
 
-def _causes_first(hits: dict[str, Hit]) -> tuple[dict[str, Hit], dict[str, str]]:
+def _causes_first(
+    hits: dict[str, Hit], start: dict[str, Hit]
+) -> tuple[dict[str, Hit], dict[str, str]]:
+    """What was wrong at the start comes before what has gone wrong since."""
     said: dict[str, Hit] = {}
     causes: dict[str, str] = {}
-    for code in sorted(hits, key=_POSITION.__getitem__):
-        hit = hits[code]
-        hiding = [c for c, earlier in said.items() if code in earlier.hides]
-        explaining = [c for c in said if code in RULES[c].explains]
-        if cause := next(iter(hiding + explaining), None):
-            while cause in causes:
-                cause = causes[cause]
-            if not (hiding and said[cause].is_final):
-                worse = max(said[cause].severity, hit.severity, key=_RANK.__getitem__)
-                said[cause] = said[cause]._replace(severity=worse)
+    earliest = {code for code, hit in start.items() if hit.severity != "note"}
+    for code in sorted(hits, key=lambda code: (code not in earliest, _POSITION[code])):
+        hiding = [cause for cause, hit in said.items() if code in hit.hides]
+        explaining = [cause for cause in said if code in RULES[cause].explains]
         if not hiding:
-            said[code] = hit
-            if cause:
-                causes[code] = cause
+            said[code] = hits[code]
+        if not hiding and not explaining:
+            continue
+        # A mere note is blamed only if nothing else is.
+        cause = min(hiding or explaining, key=lambda cause: said[cause].severity == "note")
+        cause = causes.get(cause, cause)
+        if not hiding:
+            causes[code] = cause
+        if not (hiding and said[cause].is_final):
+            worse = max(said[cause].severity, hits[code].severity, key=_RANK.__getitem__)
+            said[cause] = said[cause]._replace(severity=worse)
     return dict(sorted(said.items(), key=lambda item: -_RANK[item[1].severity])), causes
 
 

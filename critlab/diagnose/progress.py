@@ -62,13 +62,13 @@ def predicts_a_constant(snapshot: Snapshot) -> bool:
 
 def constant_accuracy(session: Session) -> float | None:
     """Of always naming the commonest class. Where that is not known, classes count as even."""
-    classes = session.structure.classes
+    classes = _classes(session)
     return session.constant_accuracy or (1 / max(classes, 2) if classes else None)
 
 
 def loss_fall(session: Session, snapshot: Snapshot) -> float | None:
     """The share by which the training loss is below its first value and a constant prediction's."""
-    baselines, classes = [session.constant_loss], session.structure.classes
+    baselines, classes = [session.constant_loss], _classes(session)
     if snapshot.accuracy is not None and classes and session.constant_loss is None:
         baselines.append(math.log(max(classes, 2)))
     if not session.snapshots or (session.snapshots[0].q_output or 0) < _ABSURD_OUTPUT:
@@ -84,3 +84,7 @@ def _by_accuracy(session: Session, snapshot: Snapshot) -> float | None:
     if snapshot.accuracy is None or baseline is None or baseline >= 1:
         return None
     return (snapshot.accuracy - baseline) / (1 - baseline)
+
+
+def _classes(session: Session) -> int | None:
+    return len(session.classes) or session.structure.classes

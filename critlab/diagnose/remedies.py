@@ -7,6 +7,7 @@ from critlab.activations import ACTIVATIONS
 from critlab.config import Config, command_line, make_config
 from critlab.errors import InputError
 from critlab.formatting import printable
+from critlab.session.derived import normalised_layers
 from critlab.session.records import Session
 
 _TUNE = "critlab.tune(model, inputs)"
@@ -49,7 +50,7 @@ def rescale(session: Session) -> Remedy:
     plain = len(structure.skips) < depth / 2
     if structure.mixing == "batch_norm" and plain:
         return Remedy("Put skips around the layers, or use fewer: a norm undoes any rescaling.")
-    if session.scales or (plain and structure.normalised_layers == depth):
+    if session.scales or (plain and normalised_layers(session) == depth):
         return add_skips(session)
     if session.origin in ("torch", "keras"):
         return Remedy("Rescale the weights before training, until the gain stays near 1.", _TUNE)

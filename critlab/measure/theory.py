@@ -140,6 +140,8 @@ def _correlation_map(config: Config, q: float, cosines: Floats) -> list[float]:
     groups = np.array_split(np.sort(cosines), min(16, len(cosines)))
     cosine, means = np.array([group.mean() for group in groups]), []
 
+    offset = 0.0  # the squared mean over the units, which a later norm takes out
+
     def weighted(q: float, cosine: Floats) -> tuple[float, Floats]:
         return config.sigma_w2 * q + config.sigma_b2, config.sigma_w2 * q * cosine + config.sigma_b2
 
@@ -151,11 +153,16 @@ def _correlation_map(config: Config, q: float, cosines: Floats) -> list[float]:
     for index in range(config.depth):
         if index and config.residual:
             skip = config.residual**2 * q
-            variance, covariance = weighted(*activated(q, cosine))
+            centred = q - offset
+            branch = activated(centred, (q * cosine - offset) / centred)
+            variance, covariance = weighted(*branch)
+            offset *= config.residual**2
             q, cosine = skip + variance, (skip * cosine + covariance) / (skip + variance)
         else:
             variance, covariance = weighted(q, cosine)
             q, cosine = activated(variance, covariance / variance)
+            if config.residual and config.norm == "layer":
+                offset = q * activated(variance, np.zeros(1))[1].item()
         means.append(float(cosine.mean()))
     return means
 

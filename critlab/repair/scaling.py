@@ -36,7 +36,7 @@ def start_critically(subject: Rescalable, seed: int) -> Tuning:
     measured = functools.partial(_trial, subject, seed)
 
     def net_gain(layer: int, trial: Trial) -> float:
-        q = trial.q if layer < subject.outline.structure.normalised_layers else 1.0
+        q = trial.q if layer < (subject.outline.structure.normalised_layers or 0) else 1.0
         return trial.gain * q_input / q if subject.outline.normalised and q else trial.gain
 
     scales = [1.0] * len(layers)

@@ -48,7 +48,7 @@ def net_gains(session: Session, snapshot: Snapshot) -> Values:
     A norm forgives only what comes before it. Up to the last one the gain is relative to the
     signal; past it, the signal is taken to have left the norm with a mean square of 1.
     """
-    gains, normalised = gain_per_unit(session, snapshot), session.structure.normalised_layers
+    gains, normalised = gain_per_unit(session, snapshot), normalised_layers(session)
     if not session.normalised:
         return gains
     sizes = [*snapshot.q[:normalised], *[1.0] * len(gains)]
@@ -64,3 +64,8 @@ def _relative(gain: float | None, q_input: float | None, q: float | None) -> flo
 def expected_surviving(session: Session, depth: int) -> float:
     """The directions that `depth` random ReLU layers of these widths would leave."""
     return 1 / (1 / input_size(session) + sum(2 / layer.n_out for layer in session.layers[:depth]))
+
+
+def normalised_layers(session: Session) -> int:
+    count = session.structure.normalised_layers
+    return 0 if not session.normalised else len(session.layers) if count is None else count

@@ -27,14 +27,6 @@ def _from_format_1(session: Session) -> None:
         session.origin = "built_in"
     elif framework in get_args(Origin):
         session.origin = framework
-    # Where the norms stand was not recorded. In a built-in network, every layer has one or none.
-    depth, has_skips = (
-        len(session.layers),
-        session.origin == "built_in" and session.config.get("residual"),
-    )
-    session.structure = Structure(
-        normalised_layers=depth if session.normalised else 0,
-        skips=list(range(1, depth)) if has_skips else [],
-        input_stage=session.origin == "built_in",
-        classes=len(session.classes) or None,
-    )
+    if session.origin == "built_in":
+        skips = range(1, len(session.layers)) if session.config.get("residual") else ()
+        session.structure = Structure(skips=list(skips), input_stage=True)

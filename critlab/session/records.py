@@ -44,9 +44,10 @@ class Structure(Struct, frozen=True, kw_only=True):
     """What the diagnosis needs to know of how the network is built."""
 
     # The first so many layers end in a norm or feed one, so their output's scale is arbitrary.
-    normalised_layers: int = 0
+    normalised_layers: int | None = None  # unset: all, if the session is `normalised`
     frozen_layers: int = 0  # the first so many have no weights that train
     skips: list[int] = []  # the layers with a skip around them
+    convolutional: bool = False  # most layers are
     embedded: bool = False  # the input is the embeddings of tokens
     # The first layer is a single map of the input, so its gain only sets the input's unit.
     input_stage: bool = False

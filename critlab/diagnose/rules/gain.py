@@ -5,23 +5,25 @@ from critlab.diagnose.limits import Limit
 from critlab.diagnose.remedies import Remedy, rescale
 from critlab.diagnose.rules.rule import NO_PROGRESS, Hit, Reading, last_run, rule, worst
 from critlab.formatting import number
+from critlab.session.derived import normalised_layers
 from critlab.session.measures import last_known
 
-# Chaos that batch norms cause fades in the first steps, and skips carry a signal past any chaos.
-_BATCH_NORM_ALLOWANCE, _SKIP_ALLOWANCE = 10, 30
+# Chaos that batch norms cause fades in the first steps, the sooner where each weight sees many
+# positions. And skips carry a signal past chaos of any kind.
+_BATCH_NORM_ALLOWANCE, _CONVOLUTION_ALLOWANCE, _SKIP_ALLOWANCE = 10, 10, 100
 _CARRIED_GEOMETRY = 0.1  # by CKA
 _BOUNDED = 10  # a mean square that a sine, a tanh or a norm stays under
 _MISLEADING = ("inputs_merge", "rate_too_low")
 
 
-@rule("The gain vanishes", explains=NO_PROGRESS)
+@rule("The gain vanishes", explains=("dead_units", *NO_PROGRESS))
 def vanishing(reading: Reading) -> Hit | None:
     """Changes of the input die out on their way through the layers."""
     session, gains, limit = reading.session, list(reading.net_gains), reading.limits.vanishing
     if not gains:
         return None
     last = len(gains) - 1
-    if last < session.structure.normalised_layers and (q := reading.now.q[last]):
+    if last < normalised_layers(session) and (q := reading.now.q[last]):
         gains[last] *= q / (q + NORM_EPSILON)  # a norm cannot enlarge what is below its epsilon
     if not (severity := limit.severity(gains[last])):
         return None
@@ -51,7 +53,7 @@ def _growth(reading: Reading) -> Hit | None:
     if not sizes:
         return None
     # A norm that follows takes out any size, unless float32 gives out first.
-    forgiven = len(sizes) <= session.structure.normalised_layers and not now.range_fault
+    forgiven = len(sizes) <= normalised_layers(session) and not now.range_fault
     size = 0 if forgiven else sizes[-1]
     if now.q_output is not None:  # without the offset that all inputs share, as logits may have
         size = now.q_output * (now.variation_output or 0)
@@ -103,6 +105,8 @@ def chaos_limit(reading: Reading) -> Limit:
     by_batch = structure.mixing == "batch_norm"
     if by_batch:
         limit = limit.times(_BATCH_NORM_ALLOWANCE)
+        if structure.convolutional:
+            limit = limit.times(_CONVOLUTION_ALLOWANCE)
     # Where norms stand on the skips too, the geometry shows that nothing gets past them.
     carried = by_batch or (last_known(reading.now.cka) or 1) > _CARRIED_GEOMETRY
     bypassed = carried and len(structure.skips) >= len(reading.session.layers) / 4

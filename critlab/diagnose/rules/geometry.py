@@ -22,7 +22,7 @@ _ONE_LINE, _SEVERAL = 1.1, 2  # dimensions
 _NEAR_CHAOS = 3  # a factor below the limit
 
 
-@rule("Inputs merge", explains=NO_PROGRESS)
+@rule("Inputs merge", explains=("vanishing", "dead_units", *NO_PROGRESS))
 def inputs_merge(reading: Reading) -> Hit | None:
     """Different inputs, or different tokens of one input, have come to look alike."""
     return worst(_inputs(reading), _tokens(reading), _onto_a_line(reading))

@@ -32,7 +32,7 @@ def rate_too_high(reading: Reading) -> Hit | None:
     """Training made the loss blow up, or broke a network that was sound at its start."""
     session, now = reading.session, reading.now
     start = Reading(session, session.snapshots[0], reading.limits)
-    if now is start.now or weights.not_finite.check(start):
+    if now is start.now:
         return None
     text, first_loss = "Lower the learning rate, or warm it up.", session.first_loss
     if first_loss and first_loss > _HUGE_LOSS:
@@ -42,7 +42,10 @@ def rate_too_high(reading: Reading) -> Hit | None:
         )
     hidden = ("vanishing", "exploding", "inputs_scatter", "rate_too_low")
 
-    def hit(severity: Severity, layer: int | None, evidence: str) -> Hit:
+    def hit(severity: Severity, layer: int | None, evidence: str) -> Hit | None:
+        at_start = (damage.check(start) for damage in _DAMAGE)
+        if any(found and found.severity == "fault" for found in at_start):
+            return None  # no rate would have done
         return Hit(severity, layer, evidence, lambda: lower_rate(session, text), hidden)
 
     if progress.has_diverged(session, now):

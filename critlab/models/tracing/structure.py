@@ -69,6 +69,7 @@ def structure_of(
     return Structure(
         normalised_layers=_normalised_layers(steps, path, blocks),
         skips=skips,
+        convolutional=sum(is_convolved(steps, block.end) for block in blocks) > len(blocks) / 2,
         embedded=embedded,
         input_stage=len(first) == 1 and not _COMPOUND.search(first[0].kind) and 0 not in skips,
         classes=classes,

@@ -1,0 +1,121 @@
+"""What must be called healthy, what training overrules, and what stays the same everywhere."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.optim import Adam
+
+import critlab
+from benchmarks.diagnosis.corpus import cases, outcomes
+from benchmarks.diagnosis.readings import shares
+from benchmarks.diagnosis.stock import Siren
+from critlab.diagnose.progress import progress
+from critlab.diagnose.rules import RULES
+from critlab.diagnose.verdict import health_at, judge
+from tests.diagnose.training import found, images, mlp, trained, verdict_on
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    ("depth", "activation", "health"),
+    [(2, nn.ReLU, "healthy"), (4, nn.ReLU, "healthy"), (4, nn.Sigmoid, "doubtful")],
+)
+def test_an_ordered_start_need_not_be_sick(depth, activation, health):
+    verdict = verdict_on(mlp(depth, activation), images()[0])
+    assert (verdict.phase, verdict.health) == ("ordered", health)
+
+
+def test_a_sirens_first_layer_is_no_fault_and_is_not_tuned_away():
+    torch.manual_seed(0)
+    model, points = Siren(), 2 * torch.rand(64, 2) - 1
+    model.layers[0].weight.data *= 100  # as for sound
+    before = model(points)
+    reading = critlab.tune(model, points, probes=2)
+    assert (reading.verdict.phase, reading.verdict.health) == ("chaotic", "healthy")
+    assert torch.equal(model(points), before)
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+def test_a_pre_norm_stream_stays_critical_however_much_it_grows():
+    torch.manual_seed(0)
+    blocks = [Residual(nn.LayerNorm(64), nn.Linear(64, 64, bias=False)) for _ in range(8)]
+    for block in blocks:
+        block[1].weight.data *= 10
+    reading = critlab.probe(nn.Sequential(*blocks), torch.randn(64, 64), probes=2)
+    assert reading.gain[-1] > 100
+    assert (reading.verdict.phase, reading.verdict.health) == ("critical", "healthy")
+
+
+def test_a_branch_that_starts_at_zero_is_no_fault():
+    torch.manual_seed(0)
+    blocks = [Residual(nn.Linear(49, 49), nn.BatchNorm1d(49), nn.ReLU()) for _ in range(4)]
+    for block in blocks:
+        nn.init.zeros_(block[1].weight)
+    assert found(verdict_on(nn.Sequential(*blocks, nn.Linear(49, 10)), images()[0])) == []
+
+
+@pytest.mark.parametrize(("index", "layer"), [(0, "0:Linear"), (2, "2:Linear"), (6, None)])
+def test_a_nan_weight_is_located(index, layer):
+    model = mlp(3)
+    model[index].weight.data[0, 0] = torch.nan
+    verdict = verdict_on(model, images()[0])
+    assert (verdict.health, found(verdict)) == ("failing", ["not_finite"])
+    assert verdict.findings[0].layer == layer
+
+
+def test_learning_overrules_a_doubtful_start_however_often_it_is_probed():
+    accounts = []
+    for every in (50, 400):
+        model = mlp(9)
+        session = trained(model, *images(), Adam(model.parameters(), 3e-3), 400, every)
+        assert health_at(session, session.snapshots[0]) == "doubtful"
+        accounts.append((session.verdict, progress(session, session.snapshots[-1])))
+    assert accounts[0] == accounts[1]
+    assert (accounts[0][0].health, accounts[0][1] > 0.4) == ("healthy", True)
+
+
+def test_a_fall_from_a_spike_to_chance_is_not_learning():
+    x, y = images()
+    model = mlp(3)
+    targets = nn.functional.one_hot(y).float()  # so that no accuracy is reported
+    session = trained(model, x, targets, Adam(model.parameters(), 1.0), every=10)
+    assert session.snapshots[1].train_loss > 10 * session.snapshots[-1].train_loss
+    assert progress(session, session.snapshots[-1]) <= 0
+    assert (session.verdict.health, found(session.verdict)[0]) == ("failing", "rate_too_high")
+    assert all(health_at(session, s) == judge(session, s).health for s in session.snapshots)
+    assert 0 < session.verdict.findings[0].step <= 100
+
+
+@pytest.mark.parametrize("name", ["stack", "lenet", "relu50"])
+def test_the_shipped_runs_are_healthy_throughout(name):
+    session = critlab.load(name)
+    assert {health_at(session, snapshot) for snapshot in session.snapshots} == {"healthy"}
+
+
+def test_format_1_gets_the_findings_that_its_figures_support(tmp_path):
+    session = critlab.load(shutil.copy(ROOT / "tests/fixtures/format1_ordered.json", tmp_path))
+    assert (session.verdict.health, found(session.verdict)) == ("failing", ["vanishing", "stalled"])
+    assert "--init critical" in session.verdict.findings[0].command
+
+
+def test_every_finding_is_in_the_manual():
+    manual = " ".join((ROOT / "docs/diagnosis.md").read_text().split())
+    assert all(f"| `{code}` | {rule.meaning} |" in manual for code, rule in RULES.items())
+
+
+def test_a_part_of_the_benchmark():
+    known, pairs = outcomes(), []
+    for case in [case for case in cases() if case.name in known][::9]:
+        reading = critlab.probe(case.build(), case.inputs(32), probes=1)
+        pairs.append((known[case.name].outcome, reading.verdict.health))
+    rates = shares(pairs)
+    assert rates["trains"]["healthy"] >= 0.85 and rates["trains"]["failing"] <= 0.05
+    assert rates["fails"]["failing"] >= 0.8 and rates["fails"]["healthy"] <= 0.1
