@@ -85,6 +85,18 @@ FAMILY = Family(
         {"depth": [4, 6, 10], "start": ["default", "xavier", *knobs.SMALL], "skip": False},
         {"depth": [6, 10], "start": knobs.SOUND + knobs.HUGE, "norm": ["bn", "gn"], "skip": False},
     ],
+    harsh=[
+        {"depth": [8, 12], "start": ["he5", "he10", "sd1"]},
+        {"depth": [7, 10, 14], "start": ["default", "sd0.02"], "skip": False},
+        {
+            "depth": [20, 28],
+            "style": "basic",
+            "start": ["default", "he"],
+            "norm": ["bn", "gn"],
+            "skip": False,
+        },
+    ],
+    more="huhuhuhuhuhuhuh",
     mistakes=knobs.MISTAKES,
     split="held_out",
 )

@@ -67,6 +67,12 @@ FAMILY = Family(
         {"depth": [8, 16, 24], "start": ["he", *knobs.LARGE], "skip": True},
         {"depth": [16, 24], "start": knobs.SOUND, "norm": ["bn", "ln"]},
     ],
+    harsh=[
+        {"depth": [18, 24, 32], "act": knobs.ANY_ACT},
+        {"depth": [12, 20], "start": ["he2", "he3"], "skip": [True, False]},
+        {"depth": [32, 48], "start": ["default", "he"], "norm": ["bn", "ln"]},
+    ],
+    more="huhuhuhbhuhuhuh",
     mistakes=knobs.MISTAKES,
     split="held_out",
 )

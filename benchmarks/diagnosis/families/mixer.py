@@ -95,6 +95,17 @@ FAMILY = Family(
         {"depth": [3, 6, 10], "skip": False, "norm": "none", "start": knobs.SOUND + knobs.SMALL},
         {"depth": [4, 8], "start": ["sd0.001", *knobs.HUGE]},
     ],
+    harsh=[
+        {"depth": [6, 10], "norm": "none", "start": ["he2", "he3", "sd0.5"]},
+        {
+            "depth": [8, 12, 16],
+            "skip": False,
+            "norm": "none",
+            "start": ["default", "xavier", "sd0.02"],
+        },
+        {"depth": [16, 24], "skip": False, "start": ["default", "he", "sd0.02"]},
+    ],
+    more="huhhuhhuhhuhhuh",
     mistakes=[*knobs.MISTAKES, {"skip": False}],
     split="held_out",
 )

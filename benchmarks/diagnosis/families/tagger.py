@@ -122,6 +122,7 @@ FAMILY = Family(
         {"depth": [2, 4, 6], "skip": False, "start": ["default", "xavier", "sd0.02"]},
         {"depth": [3, 5], "start": ["sd0.001", *knobs.HUGE]},
     ],
+    more="ubumbuubuubmubu",
     mistakes=[*knobs.WEIGHT_MISTAKES, {"quirk": "unscaled_attention"}, {"skip": False}],
     split="held_out",
 )

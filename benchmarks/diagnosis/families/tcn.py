@@ -72,6 +72,7 @@ FAMILY = Family(
         {"depth": [9, 18], "start": ["he", *knobs.HUGE]},
         {"depth": [12, 21], "start": knobs.SOUND + knobs.HUGE, "norm": ["ln", "bn"], "skip": False},
     ],
+    more="uubmuuubuumubuu",
     mistakes=knobs.WEIGHT_MISTAKES,
     split="held_out",
 )

@@ -84,6 +84,12 @@ FAMILY = Family(
             "skip": [True, False],
         },
     ],
+    harsh=[
+        {"depth": [2, 3, 4], "start": ["he2", "he3", "he5"]},
+        {"depth": [4, 6], "act": knobs.ANY_ACT, "start": ["default", "sd0.02"], "skip": False},
+        {"depth": [10, 14], "start": ["default", "sd0.02"], "skip": [True, False]},
+    ],
+    more="huhhuhhuhhuhhuh",
     mistakes=knobs.MISTAKES,
     split="held_out",
 )
