@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -80,7 +81,7 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
     sweep, rows = feed.sweep, summary.rows(feed.outcomes)
     states = ", ".join(f"{count:,} {state}" for state, count in feed.counts().most_common())
     runs = f"{counted(sweep.run_count, 'run')}, {counted(len(sweep.seeds), 'seed')}: {states}."
-    yield Text("\n").join([Text(runs), *_health(feed, rows)])
+    yield Group(Text(runs), *_health(feed, rows))
     grid = summary.diagram(sweep, rows)
     if grid is None or len(rows) <= _MOST_ROWS:
         yield _points(feed, rows)
@@ -103,7 +104,7 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
         yield Text("\n".join(problems))
 
 
-def _health(feed: SweepFeed, rows: list[Row]) -> Iterator[Text]:
+def _health(feed: SweepFeed, rows: list[Row]) -> Iterator[RenderableType]:
     """How many runs have each health, and where each finding was made."""
     healths = summary.healths(feed.outcomes)
     counts = [styled(f"{healths[h]:,} {h}", h) for h in summary.WORST_FIRST if healths[h]]
@@ -113,7 +114,7 @@ def _health(feed: SweepFeed, rows: list[Row]) -> Iterator[Text]:
     for code, count in sum((row.findings for row in rows), Counter[str]()).most_common():
         places = [_spelt(feed.sweep.settings(row.point)) for row in rows if row.findings[code]]
         where = f": {'; '.join(places)}" if feed.sweep.axes and len(places) <= _MOST_PLACES else ""
-        yield Text(f"  {title(examples[code])} in {counted(count, 'run')}{where}")
+        yield Padding.indent(Text(f"{title(examples[code])} in {counted(count, 'run')}{where}"), 2)
 
 
 def _is_flat(sweep: Sweep) -> bool:

@@ -30,7 +30,7 @@ def explanation(view: View, finding: Finding, width: int, most: int | None = Non
     room = sys.maxsize if most is None else most
     command = []
     if finding.command and room > 1:
-        hint = _COPY_HINT if finding is view.finding else []
+        hint = _COPY_HINT if finding in (view.finding, leading(view)) else []
         command.append(
             [(_one_line(view, finding.command, width - length(hint)), "bold accent"), *hint]
         )
@@ -58,7 +58,7 @@ def _one_line(view: View, command: str, width: int) -> str:
     if length([(command, "")]) > width and (config := built_in_config(view.session)):
         had = command_line(config).split(" --")
         program, *options = command.split(" --")
-        command = " --".join([f"{program} …", *(each for each in options if each not in had)])
+        command = " --".join([f"{program} ...", *(each for each in options if each not in had)])
     return shorten(command, width)
 
 
@@ -80,6 +80,10 @@ def banner(view: View, width: int, most: int) -> Lines:
     else:
         later = ("Later: ", "muted")
         lines = [[later, *heading(finding, width - length([later]), "muted")]]
+        lines += [
+            [(text, "muted") for text, _ in line]
+            for line in explanation(view, finding, width, most - 1)
+        ]
     height = 1 + len(explanation(view, final[0], width, most - 1)) if final else 0
     return lines + [[] for _ in range(height - len(lines))]
 

@@ -10,6 +10,7 @@ from critlab.session.records import Health, Session
 from critlab.tui.drawing.box import reading
 from critlab.tui.drawing.canvas import Canvas, Span, fitting, length, shorten
 from critlab.tui.drawing.inks import HEALTH_INKS, HEALTH_SIGNS
+from critlab.tui.drawing.table import Column
 from critlab.tui.view import View
 
 STATE_INKS = {
@@ -48,6 +49,9 @@ def describe(session: Session) -> list[str]:
     shape = f"{config['arch']} ×{config.get('depth')}" if config["arch"] != "lenet" else "lenet"
     data = option_value(config.get("data")).rpartition("/")[2]
     return [shape, option_value(config.get("activation")), data]
+
+
+FINDING_COLUMN = Column("finding", numeric=False, narrowest=20)
 
 
 def health_word(health: Health | None) -> Span:

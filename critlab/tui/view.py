@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import get_args
 
+from critlab.diagnose.verdict import last_usable
 from critlab.formatting import number
 from critlab.report.health import layer_index, problems, verdict_at
 from critlab.session.measures import MEASURES, Group, present
@@ -121,7 +122,9 @@ class View:
         """A session's snapshot at the cursor."""
         if session is self.session:
             return self.snapshot
-        return session.snapshots[self.index_at(session, self.time(self.snapshot))]
+        now = session.snapshots[self.index_at(session, self.time(self.snapshot))]
+        # A run that diverged stays where it last measured anything.
+        return min(now, last_usable(session) or now, key=lambda snapshot: snapshot.step)
 
     def samples(self, session: Session, count: int) -> list[Snapshot]:
         """About `count` snapshots along the time axis, so that a long run costs no more to draw."""

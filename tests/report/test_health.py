@@ -68,7 +68,9 @@ async def test_a_sweep_by_every_way_out(tmp_path, capsys):
 
     text = printed(capsys, "replay", folder, "--batch")
     assert "Verdicts: 1 failing, 2 doubtful, 21 healthy" in text
-    assert f"{title(VANISHING)} in 1 run: sigma_w2=1 sigma_b2=0\n" in text
+    assert f"{title(VANISHING)} in 1 run: sigma_w2=1 sigma_b2=0" in map(
+        str.strip, text.splitlines()
+    )
     assert line_with(text, "failing 1/2").split()[:2] == ["1", "0"]
     points = json.loads(printed(capsys, "replay", folder, "--json"))["summary"]["points"]
     assert [point["health"] for point in points[:3]] == ["failing", "doubtful", "healthy"]

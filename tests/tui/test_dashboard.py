@@ -114,7 +114,8 @@ async def test_compare_overlays_sessions_and_lists_what_differs(tmp_path):
     deep = rising(6, depth=8, options={"arch": "mlp", "norm": "none", "lr": 0.5})
     async with watching(saved(tmp_path, rising(), "one"), saved(tmp_path, deep, "two")) as user:
         assert user.line_with("A one").split()[-5:-1] == ["16.0", "20.0%", "4", "0.001"]
-        assert "━ A 2.00  ━ B 2.00" in user.text and "layer 4" in user.text
+        assert "━ A 2.00  ━ B 2.00" in user.text
+        assert "━ A 16.0  ━ B 256" in user.text, "each is read at its own last layer"
         # At epoch 5 the first is halfway, and the second has ended.
         await user.press(*["left"] * 5)
         assert " 1.00 " in user.line_with("A one") and "256" in user.line_with("B two")

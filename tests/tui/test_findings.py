@@ -60,7 +60,7 @@ async def test_a_long_command_is_never_wrapped_and_is_copied_whole(tmp_path):
     command = command_line(make_config({"depth": 4, "init": "critical"}, options))
     made = found(rising(options=options), replace(VANISHING, command=command))
     async with watching(saved(tmp_path, made)) as user:
-        assert user.line_with("c copy").strip() == "critlab … --init critical  c copy"
+        assert user.line_with("c copy").strip() == "critlab ... --init critical  c copy"
         await user.press("c")
         assert user.app.clipboard == command
 

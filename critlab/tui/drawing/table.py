@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from critlab.tui.drawing.canvas import Canvas, Span, length, shorten
 
 _GAP = 2
-_NARROWEST_TEXT = 12
 
 
 @dataclass(frozen=True)
@@ -14,6 +13,7 @@ class Column:
     title: str
     numeric: bool = True
     action: str = ""  # what a click on the title runs
+    narrowest: int = 12  # to which its text may be shortened
 
 
 def draw_table(
@@ -52,7 +52,7 @@ def _widths(columns: Sequence[Column], rows: list[Sequence[Span]], room: int) ->
         for index, column in enumerate(columns)
     ]
     least = [
-        width if column.numeric else min(width, _NARROWEST_TEXT)
+        width if column.numeric else min(width, column.narrowest)
         for column, width in zip(columns, widths, strict=True)
     ]
     while len(least) > 1 and sum(least) + _GAP * (len(least) - 1) > room:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Generic, TypeVar
 
-from critlab.session.measures import Scale, on_scale
+from critlab.session.measures import Scale, last_known, on_scale
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
@@ -96,9 +96,13 @@ def over_depth(
     layer = layer_to_read(view, drawn[0][1])
     middle = Axis.around((y for curve in curves for _, y in curve.points), log=True).value(0.5)
     span = [middle / least_span**0.5, middle * least_span**0.5] if scale == "log" else [0, 1]
-    if chart := _chart(box, curves, depth_axis(view), f"layer {layer + 1}", scale, rules, span):
+    # Networks of different depths are each read at their own last layer.
+    at_ends = view.comparing and view.layer is None
+    x_name = "layer" if at_ends else f"layer {layer + 1}"
+    if chart := _chart(box, curves, depth_axis(view), x_name, scale, rules, span):
         layer_cursor(chart, view)
-        _legend(box, [(line, on_scale(at(values, layer), scale)) for line, values in drawn])
+        read = [(line, last_known(ys) if at_ends else at(ys, layer)) for line, ys in drawn]
+        _legend(box, [(line, on_scale(value, scale)) for line, value in read])
 
 
 def depth_axis(view: View) -> Axis:

@@ -21,7 +21,7 @@ from critlab.tui.findings import heading
 from critlab.tui.page import Page
 from critlab.tui.panels.panel import Panel, panel
 from critlab.tui.panels.plots import run_tag, tick_labels
-from critlab.tui.status import STATE_INKS, health_word
+from critlab.tui.status import FINDING_COLUMN, STATE_INKS, health_word
 
 _MOST_CURVES = 6
 _SPREAD = " The line is the mean over the seeds. The band, or dots, span the lowest to the highest."
@@ -70,7 +70,7 @@ def runs(box: Box, view: SweepView) -> None:
 
     columns = [Column(axis.name, axis.numeric) for axis in feed.sweep.axes]
     columns += [Column("seed"), Column("state", numeric=False), Column("health", numeric=False)]
-    columns += [Column(_name(view.metric)), Column("finding", numeric=False)]
+    columns += [Column(_name(view.metric)), FINDING_COLUMN]
     columns += [*(Column(_name(name)) for name in others), Column("time")]
     draw_table(box.canvas, columns, len(feed.outcomes), cells, view.selected, selectable=True)
     if top := view.outcome.verdict.findings[:1]:

@@ -16,7 +16,7 @@ from critlab.tui.drawing.table import Column, draw_table
 from critlab.tui.panels.expansion import CHI_FACTOR, unit_note
 from critlab.tui.panels.panel import panel
 from critlab.tui.panels.plots import run_tag
-from critlab.tui.status import health_word
+from critlab.tui.status import FINDING_COLUMN, health_word
 from critlab.tui.view import View
 
 _MOST_RUNS_LISTED = 8
@@ -149,7 +149,7 @@ def runs(box: Box, view: View) -> None:
         name = (f"{run_tag(index)} {view.names[index]}", f"bold {inks.series(index)}")
         return [name, *outcome, *((values[index], "") for values in differing.values())]
 
-    columns = [Column("session", False), Column("health", False), Column("finding", False)]
+    columns = [Column("session", False), Column("health", False), FINDING_COLUMN]
     columns += [
         Column("net gain"),
         Column("accuracy"),
