@@ -5,6 +5,7 @@ import math
 from critlab.session.measures import MEASURES, Measure
 from critlab.session.records import Maps, Pictures, Session, Snapshot
 
+_FIELDS = [key for key in Snapshot.__struct_fields__ if key in MEASURES]
 _LARGEST = 2**53  # counts past this are no longer exact as floats
 
 
@@ -39,8 +40,9 @@ def check_snapshot(snapshot: Snapshot, depth: int, previous: Snapshot | None) ->
     earliest = previous.step if previous else 0
     _require(earliest <= snapshot.step < _LARGEST, f"{where} is out of order")
     _require(min(snapshot.epoch, snapshot.seconds) >= 0, f"{where} has a negative time")
-    for measure in MEASURES.values():
-        if not measure.derive and (problem := _problem(measure, snapshot, depth)):
+    for key in (*_FIELDS, *snapshot.measures):
+        measure = MEASURES.get(key)
+        if measure and not measure.derive and (problem := _problem(measure, snapshot, depth)):
             raise Inconsistent(f"{where} has {problem}")
     if fault := snapshot.range_fault:
         _require(0 <= fault.layer < depth, f"{where} names a layer that is not there")

@@ -75,7 +75,7 @@ ACTIONS = (
     Action("panels", "shift+tab", "focus_panel(-1)", "Previous panel"),
     Action("panels", "z", "zoom", "Zoom the panel in or out", "zoom"),
     *(Action("panels", str(n + 1), f"page({n})", f"Page {n + 1}") for n in range(6)),
-    Action("session", "u", "swap_unit", "Raw chi and gain, or per unit", "raw"),
+    Action("session", "u", "swap_unit", "Raw values, or per unit", "raw"),
     Action("panels", "l", "flip_axis", "Log or linear y axis", "log"),
     Action("session", "x", "flip_time", "Log or linear time"),
     Action("browser", "enter", "open", "Open the session", "open"),

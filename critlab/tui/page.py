@@ -20,7 +20,7 @@ class Page(Generic[V]):
     name: str
     narrow: Grid[V]
     wide: Grid[V] | None = None
-    least_rows: int = 8  # a row of panels that would be lower waits until Tab reaches it
+    least_rows: int = 9  # a row of panels that would be lower waits until Tab reaches it
     weights: tuple[int, ...] = ()  # of the rows' heights, where they are not equal
 
     def showing(self, view: V) -> "Page[V]":
@@ -51,7 +51,8 @@ class Page(Generic[V]):
             fixed = {}
         room = area.height - sum(fixed.values())
         flexible = [i for i in range(len(grid)) if i not in fixed]
-        count = max(1, room // self.least_rows)
+        # Two rows may be a little lower, so that a finding at 80x24 hides no panel.
+        count = max(1, room // self.least_rows, min(2, room // (self.least_rows - 2)))
         focused = next((n for n, i in enumerate(flexible) if focus in grid[i]), 0)
         first = max(0, min(focused // count * count, len(flexible) - count))
         shown = flexible[first : first + count]

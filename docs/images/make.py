@@ -25,8 +25,8 @@ SHOTS = [
     ("maps.png", "replay lenet", 180, 56, "\x1b[F4"),
     ("fan.png", "replay relu50", 130, 40, "3"),
 ]
-# The one session that is not shipped, and is trained for the picture.
-FAILING = {"arch": "mlp", "depth": 30, "width": 64, "norm": "none", "sigma_w2": 0.5, "epochs": 1}
+# The one session that is not shipped, and is made for the picture.
+FAILING = {"arch": "mlp", "depth": 30, "width": 64, "norm": "none", "sigma_w2": 0.5, "epochs": 0}
 
 WIDTH, HEIGHT = 10, 20  # of a cell, in pixels
 MARGIN = 12

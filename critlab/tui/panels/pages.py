@@ -26,7 +26,6 @@ _OVERVIEW = Page(
         [_SPECTRUM, history.net_gain, history.heat_map],
         [history.loss, history.accuracy, words.readout],
     ],
-    least_rows=7,
 )
 # A network that is only measured has no history to show.
 _UNTRAINED_OVERVIEW = Page(
@@ -37,14 +36,12 @@ _UNTRAINED_OVERVIEW = Page(
         [_SPECTRUM, signal.signal, signal.predicted_chi],
         [words.readout, words.readout, signal.theory],
     ],
-    least_rows=7,
 )
 _HISTORY = Page(
     "History",
     [[history.heat_map, history.net_gain], [history.loss, history.accuracy]],
-    least_rows=7,
 )
-_SIGNAL = Page("Signal", [[signal.signal], [signal.predicted_chi, signal.theory]], least_rows=7)
+_SIGNAL = Page("Signal", [[signal.signal], [signal.predicted_chi, signal.theory]])
 _SIGNAL_WITH_FAN = Page(
     "Signal",
     [[signal.fan], [signal.signal], [signal.predicted_chi, signal.theory]],
@@ -69,12 +66,10 @@ _COMPARED = [
             [_CHI, _PRODUCT, _DIRECTIONS],
             [history.accuracy, history.net_gain, signal.signal],
         ],
-        least_rows=7,
     ),
     Page(
         "History",
         [[words.runs], [history.accuracy, history.net_gain], [history.loss, _SPECTRUM]],
-        least_rows=7,
     ),
     Page("Options", [[words.runs], [words.differences]]),
 ]
@@ -105,4 +100,4 @@ def _tiled(name: str, panels: list[Panel[View]], view: View) -> Page[View]:
         return [shown[first : first + across] for first in range(0, len(shown), across)]
 
     across = 2 if len(shown) <= 4 else 3 if len(shown) in (5, 6, 9) else 4
-    return Page(name, rows(2), rows(across), least_rows=7)
+    return Page(name, rows(2), rows(across))
