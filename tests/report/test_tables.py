@@ -108,7 +108,10 @@ def test_any_mix_of_zero_huge_and_missing_values_has_a_report(
 ):
     odd = snapshot(chi, gain=gain, q=q, surviving=surviving, q_input=one, train_loss=one, step=1)
     made = session(snapshot(gain), odd, options=options)
-    words = as_text(session_report(made, verbose=True)).replace(",", " ").replace(".", " ").split()
+    text = " ".join(as_text(session_report(made, verbose=True)).split())
+    for finding in made.verdict.findings:  # a remedy has no values, and may begin with "None"
+        text = text.replace(finding.remedy, "")
+    words = text.replace(",", " ").replace(".", " ").split()
     assert "Verdict:" in words
     assert not {"nan", "inf", "None"} & set(words)
 

@@ -56,7 +56,7 @@ async def test_the_readout_lists_every_finding_and_the_keys_and_the_mouse_choose
 
 
 async def test_a_long_command_is_never_wrapped_and_is_copied_whole(tmp_path):
-    options = {"arch": "mlp", "data": "/data" * 20 + ".csv"}
+    options = {"arch": "mlp", "data": "data" * 20 + ".csv"}
     command = command_line(make_config({"depth": 4, "init": "critical"}, options))
     made = found(rising(options=options), replace(VANISHING, command=command))
     async with watching(saved(tmp_path, made)) as user:
