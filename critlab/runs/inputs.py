@@ -1,5 +1,6 @@
 """A run's input files. With its options, their checksums say which run it is."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ def checked_inputs(inputs: dict[str, Input], options: dict[str, Any]) -> dict[st
     checked = {}
     for name, stored in inputs.items():
         file = options[name]
-        if not stored.checksum and not Path(file).exists():
+        if not stored.checksum and not _is_there(file):
             continue  # its reader says so, and what to give instead
         checksum = checksum_of(file)
         if stored.checksum not in ("", checksum):
@@ -32,7 +33,7 @@ def checked_inputs(inputs: dict[str, Input], options: dict[str, Any]) -> dict[st
 
 
 def checksum_of(file: str) -> str:
-    if not (Path(file).is_file() or Path(file).is_dir()):
+    if not _is_there(file):
         raise InputError(f"There is no file or folder at {file}: put it there.")
     checksum = fingerprint(Path(file))
     remember_input(file, checksum)
@@ -41,7 +42,12 @@ def checksum_of(file: str) -> str:
 
 def has_changed(file: str, stored: Input) -> bool:
     """False for a file that is missing."""
-    return (Path(file).is_file() or Path(file).is_dir()) and fingerprint(file) != stored.checksum
+    return _is_there(file) and fingerprint(file) != stored.checksum
+
+
+def _is_there(file: str) -> bool:
+    """A pipe or a device is not: reading it for a checksum might never end."""
+    return os.path.isfile(file) or os.path.isdir(file)  # noqa: PTH112, PTH113 (Path's own raise)
 
 
 def changed_input(name: str, file: str) -> InputError:

@@ -68,7 +68,8 @@ def image_in_file(session: Session, config: Config) -> tuple[tuple[int, int, int
         shape = _NAMED_SHAPES.get(config.data)
         return (shape, False) if shape else None
     with suppress(InputError):
-        checked_inputs({"data": session.inputs["data"]}, session.config)
+        if (stored := session.inputs.get("data")) and stored.checksum:
+            checked_inputs({"data": stored}, session.config)
         source = read_path(Path(config.data), replace(config, grid=None))
         return source.shape, bool(source.label)
     return None

@@ -126,7 +126,8 @@ class SweepFeed:
         if session.config and session.origin != "built_in":
             return "it is of a user's model"
         for name, file in inputs.items():
-            if name not in session.inputs or session.inputs[name].checksum != file.checksum:
+            read = session.inputs.get(name)
+            if not read or file.checksum not in ("", read.checksum):
                 return f"it read another --{name} file"
         try:
             config = make_config(sweep.options, sweep.settings(run.point), {"seed": run.seed})

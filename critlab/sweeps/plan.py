@@ -219,4 +219,6 @@ def _joined(sweep: Sweep, folder: Path) -> Sweep:
             known = {file.checksum for file in there.inputs.values()}
             new = [Path(f.path).name for f in sweep.inputs.values() if f.checksum not in known]
             problem = f"this sweep on other contents of {', '.join(new) or 'its files'}"
+            if "" in known:
+                problem = "a sweep by critlab 0.1, which did not record its files' checksums"
     raise InputError(f"{folder} holds {problem}: choose another --out.")

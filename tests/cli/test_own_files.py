@@ -332,3 +332,16 @@ def test_permissions_survive_and_pass_to_a_sessions_other_files(project):
     look()
     assert seen.pop("r.json.checkpoint.npz") == 0o640
     assert seen == dict.fromkeys(["r.json", "r.json.journal", "r.json.live"], 0o600)
+
+
+async def test_the_maps_page_shows_a_sample_only_where_the_data_is(shell, project):
+    from tests.tui.driving import watching
+
+    images()
+    for seed, is_shown in ((0, True), (1, False)):
+        shell(f"{CONV} --data data/scans.npz --epochs 0 --seed {seed} --out {seed}.json")
+        if not is_shown:
+            Path("data/scans.npz").unlink()
+        async with watching(project / f"{seed}.json") as user:
+            screen = await user.press("4")
+        assert "predicted" in screen and ("true" in screen) == is_shown
