@@ -7,23 +7,19 @@ from critlab.diagnose.limits import Limits
 from critlab.diagnose.remedies import Remedy
 from critlab.diagnose.rules import RULES
 from critlab.diagnose.rules.rule import Hit, Reading
-from critlab.session.records import Finding, Health, Session, Severity, Snapshot
+from critlab.session.records import Finding, Session, Severity, Snapshot
 
 _RANK: dict[Severity, int] = {"note": 0, "warning": 1, "fault": 2}
-_HEALTH: list[Health] = ["healthy", "doubtful", "failing"]
 _ABSURD_LOSS = 10  # times a constant prediction's
 _POSITION = {code: position for position, code in enumerate(RULES)}
-
-
-def health_of(severities: list[Severity]) -> Health:
-    return _HEALTH[max(map(_RANK.__getitem__, severities), default=0)]
 
 
 def findings_at(session: Session, snapshot: Snapshot, limits: Limits) -> list[Finding]:
     hits, causes = weighed_hits(session, snapshot, limits)
     findings = []
     for code, hit in hits.items():
-        remedy = Remedy(f"Mend its cause, {causes[code]}.") if code in causes else hit.remedy()
+        cause = causes.get(code)
+        remedy = Remedy(f"Mend its cause: {RULES[cause].title.lower()}.") if cause else hit.remedy()
         findings.append(
             Finding(
                 code=code,

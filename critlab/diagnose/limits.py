@@ -22,7 +22,7 @@ class Limit(NamedTuple):
 
 
 class Limits(NamedTuple):
-    vanishing: Limit = Limit(5e-7, 1e-12)  # the net gain
+    vanishing: Limit = Limit(5e-7, 1e-11)  # the net gain
     chaos: Limit = Limit(3e3, 3e4)  # the gain relative to the signal
     # The part of the output's q that differs between inputs. A squared loss bears less of it.
     growth: Limit = Limit(3e3, 1e7)

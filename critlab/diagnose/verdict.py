@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from critlab.diagnose.findings import findings_at, health_of, weighed_hits
+from critlab.diagnose.findings import findings_at, weighed_hits
 from critlab.diagnose.limits import LIMITS, Limits
 from critlab.diagnose.progress import has_learned
 from critlab.diagnose.rules.rule import leading
@@ -14,6 +14,7 @@ from critlab.session.records import (
     Phase,
     Rank,
     Session,
+    Severity,
     Snapshot,
     Values,
     Verdict,
@@ -29,17 +30,23 @@ def judge(session: Session, snapshot: Snapshot, limits: Limits = LIMITS) -> Verd
     """The verdict as it stood at one snapshot."""
     session, latest = _as_of(session, snapshot)
     findings, verdict = findings_at(session, latest, limits), describe(session, snapshot)
-    if not findings and verdict.phase is None:
-        return verdict
-    return replace(verdict, health=health_of([f.severity for f in findings]), findings=findings)
+    health = _health(snapshot, [finding.severity for finding in findings])
+    return replace(verdict, health=health, findings=findings)
 
 
 def health_at(session: Session, snapshot: Snapshot, limits: Limits = LIMITS) -> Health | None:
     """`judge(session, snapshot).health`, without the work of saying why."""
     hits, _ = weighed_hits(*_as_of(session, snapshot), limits)
-    if not hits and not any(gain is not None for gain in snapshot.gain[:1]):
-        return None
-    return health_of([hit.severity for hit in hits.values()])
+    return _health(snapshot, [hit.severity for hit in hits.values()])
+
+
+def _health(snapshot: Snapshot, severities: list[Severity]) -> Health | None:
+    """Where no gain was measured, finding nothing does not show that all is well."""
+    if "fault" in severities:
+        return "failing"
+    if "warning" in severities:
+        return "doubtful"
+    return "healthy" if leading(snapshot.gain) else None
 
 
 def _as_of(session: Session, snapshot: Snapshot) -> tuple[Session, Snapshot]:

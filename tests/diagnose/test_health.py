@@ -71,6 +71,18 @@ def test_a_nan_weight_is_located(index, layer):
     assert verdict.findings[0].layer == layer
 
 
+def test_a_dummy_batch_is_called_that_and_not_a_dead_network():
+    assert found(verdict_on(mlp(3), torch.zeros(64, 49))) == ["equal_inputs"]
+
+
+def test_zero_embeddings_under_a_zero_head():
+    model = nn.Sequential(nn.Embedding(9, 8), Residual(nn.Linear(8, 8)), nn.Linear(8, 9))
+    for weight in model.parameters():
+        nn.init.zeros_(weight)
+    verdict = verdict_on(model, torch.randint(9, (16, 5)))
+    assert (verdict.health, found(verdict)) == ("failing", ["zero_weights"])
+
+
 def test_learning_overrules_a_doubtful_start_however_often_it_is_probed():
     accounts = []
     for every in (50, 400):

@@ -62,7 +62,7 @@ def test_unrelated_wide_layers_are_not_alike():
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 def test_the_built_in_core(device, activation):
     options = {"depth": 2, "channels": 12, "norm": "none", "probes": 1, "activation": activation}
-    network, oracle = placed_network(device, (4, 4, 1), 3, sigma_w2=3, sigma_b2=100, **options)
+    network, oracle = placed_network(device, (4, 4, 1), 3, sigma_w2=1, sigma_b2=100, **options)
     samples, x, _ = labelled(device, (4, 4, 1), 21, 3)
     snapshot = measure(CoreSubject(device, network, samples, 21), seed=0)
     outputs = [oracle.features(x, depth) for depth in (1, 2)]

@@ -7,6 +7,7 @@ RULES = {
     for rule in (
         weights.zero_weights,
         weights.equal_weights,
+        wiring.equal_inputs,
         wiring.cut_gradient,
         wiring.samples_mix,
         wiring.input_scale,

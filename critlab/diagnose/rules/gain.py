@@ -35,7 +35,8 @@ def vanishing(reading: Reading) -> Hit | None:
     else:
         evidence += " Adam often copes with that, and plain SGD seldom does."
     layer = last_run(gains, limit.severity)
-    return Hit(severity, layer, evidence, lambda: rescale(session), _MISLEADING)
+    hidden = (*_MISLEADING, "inputs_scatter")
+    return Hit(severity, layer, evidence, lambda: rescale(session), hidden)
 
 
 @rule(
@@ -109,7 +110,9 @@ def chaos_limit(reading: Reading) -> Limit:
             limit = limit.times(_CONVOLUTION_ALLOWANCE)
     # Where norms stand on the skips too, the geometry shows that nothing gets past them.
     carried = by_batch or (last_known(reading.now.cka) or 1) > _CARRIED_GEOMETRY
-    bypassed = carried and len(structure.skips) >= len(reading.session.layers) / 4
+    # A bottleneck without a skip is three layers here, and one with a skip is one.
+    enough = len(reading.session.layers) * (1 / 4 if structure.convolutional else 3 / 4)
+    bypassed = carried and len(structure.skips) >= enough
     return limit.times(_SKIP_ALLOWANCE) if bypassed else limit
 
 

@@ -1,5 +1,6 @@
 """Inputs that can no longer be told apart, or that have lost their likeness."""
 
+from critlab.diagnose.progress import predicts_a_constant
 from critlab.diagnose.remedies import Remedy, add_skips, redraw, rescale
 from critlab.diagnose.rules.gain import chaos_limit, relative_gains
 from critlab.diagnose.rules.rule import (
@@ -19,10 +20,11 @@ _FEWEST_INPUTS = 32  # with fewer, CKA is mostly noise
 _KEPT_GEOMETRY, _LOST_GEOMETRY = 0.35, 0.1  # by CKA
 _ALIKE = 0.05  # of the input's variation
 _ONE_LINE, _SEVERAL = 1.1, 2  # dimensions
+_DEEP = 8  # layers
 _NEAR_CHAOS = 3  # a factor below the limit
 
 
-@rule("Inputs merge", explains=("vanishing", "dead_units", *NO_PROGRESS))
+@rule("Inputs merge", explains=("inputs_scatter", "vanishing", "dead_units", *NO_PROGRESS))
 def inputs_merge(reading: Reading) -> Hit | None:
     """Different inputs, or different tokens of one input, have come to look alike."""
     return worst(_inputs(reading), _tokens(reading), _onto_a_line(reading))
@@ -32,7 +34,7 @@ def _inputs(reading: Reading) -> Hit | None:
     """Small differences can be enlarged again, but only if they still mirror the inputs'."""
     now = reading.now
     variations, likeness = leading(now.variation), leading(now.cka)
-    if not likeness or not now.variation_input or now.observed_inputs < _FEWEST_INPUTS:
+    if not likeness or not now.variation_input or (now.observed_inputs or 0) < _FEWEST_INPUTS:
         return None
     if reading.session.structure.input_stage:  # it may reshape them by design
         if likeness[0] < _LOST_GEOMETRY:
@@ -54,7 +56,7 @@ def _inputs(reading: Reading) -> Hit | None:
         f" inputs (CKA {max(now.cka[last], 0):.2f})."
     )
     layer = last_run(kept, lambda share: share <= _ALIKE)
-    return Hit(severity, layer, evidence, lambda: add_skips(reading.session))
+    return Hit(severity, layer, evidence, lambda: add_skips(reading.session), ("inputs_scatter",))
 
 
 def _tokens(reading: Reading) -> Hit | None:
@@ -63,7 +65,11 @@ def _tokens(reading: Reading) -> Hit | None:
     cosines, per_token = now.token_cosine, session.structure.per_token
     if not cosines or cosines[-1] is None or not (severity := limit.severity(1 - cosines[-1])):
         return None
-    if not per_token:
+    attending = sum(logit is not None for logit in now.attention_logit)
+    shallow = attending < _DEEP / 2 if attending else len(cosines) < _DEEP
+    if per_token and shallow and not predicts_a_constant(now):  # it soon learns to part them
+        severity = "warning"
+    elif not per_token:
         if severity != "fault" or session.structure.skips or not now.attention_logit:
             return None
         severity = "warning"
@@ -100,12 +106,17 @@ def _onto_a_line(reading: Reading) -> Hit | None:
 
 @rule("Inputs scatter", explains=NO_PROGRESS)
 def inputs_scatter(reading: Reading) -> Hit | None:
-    """Inputs that were alike are no longer alike, because the network is chaotic."""
+    """Inputs that were alike are no longer alike, through chaos or through depth."""
     now, gains = reading.now, relative_gains(reading)
     likeness = leading(now.cka)
-    if not gains or not likeness or now.observed_inputs < _FEWEST_INPUTS:
+    if not gains or not likeness or (now.observed_inputs or 0) < _FEWEST_INPUTS:
         return None
-    if likeness[-1] > _LOST_GEOMETRY / 2 or gains[-1] < chaos_limit(reading).warning / _NEAR_CHAOS:
+    chaotic = gains[-1] > chaos_limit(reading).warning / _NEAR_CHAOS
+    # Convolutions and skips find the inputs again, and a deep stack with neither may not.
+    structure = reading.session.structure
+    plain = not structure.skips and not structure.convolutional and len(likeness) > _DEEP
+    lost_in_depth = plain and likeness[0] > _KEPT_GEOMETRY and likeness[-1] < _LOST_GEOMETRY
+    if not lost_in_depth and not (chaotic and likeness[-1] < _LOST_GEOMETRY / 2):
         return None
     layer = last_run(likeness, lambda cka: cka < _LOST_GEOMETRY)
     evidence = (
@@ -114,4 +125,5 @@ def inputs_scatter(reading: Reading) -> Hit | None:
     )
     # A high gain alone is a doubt, and one that has really lost the inputs is a fault.
     severity: Severity = "fault" if chaos_limit(reading).severity(gains[-1]) else "warning"
-    return Hit(severity, layer, evidence, lambda: rescale(reading.session))
+    remedy = rescale if chaotic else add_skips
+    return Hit(severity, layer, evidence, lambda: remedy(reading.session))

@@ -3,9 +3,10 @@
 from critlab.diagnose.remedies import Remedy, built_in_config, redraw, rescale
 from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, first_where, rule
 from critlab.formatting import percent
+from critlab.session.records import Severity
 
 _MOSTLY_DEAD, _ALL_BUT_DEAD = 0.9, 0.995
-_MOSTLY_FLAT = 0.8
+_MOSTLY_FLAT, _ALL_BUT_FLAT = 0.8, 0.9
 _FEWEST_INPUTS = 32  # with fewer, a sparse layer passes for a dead one
 
 
@@ -64,4 +65,6 @@ def saturation(reading: Reading) -> Hit | None:
             return redraw(session, "Start the biases at zero and the weights smaller.")
         return rescale(session)
 
-    return Hit("warning", layer, evidence, remedy, NO_SIGNAL if blocked else ())
+    flat = sum(share is not None and share >= _ALL_BUT_FLAT for share in now.saturated)
+    severity: Severity = "fault" if flat > max(1, len(now.saturated) / 2) else "warning"
+    return Hit(severity, layer, evidence, remedy, NO_SIGNAL if blocked else ())

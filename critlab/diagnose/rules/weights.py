@@ -5,6 +5,7 @@ from itertools import pairwise
 from critlab.diagnose.remedies import Remedy, redraw
 from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, rule
 from critlab.formatting import listed
+from critlab.session.records import Severity
 
 _DRAW = "Start them from random values, such as He's or Xavier's."
 
@@ -16,15 +17,26 @@ def equal_weights(reading: Reading) -> Hit | None:
         *(reading.now.weight_spread or [None] * len(reading.now.chi)),
         reading.now.weight_spread_head,
     ]
-    layer = next((i for i, pair in enumerate(pairwise(spreads)) if pair == (0, 0)), None)
-    if layer is None:
+    alike = [index for index, pair in enumerate(pairwise(spreads)) if pair == (0, 0)]
+    if not alike:
         return None
+    skips = reading.session.structure.skips
+    unbypassed = [index for index in alike if index not in skips and index + 1 not in skips]
+    layer = (unbypassed or alike)[0]
     evidence = (
         f"All weights of {reading.name(layer)} are the same, as are those after it, so its units"
         " get the same gradient and stay copies of each other."
     )
-    hidden = (*NO_SIGNAL, "exploding", "saturation", "dead_units", "attention_logits")
-    return Hit("fault", layer, evidence, lambda: redraw(reading.session, _DRAW), hidden)
+    severity: Severity = "fault" if unbypassed or reading.now.variation_input == 0 else "warning"
+    hidden = (
+        *NO_SIGNAL,
+        "equal_inputs",
+        "exploding",
+        "saturation",
+        "dead_units",
+        "attention_logits",
+    )
+    return Hit(severity, layer, evidence, lambda: redraw(reading.session, _DRAW), hidden)
 
 
 @rule("Weights are all zero", explains=NO_PROGRESS)
@@ -32,9 +44,12 @@ def zero_weights(reading: Reading) -> Hit | None:
     """A layer that the whole signal must pass has zero weights. A zero residual branch is fine."""
     session, now = reading.session, reading.now
     zeros = [i for i in reading.trunk if now.weight and now.weight[i] == 0 and now.chi[i] == 0]
-    if not zeros:
+    names = [reading.name(index) for index in zeros]
+    if session.structure.embedded and now.q_input == 0:
+        names.insert(0, "the embeddings")
+    if not names:
         return None
-    first, names = zeros[0], [reading.name(index) for index in zeros]
+    first = next(iter(zeros), 0)
     if now.weight_head == 0:
         names.append("the head")
     evidence = f"The weights of {listed(names)} are all zero"
@@ -49,7 +64,7 @@ def zero_weights(reading: Reading) -> Hit | None:
     if now.dead and any(now.dead[index] == 1 for index in reading.trunk if index >= first):
         why = "the rectifier after them is off, so they get no gradient"
         return Hit("fault", first, f"{evidence}, and {why}.", remedy, hidden)
-    if first < len(session.layers) - 1:
+    if first < len(session.layers) - 1 or not zeros:
         why = "Training can move them, but the layers after them cannot be judged until it has."
         return Hit("warning", first, f"{evidence}. {why}", remedy, hidden, is_final=True)
     return Hit("note", first, f"{evidence}. Training can move them.", remedy, hidden, is_final=True)

@@ -7,7 +7,7 @@ from critlab.formatting import number
 from critlab.session.derived import input_size
 
 _USUAL_Q = (1e-4, 1e3)
-_TINY_Q = 1e-7
+_TINY_Q = 1e-5
 _OFTEN_FLAT = 0.5
 _ONE_FEATURE = 1.1  # dimensions
 
@@ -49,6 +49,18 @@ def samples_mix(reading: Reading) -> Hit | None:
     return Hit("warning", None, evidence, lambda: Remedy(text))
 
 
+@rule("The inputs are all the same")
+def equal_inputs(reading: Reading) -> Hit | None:
+    """The inputs that were measured do not differ, as a dummy batch's do not."""
+    now = reading.now
+    if now.variation_input != 0 or (reading.session.structure.embedded and now.q_input == 0):
+        return None
+    evidence = "The inputs do not differ, so it cannot be told what the network does to real ones."
+    hidden = ("input_scale", "output_activation", "dead_units", "saturation", *NO_SIGNAL)
+    text = "Measure it on a batch of real data."
+    return Hit("warning", None, evidence, lambda: Remedy(text), hidden, is_final=True)
+
+
 @rule(
     "The inputs are far from unit scale",
     explains=(
@@ -67,8 +79,11 @@ def input_scale(reading: Reading) -> Hit | None:
     size, first = now.q_input, next(iter(now.q), None)
     if session.structure.embedded or not size or low < size < high:
         return None
+    rescaled = first is not None and (first < high / 10 if size > 1 else first > 10 * low)
+    # A bounded activation keeps the size down by going flat, or a sine by going round.
     flat = bool(now.saturated) and (now.saturated[0] or 0) > _OFTEN_FLAT
-    if first is not None and not flat and (first < high / 10 if size > 1 else first > 10 * low):
+    winding = not session.normalised and size * next(iter(reading.gains), 0) > high
+    if rescaled and not flat and not winding:
         return None
     evidence = (
         f"The inputs' root mean square is {number(size**0.5)}, where the weights expect about 1,"
@@ -79,7 +94,7 @@ def input_scale(reading: Reading) -> Hit | None:
         evidence += " One feature drowns the others."
     text = "Standardise each feature of the inputs to a mean of 0 and a deviation of 1."
     return Hit(
-        "fault" if drowned or size < _TINY_Q else "warning",
+        "fault" if drowned or max(size, now.q[-1] or 0) < _TINY_Q else "warning",
         None,
         evidence,
         lambda: rerun(session, text, standardize=True),
