@@ -5,6 +5,7 @@ python benchmarks/all.py [NAME ...]
 
 import argparse
 import importlib.metadata
+import os
 import platform
 import subprocess
 import sys
@@ -24,7 +25,9 @@ BENCHMARKS = {
     "loading": ["loading.py"],
     "screen": ["screen.py"],
     "sweeps": ["sweeps.py"],
-    "adapters": ["adapters.py"],
+    "models": ["models.py"],
+    "diagnosis": ["diagnosis/score.py"],
+    "known-models": ["diagnosis/known_models.py"],
 }
 LIBRARIES = ("critlab", "numpy", "numba", "textual", "matplotlib", "pandas")
 PEERS = ("torch", "jax", "keras", "tensorflow", "tensorflow-cpu")
@@ -44,8 +47,9 @@ def succeeds(name: str) -> bool:
     script, *flags = BENCHMARKS[name]
     print(f"\n## {name}\n", flush=True)
     start = time.perf_counter()
-    command = [sys.executable, "-u", Path(__file__).with_name(script), *flags]
-    status = subprocess.run(command, check=False).returncode
+    command = [sys.executable, "-u", Path(__file__).parent / script, *flags]
+    root = {"PYTHONPATH": str(Path(__file__).parents[1])}
+    status = subprocess.run(command, check=False, env=os.environ | root).returncode
     print(f"\n{name} {'failed after' if status else 'took'} {time.perf_counter() - start:.0f} s")
     return not status
 

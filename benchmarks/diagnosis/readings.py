@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import critlab
 from benchmarks.diagnosis.corpus import Case, cases, outcomes
+from benchmarks.diagnosis.families import FAMILIES
 from critlab.session.files import save
 
 PROBES, INPUTS = 4, 64
@@ -21,6 +22,7 @@ class Labelled(NamedTuple):
     name: str
     outcome: str
     session: critlab.Session
+    ordinary: bool = True  # drawn from the recipes that people usually write
 
 
 def cache_argument(about: str | None) -> Path | None:
@@ -44,10 +46,17 @@ def read(case: Case, cache: Path | None = None) -> critlab.Session:
 def labelled(split: str, cache: Path | None) -> list[Labelled]:
     known = outcomes()
     return [
-        Labelled(case.family, case.name, known[case.name].outcome, read(case, cache))
+        Labelled(
+            case.family, case.name, known[case.name].outcome, read(case, cache), _is_ordinary(case)
+        )
         for case in cases()
         if case.split == split and case.name in known
     ]
+
+
+def _is_ordinary(case: Case) -> bool:
+    index = int(case.name.removeprefix(f"{case.family}-").partition("-")[0])
+    return FAMILIES[case.family].plan[index] == "u"
 
 
 def shares(pairs: Iterable[tuple[str, str | None]]) -> Shares:

@@ -43,6 +43,10 @@ def main() -> None:
         for title, judge in (("findings", by_findings), ("the band", by_the_band)):
             print(f"  {title:<15}" + "".join(f"{health:>10}" for health in HEALTHS))
             print_table(networks, judge)
+        bold = [each for each in networks if each.outcome == "trains" and not each.ordinary]
+        found = shares((each.outcome, by_findings(each.session)) for each in bold)["trains"]
+        print(f"  of the {len(bold)} that train despite a bold choice or a mistake:", end="")
+        print(",".join(f" {share:.1%} {health}" for health, share in found.items()))
         for each in networks:
             health = by_findings(each.session)
             if (each.outcome, health) in (("trains", "failing"), ("fails", "healthy")):

@@ -6,6 +6,7 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -75,9 +76,10 @@ def measure_on_data(
 ) -> tuple[Snapshot, Session]:
     """On the test inputs of the data that `options` name, in the first layout that fits."""
     declared, tried, failures = _declared_shape(model), [], []
+    as_stored = _scales_its_inputs(model) and "standardize" not in options
     for config in _configs(options, declared):
         try:
-            images, notes = _test_inputs(config, declared, announce)
+            images, notes = _test_inputs(config, declared, as_stored, announce)
         except InputError as error:
             failures.append(error)
             continue
@@ -89,6 +91,7 @@ def measure_on_data(
                 failures.append(error)
                 continue
             scaled = "standardised" if config.standardize else "not standardised"
+            scaled = "as they are stored, since the model scales them" if as_stored else scaled
             session.config["data"] = config.data
             session.notes += [f"The inputs are {config.data}, {tried[-1]}, {scaled}.", *notes]
             return snapshot, session
@@ -115,6 +118,13 @@ def _declared_shape(model: Any) -> Shape | None:
     return None
 
 
+def _scales_its_inputs(model: Any) -> bool:
+    """Whether a Keras model rescales before its first weights, as an export of critlab's does."""
+    layers = getattr(model, "layers", ()) if framework_of(model) == "keras" else ()
+    before_weights = takewhile(lambda layer: not layer.trainable_weights, layers)
+    return any(type(layer).__name__ in ("Rescaling", "Normalization") for layer in before_weights)
+
+
 def _configs(options: Mapping[str, Any], declared: Shape | None) -> Iterator[Config]:
     """The data as a run has it, and at its own size: a model is more often made for the latter."""
     as_run = make_config(options)
@@ -129,13 +139,16 @@ def _configs(options: Mapping[str, Any], declared: Shape | None) -> Iterator[Con
 
 
 def _test_inputs(
-    config: Config, declared: Shape | None, announce: Callable[[str], None]
+    config: Config, declared: Shape | None, as_stored: bool, announce: Callable[[str], None]
 ) -> tuple[Any, tuple[str, ...]]:
     if config.data == "noise" and declared:
         shape = (config.probe_inputs, *declared)
         return np.random.default_rng(config.seed).standard_normal(shape, np.float32), ()
     dataset = load_dataset(config, announce)
-    return dataset.x_test[: config.probe_inputs], dataset.notes
+    inputs = dataset.x_test[: config.probe_inputs]
+    if as_stored:
+        inputs = (inputs * dataset.scaling.scale + dataset.scaling.offset).astype(np.float32)
+    return inputs, dataset.notes
 
 
 def _layouts(images: Any, declared: Shape | None, channels_first: bool) -> list[Any]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from critlab import __version__
-from critlab.config import Config, for_data
+from critlab.config import NAMED_DATA, Config, for_data
 from critlab.core.devices import open_device
 from critlab.core.devices.interface import Samples
 from critlab.core.fan import fan_of
@@ -122,7 +122,10 @@ class Experiment:
     def snapshot(self, maps: bool = False) -> Snapshot:
         """Measures the network, and leaves training exactly as it was."""
         mapped = MAPPED_INPUTS if maps and self.config.data != "noise" else 0
-        snapshot = measure(self._subject, self.config.seed, self.data.y_test[:mapped].tolist())
+        labels: list[int | None] = self.data.y_test[:mapped].tolist()
+        if self.config.data not in NAMED_DATA:  # which classes are mapped would give them away
+            labels = [None] * len(labels)
+        snapshot = measure(self._subject, self.config.seed, labels)
         scores = evaluate(self.device, self.network, self._test)
         snapshot.step, snapshot.epoch = self.step, round(self.step / self.steps_per_epoch, 6)
         snapshot.loss, snapshot.accuracy = map(recorded, scores)
