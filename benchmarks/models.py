@@ -1,6 +1,6 @@
 """A snapshot of a PyTorch model beside the plain torch.func way, and what watching costs.
 
-    python benchmarks/adapters.py [--threads N] [--watch-seconds S]
+    python benchmarks/models.py [--threads N] [--watch-seconds S]
 
 All ways use the same inputs and numbers of probes, and so have the same sampling error.
 """

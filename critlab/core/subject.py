@@ -76,7 +76,7 @@ class CoreSubject:
         count = min(OBSERVED_INPUTS, self.budget.inputs)
 
         def fetched(tensor: Array) -> NDArray[np.float32]:
-            by_input = np.moveaxis(device.download(tensor), -1, 1)
+            by_input = device.download(tensor).transpose(0, 4, 1, 2, 3)
             return by_input.reshape(-1, *tensor.shape[1:-1])[:count]
 
         x, _ = device.take(self._samples, 0, count)

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from critlab.activations import BOUNDS, RECTIFIERS
 from critlab.measure import attention
-from critlab.measure.geometry import Geometry, token_cosine
+from critlab.measure.geometry import Geometry, offset_gram, token_cosine
 from critlab.measure.subject import Floats
 from critlab.measure.units import dead_share, saturated_share
+
+_HELD_PRODUCTS = 2**15  # as many as stay in the cache
 
 
 class Activity:
@@ -21,29 +23,37 @@ class Activity:
         self._depth = depth
         self.by_layer: dict[str, Floats] = defaultdict(lambda: np.full(depth, np.nan))
         self.whole: dict[str, float] = {}
+        self._grams: dict[int, NDArray[Any]] = {}
 
     def input(self, values: NDArray[Any]) -> None:
-        self._input = Geometry.of(values)
         self.whole["observed_inputs"] = len(values)
         if len(values) > 1:
+            self._input = Geometry([offset_gram(values)])
             self.whole["cosine_input"] = float(self._input.cosines().mean())
-            self.whole["variation_input"] = self._input.variation()
-            self.whole["dimension_input"] = self._input.dimension()
+            self.whole["variation_input"] = self._input.variation().item()
+            self.whole["dimension_input"] = self._input.dimension().item()
 
     def output(self, layer: int, values: NDArray[Any], has_tokens: bool) -> None:
         if layer == self._depth:
             self.whole["q_output"] = float(np.mean(np.square(values, dtype=np.float64)))
             if len(values) > 1:
-                self.whole["variation_output"] = Geometry.of(values).variation()
+                self.whole["variation_output"] = Geometry([offset_gram(values)]).variation().item()
             return
         if has_tokens:
             self.by_layer["token_cosine"][layer] = token_cosine(values)
         if len(values) > 1:
-            geometry = Geometry.of(values)
-            self.by_layer["cosine"][layer] = geometry.cosines().mean()
-            self.by_layer["variation"][layer] = geometry.variation()
-            self.by_layer["dimension"][layer] = geometry.dimension()
-            self.by_layer["cka"][layer] = geometry.cka(self._input)
+            self._grams[layer] = offset_gram(values)
+            if layer == self._depth - 1 or len(self._grams) * len(values) ** 2 >= _HELD_PRODUCTS:
+                self._take_geometry()
+
+    def _take_geometry(self) -> None:
+        """For several layers at once, since the matrices are small and each call has its price."""
+        layers, geometry = list(self._grams), Geometry(list(self._grams.values()))
+        self._grams.clear()
+        self.by_layer["cosine"][layers] = geometry.cosines().mean(axis=1)
+        self.by_layer["variation"][layers] = geometry.variation()
+        self.by_layer["dimension"][layers] = geometry.dimension()
+        self.by_layer["cka"][layers] = geometry.cka(self._input)
 
     def activation(self, layer: int, kind: str, values: NDArray[Any]) -> None:
         if kind in RECTIFIERS:
@@ -57,8 +67,11 @@ class Activity:
 
     def weight(self, layer: int, root_mean_square: float, sample: NDArray[Any] | None) -> None:
         self._keep(np.fmin, "weight", layer, root_mean_square)
-        if sample is not None and len(sample) > 1 and sample.any():
-            self._keep(np.fmax, "weight_spread", layer, float(np.ptp(sample) / abs(sample).max()))
+        if sample is None or len(sample) < 2:
+            return
+        low, high = sample.min(), sample.max()
+        if low or high:
+            self._keep(np.fmax, "weight_spread", layer, float((high - low) / max(high, -low)))
 
     def _keep(
         self, worse: Callable[[float, float], float], key: str, layer: int, value: float

@@ -72,10 +72,17 @@ def pair_moments(activation: str, variance: float, correlation: Floats) -> tuple
     """E[φ(u)²], and E[φ(u)·φ(v)] over it, for Gaussians of one variance and these correlations."""
     if not 0 < variance < math.inf:
         return math.nan, correlation * math.nan
-    # The series' shape changes slowly with the variance, so near ones share it.
-    shape = _unit_series(activation, round(float(np.clip(math.log(variance), -30, 30)), 1))
-    square = moments(activation, np.array([variance]))[0].item()
-    return square, correlation[:, None] ** np.arange(len(shape)) @ shape
+    # Both change slowly with the variance, so near ones share them.
+    log_variance = math.log(variance)
+    series = _unit_series(activation, round(min(max(log_variance, -30), 30), 1))
+    powers = np.vander(correlation, len(series), increasing=True)
+    return variance * _square_per_variance(activation, round(log_variance, 2)), powers @ series
+
+
+@functools.cache
+def _square_per_variance(activation: str, log_variance: float) -> float:
+    variance = np.exp([log_variance])
+    return float((moments(activation, variance)[0] / variance).item())
 
 
 @functools.cache

@@ -137,8 +137,8 @@ def _correlation_map(config: Config, q: float, cosines: Floats) -> list[float]:
     Their covariance goes as K′ = μ²·K + σw²·E[φ(u)·φ(v)] + σb² (Poole et al. 2016). A
     convolution is taken as dense, which is rough.
     """
-    groups = np.array_split(np.sort(cosines), min(16, len(cosines)))
-    cosine, means = np.array([group.mean() for group in groups]), []
+    count = min(16, len(cosines))
+    cosine, means = np.sort(cosines)[(2 * np.arange(count) + 1) * len(cosines) // (2 * count)], []
 
     offset = 0.0  # the squared mean over the units, which a later norm takes out
 
@@ -163,7 +163,7 @@ def _correlation_map(config: Config, q: float, cosines: Floats) -> list[float]:
             q, cosine = activated(variance, covariance / variance)
             if config.residual and config.norm == "layer":
                 offset = q * activated(variance, np.zeros(1))[1].item()
-        means.append(float(cosine.mean()))
+        means.append(float(cosine.sum()) / count)
     return means
 
 

@@ -14,10 +14,12 @@ def dead_share(values: NDArray[Any], activation: str) -> float:
     """Of a rectifier's units, those that are off for every input. Units are along the last axis."""
     largest = values.max(axis=tuple(range(values.ndim - 1)))
     # A smooth rectifier still has a slope at 0, and far below it gives -0.
-    return float(np.mean(largest <= 0 if activation in KINKED else np.signbit(largest)))
+    off = largest <= 0 if activation in KINKED else np.signbit(largest)
+    return int(np.count_nonzero(off)) / int(off.size)
 
 
 def saturated_share(values: NDArray[Any], activation: str) -> float:
     """Of a bounded activation's values, those that are at one of its bounds."""
     low, high = BOUNDS[activation]
-    return float(np.mean(abs(values - (low + high) / 2) > (0.5 - _NEAR_A_BOUND) * (high - low)))
+    flat = abs(values - (low + high) / 2) > (0.5 - _NEAR_A_BOUND) * (high - low)
+    return int(np.count_nonzero(flat)) / int(flat.size)

@@ -22,7 +22,7 @@ from critlab.core.nn.weights import read_weights
 from critlab.core.subject import CoreSubject
 from critlab.data import load_dataset
 from critlab.errors import InputError
-from critlab.measure.geometry import Geometry
+from critlab.measure.geometry import Geometry, offset_gram
 from critlab.measure.maps import MAPPED_INPUTS, pictures
 from critlab.measure.snapshot import measure
 from critlab.measure.spectrum import spectrum_notes
@@ -108,7 +108,10 @@ class Experiment:
             notes=self._notes + spectrum_notes(outline, budget.spectrum_inputs, of=budget.inputs),
             scales=self._scales,
             theory=predict(
-                config, self.network.shape[:2], input_q, Geometry.of(observed).cosines()
+                config,
+                self.network.shape[:2],
+                input_q,
+                Geometry([offset_gram(observed)]).cosines()[0],
             ),
             fan=fan_of(self.device, self.network, self._test, len(input_q)) if config.fan else None,
         )

@@ -105,3 +105,18 @@ def test_a_script_that_exits_when_imported_is_no_success(capsys, tmp_path):
     (tmp_path / "script.py").write_text("raise SystemExit")
     assert main(["probe", "script.py:build"]) == 2
     assert "__main__" in capsys.readouterr().err
+
+
+def test_a_keras_model_that_rescales_gets_the_data_as_it_is_stored(capsys):
+    import keras
+
+    pixels = np.random.default_rng(0).integers(256, size=(20, 6, 6), dtype=np.uint8)
+    np.savez("pixels.npz", x_train=pixels, y_train=np.arange(20) % 2)
+    layers = [
+        keras.layers.Rescaling(1 / 255),
+        keras.layers.Flatten(),
+        keras.layers.Dense(4, "relu"),
+    ]
+    keras.Sequential([keras.Input((6, 6, 1)), *layers]).save("net.keras")
+    session = probed(capsys, "net.keras", "--data", "pixels.npz")
+    assert session["snapshots"][0]["q_input"] == pytest.approx(1 / 3, rel=0.2)

@@ -9,7 +9,7 @@ from torch import nn
 import critlab
 from critlab.config import make_config
 from critlab.core.subject import CoreSubject
-from critlab.measure.geometry import Geometry
+from critlab.measure.geometry import Geometry, offset_gram
 from critlab.measure.snapshot import measure
 from critlab.runs.experiment import Experiment
 from tests.nn.test_trainer import labelled
@@ -45,18 +45,22 @@ def assert_geometry(snapshot, inputs, outputs):
     assert snapshot.dimension == pytest.approx(dimensions, rel=1e-4)
 
 
+def geometry_of(values):
+    return Geometry([offset_gram(values)])
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
 def test_small_differences_between_inputs_survive_at_any_scale(scale):
     random = np.random.default_rng(0)
     differences = random.standard_normal((20, 50))
-    geometry = Geometry.of(((1 + 1e-5 * differences) * scale).astype(np.float32))
+    geometry = geometry_of(((1 + 1e-5 * differences) * scale).astype(np.float32))
     assert geometry.variation() == pytest.approx(1e-10 * differences.var(0).mean(), rel=0.01)
-    assert geometry.cka(Geometry.of(differences)) == pytest.approx(1, abs=1e-3)
+    assert geometry.cka(geometry_of(differences)) == pytest.approx(1, abs=1e-3)
 
 
 def test_unrelated_wide_layers_are_not_alike():
     first, second = np.random.default_rng(0).standard_normal((2, 64, 5000))
-    assert abs(Geometry.of(first).cka(Geometry.of(second))) < 0.05
+    assert abs(geometry_of(first).cka(geometry_of(second))) < 0.05
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
