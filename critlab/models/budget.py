@@ -11,6 +11,7 @@ _LARGEST_CHUNK = 256
 _CACHED_VALUES, _SMALLEST_CACHED_CHUNK = 3 * 2**16, 32
 _FEWEST_PROBES = 16
 _SMALLEST_BATCH = 16
+_FEWEST_OBSERVED = 8  # a forward pass alone holds few of its activations at a time
 # Passes of one sample that the spectrum may take: ten classes at 256 inputs.
 _SPECTRUM_PASSES = 2560
 # Where samples affect each other, one in this many is perturbed at a time for Gram matrices and
@@ -43,8 +44,8 @@ class ModelBudget:
             self._chunk = _clamp(_HELD_VALUES // outline.activations, self._fastest_chunk())
             self._gram_chunk = _clamp(gram_rows, self._chunk)
         self.spectrum_inputs = self._spectrum_inputs()
-        # A forward pass alone holds a small part of its activations at a time.
-        self.observed = min(self.inputs, OBSERVED_INPUTS, max(_SMALLEST_BATCH, 8 * self._chunk))
+        fitting = self.inputs if coupled else _HELD_VALUES // outline.activations
+        self.observed = min(self.inputs, OBSERVED_INPUTS, max(_FEWEST_OBSERVED, fitting))
 
     def chunk_size(self, probes: int, gram: bool) -> int:
         return self._gram_chunk if gram else self._chunk

@@ -17,7 +17,9 @@ def judged(gains, surviving=None, q=1.0, accuracy=None, classes=10, n_out=100, *
         singular_values=[],
     )  # fmt: skip
     names = [str(index) for index in range(classes)]
-    return judge(Session(layers=layers, classes=names, **session), snapshot)
+    return judge(
+        Session(layers=layers, classes=names, **{"origin": "built_in"} | session), snapshot
+    )
 
 
 @pytest.mark.parametrize(

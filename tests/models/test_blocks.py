@@ -80,10 +80,11 @@ def test_a_resnet_gives_its_stem_and_residual_blocks_without_the_global_pooling(
 
 
 @pytest.mark.parametrize("norm_first", [False, True])
-def test_a_transformer_gives_whole_layers(norm_first):
+def test_a_transformer_gives_its_attention_and_mlp(norm_first):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first)
     model = nn.TransformerEncoder(layer, 2, nn.LayerNorm(8), enable_nested_tensor=False)
-    assert names(model, torch.zeros(4, 6, 8)) == ["layers.0", "layers.1"]
+    parts = [f"layers.{index}.{part}" for index in (0, 1) for part in ("self_attn", "mlp")]
+    assert names(model, torch.zeros(4, 6, 8)) == parts
 
 
 def test_a_stack_with_no_head_keeps_its_last_layer():

@@ -79,12 +79,15 @@ def test_a_subclassed_transformer_on_a_dict_of_tokens():
         critlab.probe(model, inputs)
     model(inputs)
     reading = critlab.probe(model, inputs, training=False)
-    assert [layer.name for layer in reading.layers] == ["first", "second"]
+    assert [layer.name.partition(".")[0] for layer in reading.layers] == ["first"] * 2 + [
+        "second"
+    ] * 2
+    assert [logit is not None for logit in reading.attention_logit] == [True, False] * 2
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(embedded := model.embed(inputs["tokens"]) * 20)
         hidden = model.encoders[1](model.encoders[0](embedded))
     jacobians = tape.batch_jacobian(hidden, embedded, experimental_use_pfor=False).numpy()
-    assert reading.gain[1] == pytest.approx((jacobians**2).sum() / (8 * 32), rel=0.05)
+    assert reading.gain[3] == pytest.approx((jacobians**2).sum() / (8 * 32), rel=0.05)
     assert names(model, inputs, layers=["sec*"]) == ["second"]
 
 

@@ -119,7 +119,7 @@ def test_an_activation_in_place_whose_result_is_not_assigned():
     assert_matches(reading, dense_figures(blocks, lambda x: x, inputs))
 
 
-def test_what_cannot_be_differentiated_is_refused_and_never_read_as_zero():
+def test_what_cannot_be_differentiated_is_refused_or_found():
     class Doubled(torch.autograd.Function):
         forward = staticmethod(lambda context, x: 2 * x)
         backward = staticmethod(lambda context, gradient: 2 * gradient.detach())
@@ -133,8 +133,10 @@ def test_what_cannot_be_differentiated_is_refused_and_never_read_as_zero():
     with pytest.raises(critlab.InputError, match="custom backward pass"):
         probed(lambda x: x + Doubled.apply(x))
     with pytest.raises(critlab.InputError, match="No derivative reaches"):
-        probed(torch.detach)
-    assert probed(torch.sign).gain == [0, 0]
+        probed(torch.no_grad()(lambda x: x.tanh() + x))
+    for cut in (torch.detach, torch.sign):
+        reading = probed(cut)
+        assert (reading.gain, reading.verdict.findings[0].code) == ([0, 0], "cut_gradient")
 
 
 def test_tokens_in_a_dict_through_attention_with_masks_tuples_and_sequence_first():
