@@ -38,10 +38,8 @@ def weighed_hits(
     session: Session, snapshot: Snapshot, limits: Limits
 ) -> tuple[dict[str, Hit], dict[str, str]]:
     """The hits by code, in the order to say them, and the cause of each that is a symptom."""
-    hits, diverged = (
-        _hits(Reading(session, snapshot, limits)),
-        progress.has_diverged(session, snapshot),
-    )
+    hits = _hits(Reading(session, snapshot, limits))
+    diverged = progress.has_diverged(session, snapshot)
     if progress.has_learned(session, snapshot) and not diverged and "not_finite" not in hits:
         return _causes_first(_refuted(hits, progress.loss_fall(session, snapshot)), {})
     if snapshot is session.snapshots[0] or not (hits or diverged):

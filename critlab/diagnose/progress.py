@@ -35,8 +35,23 @@ def has_stalled(session: Session, snapshot: Snapshot) -> bool:
     share = progress(session, snapshot)
     if share is None or share >= _STALLED or snapshot.step < patience(session):
         return False
+    if predicts_a_constant(snapshot):
+        return True
     # With many classes the loss moves long before the accuracy does.
-    return predicts_a_constant(snapshot) or (loss_fall(session, snapshot) or 0) < _STALLED
+    falling = (loss_fall(session, snapshot) or 0) >= _STALLED
+    return not falling and not (snapshot.accuracy is None and _fits_already(session, snapshot))
+
+
+def _fits_already(session: Session, snapshot: Snapshot) -> bool:
+    """Whether the loss is well below what a constant would get, as in fine-tuning.
+
+    That is ln of the classes for a cross-entropy, and for a squared loss at least the variance of
+    a good model's own output.
+    """
+    variance = (snapshot.q_output or 0) * (snapshot.variation_output or 0)
+    classes = _classes(session) if session.structure.gives_scores else None
+    constant = min(variance, math.log(classes) if classes else math.inf)
+    return snapshot.last_loss is not None and snapshot.last_loss < constant / 2
 
 
 def patience(session: Session) -> float:

@@ -18,7 +18,18 @@ from critlab.runs.experiment import Experiment
 TRIAL = {"n_train": 300, "n_test": 256, "epochs": 2}
 # Rounding alone gives about 1e-5, but 1e-3 if it puts one value on the other side of a ReLU's kink.
 TOLERANCE = 1e-2
-_MEASURES = ("loss", "chi", "gain", "q", "participation", "surviving", "singular_values")
+_MEASURES = (
+    "loss",
+    "chi",
+    "gain",
+    "q",
+    "participation",
+    "surviving",
+    "singular_values",
+    "variation",
+    "gradient",
+    "update",
+)
 _LIBRARIES = ("numpy", "numba", *discover.CUPY_PACKAGES, "numba-cuda", "cuda-bindings")
 
 Results = dict[str, NDArray[np.float64]]

@@ -94,6 +94,15 @@ def test_learning_overrules_a_doubtful_start_however_often_it_is_probed():
     assert (accounts[0][0].health, accounts[0][1] > 0.4) == ("healthy", True)
 
 
+def test_a_plateau_of_a_model_that_was_good_already_is_no_stall():
+    (x, y), model = images(), mlp(2)
+    targets = nn.functional.one_hot(y).float()  # so that no accuracy is reported
+    trained(model, x, targets, Adam(model.parameters(), 1e-2))
+    assert found(trained(model, x, targets, Adam(model.parameters(), 1e-9)).verdict) == []
+    fresh = mlp(2)
+    assert "stalled" in found(trained(fresh, x, targets, Adam(fresh.parameters(), 1e-9)).verdict)
+
+
 def test_a_fall_from_a_spike_to_chance_is_not_learning():
     x, y = images()
     model = mlp(3)

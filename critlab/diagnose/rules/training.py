@@ -58,7 +58,7 @@ def rate_too_high(reading: Reading) -> Hit | None:
         # Sound transformers pass through milder states in their first steps.
         if not found or (early and found.severity != "fault") or damage.check(start):
             continue
-        evidence = f"The steps have done harm: {damage.title.lower()}, as was not so at the start."
+        evidence = f"Training did this, not the start: {damage.title.lower()}."
         return hit(
             "warning" if early and damage.forecast else found.severity, found.layer, evidence
         )

@@ -1,7 +1,15 @@
 """Units that have stopped responding."""
 
 from critlab.diagnose.remedies import Remedy, built_in_config, redraw, rescale
-from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, first_where, rule
+from critlab.diagnose.rules.rule import (
+    NO_PROGRESS,
+    NO_SIGNAL,
+    Hit,
+    Reading,
+    first_where,
+    rule,
+    worst,
+)
 from critlab.formatting import percent
 from critlab.session.records import Severity
 
@@ -13,33 +21,30 @@ _FEWEST_INPUTS = 32  # with fewer, a sparse layer passes for a dead one
 @rule("Units are dead", explains=NO_PROGRESS, forecast=False)
 def dead_units(reading: Reading) -> Hit | None:
     """Nearly all of a layer's rectifiers are off for every input."""
-    session, now, trunk = reading.session, reading.now, set(reading.trunk)
-    enough = (now.observed_inputs or 0) >= _FEWEST_INPUTS
-    shares = [*(now.dead or [None] * len(session.layers)), now.dead_head]
-    found: list[Hit] = []
-    for index, share in enumerate(shares):
-        is_head = index == len(session.layers)
-        passes_all = is_head or index in trunk
-        # A branch that starts at zero has nothing to turn its units on, and is meant so.
-        if share is None or (not passes_all and now.weight and now.weight[index] == 0):
-            continue
-        if share < (_MOSTLY_DEAD if passes_all and enough else _ALL_BUT_DEAD):
-            continue
-        blocks = share == 1 and not (now.variation_output if is_head else now.chi[index])
-        where = "the head" if is_head else reading.name(index)
-        evidence = f"{percent(share)} of the units of {where} are off for every input"
-        found.append(
-            Hit(
-                "fault" if blocks else "warning",
-                None if is_head else index,
-                evidence + (", so nothing passes it." if blocks else "."),
-                lambda: redraw(session, "Start the biases at zero and the weights at He's scale."),
-                ("rate_too_low", *NO_SIGNAL) if blocks else (),
-            )
-        )
-        if blocks:
-            return found[-1]
-    return next(iter(found), None)
+    now = reading.now
+    shares = [*(now.dead or [None] * len(reading.session.layers)), now.dead_head]
+    suspects = [(i, share) for i, share in enumerate(shares) if (share or 0) >= _MOSTLY_DEAD]
+    return worst(*(_dead_layer(reading, index, share) for index, share in suspects))
+
+
+def _dead_layer(reading: Reading, index: int, share: float) -> Hit | None:
+    session, now = reading.session, reading.now
+    is_head, bypassed = index == len(session.layers), index in session.structure.skips
+    # A branch that starts at zero has nothing to turn its units on, and is meant so.
+    if bypassed and now.weight and now.weight[index] == 0:
+        return None
+    if share < _ALL_BUT_DEAD and (bypassed or (now.observed_inputs or 0) < _FEWEST_INPUTS):
+        return None
+    layer, where = (None, "the head") if is_head else (index, reading.name(index))
+    evidence = f"{percent(share)} of the units of {where} are off for every input"
+
+    def remedy() -> Remedy:
+        return redraw(session, "Start the biases at zero and the weights at He's scale.")
+
+    if share == 1 and not (now.variation_output if is_head else now.chi[index]):
+        hidden = ("rate_too_low", *NO_SIGNAL)
+        return Hit("fault", layer, f"{evidence}, so nothing passes it.", remedy, hidden)
+    return Hit("warning", layer, f"{evidence}.", remedy)
 
 
 @rule("Units are saturated", explains=("exploding", "inputs_scatter", *NO_PROGRESS))

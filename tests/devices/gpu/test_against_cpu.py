@@ -51,6 +51,9 @@ def test_a_run_and_its_snapshot_follow_the_cpu_s():
     found, expected = on_gpu.snapshot(maps=False), on_cpu.snapshot(maps=False)
     for name in ("loss", "accuracy", "chi", "gain", "q", "surviving", "singular_values"):
         assert getattr(found, name) == pytest.approx(getattr(expected, name), rel=1e-3, abs=1e-6)
+    assert {"cosine", "cka", "dead", "gradient", "update"} <= expected.measures.keys()
+    for name, values in expected.measures.items():
+        assert found.measures[name] == pytest.approx(values, rel=1e-3, abs=1e-5), name
 
 
 def test_a_checkpoint_crosses_to_the_gpu_and_back():
