@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from msgspec import structs
 from torch import Tensor, nn
-from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from critlab.errors import InputError
@@ -27,7 +26,7 @@ from critlab.models.interface import (
 )
 from critlab.models.streams import borrowed, streams_in
 from critlab.models.torch.flow import recording, signal_in
-from critlab.models.torch.jvps import quick_jvps
+from critlab.models.torch.graph import Graph, Point, flat
 from critlab.models.torch.softmax import LatestSoftmax
 from critlab.models.torch.state import (
     borrowed_device_stream,
@@ -36,7 +35,7 @@ from critlab.models.torch.state import (
     unwrapped,
 )
 from critlab.models.tracing.dataflow import Dataflow, Key
-from critlab.models.tracing.plan import Plan, Tap, make_plan
+from critlab.models.tracing.plan import Plan, make_plan
 from critlab.models.weights import count_frozen, show_weights
 from critlab.session.records import Origin
 
@@ -119,10 +118,10 @@ class TorchAdapter:
         structure = structs.replace(outline.structure, frozen_layers=frozen)
         return replace(outline, notes=outline.notes + notes, structure=structure)
 
-    def forward(self, rows: range) -> "_Graph":
+    def forward(self, rows: range) -> Graph:
         plan, arrays = self.plan, self.arrays
         wanted, squared = plan.keys, {tap.key: tap for tap in (plan.origin, *plan.ends)}
-        points: dict[Key, _Point] = {}
+        points: dict[Key, Point] = {}
         q: dict[Key, Any] = {}
         outputs: list[Tensor] = []
         views: dict[Key, tuple[Tensor, int]] = {}
@@ -135,11 +134,11 @@ class TorchAdapter:
                 tensor = tensor.clone() if key in self._copied else tensor
                 if tensor._is_view():
                     views[key] = tensor, tensor._version
-                points[key] = _Point(tensor)
+                points[key] = Point(tensor)
                 if key in squared:
-                    q[key] = arrays.mean_square(_flat(tensor.detach(), squared[key], len(rows)))
+                    q[key] = arrays.mean_square(flat(tensor.detach(), squared[key], len(rows)))
                 if key == plan.output.key:
-                    outputs.append(_flat(tensor.detach(), plan.output, len(rows)))
+                    outputs.append(flat(tensor.detach(), plan.output, len(rows)))
             return tensor
 
         self._run(rows, Dataflow(tap))
@@ -153,7 +152,7 @@ class TorchAdapter:
                 " under no_grad, or only for some inputs. Probe the part of the"
                 " model that trains, or name other `layers`."
             )
-        return _Graph(plan, points, q, outputs[-1])
+        return Graph(plan, points, q, outputs[-1])
 
     def observe(self, observer: Observer, rows: range, shown: int) -> None:
         plan, fetch = self.plan, self.arrays.fetch
@@ -221,95 +220,3 @@ def _private_tensor(array: Any) -> Tensor:
         return (
             array.detach().clone() if isinstance(array, Tensor) else torch.tensor(np.array(array))
         )
-
-
-def _flat(tensor: Tensor, tap: Tap, rows: int) -> Tensor:
-    return tensor.movedim(tap.batch_axis, 0).reshape(rows, -1)
-
-
-class _Point:
-    """A tensor's place in the graph, without its values."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.edge: GradientEdge = get_gradient_edge(tensor)
-        self.shape, self.dtype, self.device = tensor.shape, tensor.dtype, tensor.device
-
-    def shaped(self, flat: Tensor, tap: Tap) -> Tensor:
-        axis = tap.batch_axis
-        batch_first = (self.shape[axis], *self.shape[:axis], *self.shape[axis + 1 :])
-        return flat.reshape(batch_first).movedim(0, axis).to(self.device, self.dtype)
-
-    def placeholder(self) -> Tensor:
-        zero = torch.zeros((), dtype=self.dtype, device=self.device)
-        return zero.expand(self.shape).requires_grad_()
-
-
-class _Graph:
-    """A vjp is a backward pass. A jvp is by the double-vjp trick: the vjp is linear in its
-    cotangent, so its own vjp is the jvp."""
-
-    def __init__(
-        self, plan: Plan, points: dict[Key, _Point], q: dict[Key, Any], outputs: Tensor
-    ) -> None:
-        self._plan, self._points, self.outputs = plan, points, outputs
-        self.q_input = q[plan.origin.key]
-        self.q = np.array([q[end.key] for end in plan.ends])
-        self._transposes: dict[tuple[Tap, ...], tuple[Tensor, list[Tensor]]] = {}
-
-    def local(self, probes: Tensor, first: int) -> Iterator[Tensor]:
-        for start, end in zip(self._plan.starts[first:], self._plan.ends[first:], strict=True):
-            yield self._vjp(probes[:, :, : end.size], end, start)
-
-    def chained(self, tangents: Tensor) -> list[Tensor]:
-        return self._jvp(tangents, tuple(self._plan.ends))
-
-    def jvp(self, tangents: Tensor) -> Tensor:
-        return self._jvp(tangents, (self._plan.output,))[0]
-
-    def vjp(self, cotangents: Tensor) -> Tensor:
-        return self._vjp(cotangents, self._plan.output, self._plan.origin)
-
-    def _vjp(self, cotangents: Tensor, end: Tap, start: Tap) -> Tensor:
-        source, target = self._points[end.key], self._points[start.key]
-        return _products(cotangents, source.edge, source, end, [target.edge], [start])[0]
-
-    def _jvp(self, tangents: Tensor, ends: tuple[Tap, ...]) -> list[Tensor]:
-        origin = self._points[self._plan.origin.key]
-        if ends not in self._transposes:
-            points = [self._points[end.key] for end in ends]
-            cotangents = [point.placeholder() for point in points]
-            edges = [point.edge for point in points]
-            with quick_jvps(edge.node for edge in edges):
-                (transposed,) = torch.autograd.grad(
-                    edges, [origin.edge], cotangents, create_graph=True, allow_unused=True
-                )
-            if transposed is None:
-                transposed = origin.placeholder()
-            self._transposes[ends] = transposed, cotangents
-        transposed, cotangents = self._transposes[ends]
-        transposed.requires_grad_()  # it does not, if a step function makes every derivative zero
-        return _products(tangents, transposed, origin, self._plan.origin, cotangents, ends)
-
-
-def _products(
-    probes: Tensor,
-    source: Any,
-    point: _Point,
-    tap: Tap,
-    targets: Sequence[Any],
-    taps: Sequence[Tap],
-) -> list[Tensor]:
-    """A backward pass from `source` to `targets` for each probe."""
-    count, rows, _ = probes.shape
-    results = [probes.new_empty(count, rows, each.size) for each in taps]
-    for index, probe in enumerate(probes):
-        products = torch.autograd.grad(
-            [source],
-            targets,
-            [point.shaped(probe, tap)],
-            retain_graph=True,
-            allow_unused=True,
-        )
-        for result, product, each in zip(results, products, taps, strict=True):
-            result[index] = 0 if product is None else _flat(product, each, rows)
-    return results
