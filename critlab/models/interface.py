@@ -137,6 +137,9 @@ class Adapter(Protocol):
     def outline(self) -> ModelOutline:
         """Only inside `held`."""
 
+    def free_bytes(self) -> int | None:
+        """The memory that its accelerator has left for measuring. None on a CPU."""
+
     def held(self) -> AbstractContextManager[None]:
         """Nothing that the model does inside this context outlasts it."""
 

@@ -56,6 +56,12 @@ class FunctionsAdapter:
         self._blas = ThreadpoolController().select(user_api="blas")
         self._threads: int | None = None
 
+    def free_bytes(self) -> int | None:
+        xp = self.arrays.module
+        if xp is np:
+            return None
+        return int(xp.cuda.Device().mem_info[0] + xp.get_default_memory_pool().free_bytes())
+
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         self._threads = max((pool["num_threads"] for pool in self._blas.info()), default=None)

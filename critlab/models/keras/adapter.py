@@ -21,6 +21,7 @@ from critlab.models.interface import (
     ModelOutline,
     NotBuilt,
 )
+from critlab.models.keras import gpu
 from critlab.models.keras.flow import half_precision_layers, named_layers, recording, signal_in
 from critlab.models.keras.graphs import Graphs, Residuals
 from critlab.models.streams import borrowed, streams_in
@@ -46,6 +47,9 @@ class KerasAdapter:
             widen=lambda tensor: tf.cast(tensor, tf.float64),
             fetch=lambda tensor: tensor.numpy(),
         )
+
+    def free_bytes(self) -> int | None:
+        return gpu.free_bytes() if self.device == "gpu" else None
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

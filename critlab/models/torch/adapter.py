@@ -25,6 +25,7 @@ from critlab.models.interface import (
     ModelOutline,
 )
 from critlab.models.streams import borrowed, streams_in
+from critlab.models.torch import gpu
 from critlab.models.torch.flow import recording, signal_in
 from critlab.models.torch.graph import Graph, Point, flat
 from critlab.models.torch.softmax import LatestSoftmax
@@ -73,6 +74,9 @@ class TorchAdapter:
             widen=lambda tensor: tensor.to(wide),
             fetch=lambda tensor: tensor.cpu().numpy(),
         )
+
+    def free_bytes(self) -> int | None:
+        return gpu.free_bytes(self._sample_weight.device)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
