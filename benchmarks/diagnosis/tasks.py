@@ -1,7 +1,7 @@
 """What the networks are asked to learn. Fashion-MNIST is read from disk; the rest is seeded."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 FASHION = Path(__file__).parents[2] / "critlab" / "data" / "shipped" / "fashion-14x14.npz"
 TRAIN, TEST = 20_000, 1_000
-LETTERS = 32
+LETTERS, SYMBOLS = 32, 9
 
 
 @dataclass(frozen=True)
@@ -174,6 +174,28 @@ def node_classes() -> Task:
     return split(standard(x), y, batch=8, **column_units(rng, 8))
 
 
+def image_reconstruction() -> Task:
+    x, _, units = fashion(8)
+    return split(x, x, batch=16, **units)
+
+
+def reversal() -> Task:
+    """Four symbols to give back in reverse. An input is the source, then what the decoder reads."""
+    source = np.random.RandomState(10).randint(1, SYMBOLS, size=(TRAIN + TEST, 4))
+    target = source[:, ::-1].copy()
+    prompt = np.pad(target[:, :-1], ((0, 0), (1, 0)))  # symbol 0 starts the answer
+    return split(np.hstack([source, prompt]), target, batch=16)
+
+
+def point_sets() -> Task:
+    """The centre and the two spreads of a cloud of eight points in the plane."""
+    rng = np.random.RandomState(11)
+    centre, spread = rng.randn(TRAIN + TEST, 1, 2), rng.uniform(0.2, 2, (TRAIN + TEST, 1, 2))
+    x = centre + spread * rng.randn(TRAIN + TEST, 8, 2)
+    y = np.hstack([standard(x.mean(1)), standard(x.std(1))])
+    return split(standard(x), y, batch=16, mean=320.0, deviation=100.0)
+
+
 MAKERS: dict[str, Callable[[], Task]] = {
     "images": lambda: images(14),
     "small_images": lambda: images(7),
@@ -188,6 +210,11 @@ MAKERS: dict[str, Callable[[], Task]] = {
     "tagging": lambda: split(*prose(7, 8), batch=16),
     "denoising": denoising,
     "node_classes": node_classes,
+    "few_small_images": lambda: replace(images(7), batch=32),
+    "few_signals": lambda: replace(signals(), batch=16),
+    "image_reconstruction": image_reconstruction,
+    "reversal": reversal,
+    "point_sets": point_sets,
 }
 
 

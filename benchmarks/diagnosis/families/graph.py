@@ -74,5 +74,4 @@ FAMILY = Family(
     ],
     more="huhuhuhbhuhuhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

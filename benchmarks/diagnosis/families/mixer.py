@@ -107,5 +107,4 @@ FAMILY = Family(
     ],
     more="huhhuhhuhhuhhuh",
     mistakes=[*knobs.MISTAKES, {"skip": False}],
-    split="held_out",
 )

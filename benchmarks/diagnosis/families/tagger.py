@@ -124,5 +124,4 @@ FAMILY = Family(
     ],
     more="ubumbuubuubmubu",
     mistakes=[*knobs.WEIGHT_MISTAKES, {"quirk": "unscaled_attention"}, {"skip": False}],
-    split="held_out",
 )

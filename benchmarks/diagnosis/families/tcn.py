@@ -74,5 +74,4 @@ FAMILY = Family(
     ],
     more="uubmuuubuumubuu",
     mistakes=knobs.WEIGHT_MISTAKES,
-    split="held_out",
 )

@@ -91,5 +91,4 @@ FAMILY = Family(
     ],
     more="huhhuhhuhhuhhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )
