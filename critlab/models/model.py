@@ -12,6 +12,7 @@ from critlab.measure.maps import MAPPED_INPUTS
 from critlab.measure.snapshot import measure
 from critlab.models import adapt
 from critlab.models.interface import Choices
+from critlab.models.memory import OutOfMemory, is_out_of_memory
 from critlab.models.subject import ModelSubject
 from critlab.models.weights import HasWeights, StepMeter
 from critlab.session.records import Session, Snapshot
@@ -54,14 +55,14 @@ def blaming_the_model() -> Iterator[None]:
     except CritlabError:
         raise
     except Exception as error:
-        raise ModelFailure(error) from error
+        raise (OutOfMemory if is_out_of_memory(error) else ModelFailure)(error) from error
 
 
 class OwnModel:
     def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
         with blaming_the_model():
             self.adapter = adapt(model, inputs, choices)
-        self.choices = choices
+        self.original, self.choices = model, choices
         is_list = isinstance(model, list | tuple | dict)
         self.config = {
             "model": "functions" if is_list else type(model).__name__,

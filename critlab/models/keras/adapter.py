@@ -55,7 +55,8 @@ class KerasAdapter:
     def held(self) -> Iterator[None]:
         if not self._model.built:
             raise NotBuilt("The model has no weights yet: give it a keras.Input, or call it once.")
-        yield
+        with gpu.full_precision():
+            yield
 
     @functools.cached_property
     def plan(self) -> Plan:

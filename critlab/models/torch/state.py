@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from critlab.errors import InputError
 from critlab.models.interface import NotBuilt
+from critlab.models.torch.gpu import full_precision
 
 # Weights are copied, in case a forward pass edits them, unless that would take much memory.
 _LARGEST_COPIED = 2**26
@@ -92,6 +93,7 @@ def _differentiable_twice(model: nn.Module) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(full_precision())
         if "torch._dynamo" in sys.modules:  # or nothing is compiled, and importing it is slow
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
