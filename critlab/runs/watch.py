@@ -2,13 +2,14 @@
 
 import atexit
 import contextlib
+import functools
 import math
 import os
 import shlex
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -18,11 +19,11 @@ from critlab.errors import InputError, describe_failure
 from critlab.models.interface import NotBuilt
 from critlab.models.model import ModelFailure, OwnModel
 from critlab.models.weights import StepMeter
-from critlab.runs.ranks import is_first_process
+from critlab.runs.ranks import is_first_process, may_yet_follow
 from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
 from critlab.session.live import LockLost
-from critlab.session.records import Session, Snapshot, recorded
+from critlab.session.records import Session, Snapshot, Values, recorded
 from critlab.session.storage import StrPath
 
 # Of the training time. The rest of a promised 5% is for misjudging the last snapshot's cost.
@@ -56,17 +57,20 @@ class Watcher:
     """What `critlab.watch` returns. Call `step` after each update of the weights.
 
     The session ends with the `with` block, at `close`, or else when the program does.
+    `more_measures` are added to each snapshot. Unless it `starts` at once, it waits for `start`.
     """
 
     def __init__(
         self,
         model: OwnModel,
         *,
-        every: int | None,
-        out: StrPath | None,
-        overwrite: bool,
-        total_steps: int | None,
-        steps_per_epoch: int | None,
+        every: int | None = None,
+        out: StrPath | None = None,
+        overwrite: bool = False,
+        total_steps: int | None = None,
+        steps_per_epoch: int | None = None,
+        more_measures: Callable[[], dict[str, Values]] = dict,
+        starts: bool = True,
     ) -> None:
         self._model, self._every = model, _count("every", every)
         self._total_steps = _count("total_steps", total_steps)
@@ -82,30 +86,68 @@ class Watcher:
         self._pace, self._next_report = Pace(), 0.0
         self._attempted = -1  # the step of the last snapshot, whether or not it succeeded
         self._due_next = False
-        self._meter: StepMeter | None = None
+        self._more_measures = more_measures
+        self._meter: StepMeter | None = None  # of the step to come
+        self._spent_meter: StepMeter | None = None  # of the latest step, until it is read
+        self._step_measures: dict[str, Values] = {}
         self._warned, self._process = False, os.getpid()
-        if is_first_process():
-            self._open(out, overwrite)
+        self._claim = functools.partial(self._claim_file, out, overwrite)
+        # A loop may set up DDP after this, so a later rank keeps its start until the first step.
+        self._undecided = model.adapter.framework == "torch" and may_yet_follow()
+        self._kept_start: tuple[Snapshot, Session] | None = None
+        if self._undecided:
+            with self._starting():
+                self._kept_start = model.snapshot(maps=True)
+        elif is_first_process(model.original):
+            self._claim()
+            if starts:
+                self.start()
 
-    def _open(self, out: StrPath | None, overwrite: bool) -> None:
+    def _claim_file(self, out: StrPath | None, overwrite: bool) -> None:
         config = self._model.config | {"probe_every": self._every}
         origin = self._model.adapter.framework
         live = claim(out, config, origin=origin, name="watch", overwrite=overwrite)
         self._recorder = Recorder(live)
         self.path, self.session = live.path, self._recorder.session
+        atexit.register(self._close_at_exit)
+
+    def start(self, epoch: int = 0) -> None:
+        """Take the first snapshot, of a model that has trained for so many epochs already."""
+        self.steps = epoch * (self._steps_per_epoch or 0)
+        if recorder := self._recorder:
+            recorder.awaits_first_loss = not epoch
+            with self._starting():
+                recorder.announce("Measuring the model")
+                self._snapshot(recorder)
+                self._prepare(self.steps + 1)
+            self._invite()
+
+    def _invite(self) -> None:
+        print(f"Watch it live: critlab attach {shlex.quote(str(self.path))}", file=sys.stderr)
+
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[None]:
         try:
-            self._recorder.announce("Measuring the model")
-            self._snapshot(self._recorder)
-            self._prepare(1)
+            yield
         except NotBuilt:
             self._pace = Pace()  # its first step builds it
         except BaseException as error:
-            if _is_the_callers_mistake(error) or not isinstance(error, Exception):
-                self._recorder.end("failed")
-                raise
-            self._warn(error)
-        atexit.register(self._close_at_exit)
-        print(f"Watch it live: critlab attach {shlex.quote(str(self.path))}", file=sys.stderr)
+            if isinstance(error, Exception) and not _is_the_callers_mistake(error):
+                self._warn(error)
+                return
+            if recorder := self._recorder:
+                with self._ending():
+                    recorder.end("failed")
+            raise
+
+    def _decide(self) -> None:
+        undecided, self._undecided = self._undecided, False
+        if undecided and is_first_process(self._model.original):
+            self._claim()
+            if self._recorder and self._kept_start:
+                with self._guarded():
+                    self._snapshot(self._recorder)
+            self._invite()
 
     def step(
         self, loss: Any = None, *, test_loss: Any = None, accuracy: Any = None, steps: int = 1
@@ -115,10 +157,13 @@ class Watcher:
         `loss` is this step's. The latest `test_loss` and `accuracy` (from 0 to 1) are stored with
         each snapshot. Numbers and tensors of one value will do.
         """
+        self._decide()
         before, self.steps = self.steps, self.steps + int(steps)
         if not (recorder := self._recorder):
             return
         with self._guarded():
+            if steps:
+                self._spent_meter, self._step_measures = self._close_meter(), {}
             if loss is not None:
                 self._unread.append((self.steps, _copied(loss)))
             scores = {"loss": test_loss, "accuracy": accuracy}
@@ -128,21 +173,30 @@ class Watcher:
         with self._guarded():
             every = self._every
             due = self.steps // every > before // every if every else self._due_next
-            if self._recorder and (due or self._attempted < 0):
+            if self._recorder and self._attempted < self.steps and (due or self._attempted < 0):
                 self._snapshot(recorder, last=self.steps == self._total_steps)
-            self._prepare(self.steps + int(steps))
+            if steps:
+                self._prepare(self.steps + int(steps))
 
     def _prepare(self, following: int) -> None:
         """A snapshot measures the update that leads to it, so it is settled a step ahead."""
         every = self._every
         self._due_next = following // every > self.steps // every if every else self._pace.allows()
-        if (
-            self._recorder
-            and self.session.layers
-            and (self._due_next or following == self._total_steps)
-        ):
-            self._close_meter()
-            self._meter = self._model.meter(self.steps)
+        if self._due_next or self.steps < (self._total_steps or 0) <= following:
+            self.meter_next_step()
+
+    def meter_next_step(self) -> None:
+        """Keep the weights, so that a snapshot after the next step has its update."""
+        if self._recorder and self.session.layers and not self._meter:
+            with self._guarded():
+                self._meter = self._model.meter(self.steps)
+
+    def read_meter(self) -> None:
+        """Settle the latest step's update, before something other than a step moves the weights."""
+        meter, self._spent_meter = self._spent_meter, None
+        if meter:
+            with self._guarded():
+                self._step_measures = meter.read(self.steps)
 
     def _close_meter(self) -> StepMeter | None:
         meter, self._meter = self._meter, None
@@ -152,6 +206,7 @@ class Watcher:
 
     def close(self) -> None:
         """Take a last snapshot and finish the session. Closing again does nothing."""
+        self._decide()
         if not (recorder := self._recorder):
             return
         if self._attempted < self.steps:
@@ -172,7 +227,10 @@ class Watcher:
     ) -> None:
         if error is None:
             self.close()
-        elif recorder := self._recorder:
+            return
+        with self._guarded():
+            self._decide()
+        if recorder := self._recorder:
             with self._ending():
                 recorder.__exit__(kind, error, traceback)
 
@@ -184,7 +242,7 @@ class Watcher:
 
     def _ending(self) -> contextlib.AbstractContextManager[None]:
         """Let go of the recorder, for the block to end it."""
-        self._recorder = None
+        self._recorder = self._spent_meter = None
         self._close_meter()
         atexit.unregister(self._close_at_exit)
         return self._guarded()
@@ -204,13 +262,18 @@ class Watcher:
 
     def _snapshot(self, recorder: Recorder, last: bool = False) -> None:
         with self._pace.charged():
-            meter = self._close_meter()
+            self.read_meter()
+            kept, self._kept_start = self._kept_start, None
             earlier, self._attempted = self._attempted, self.steps
             try:
-                snapshot, session = self._model.snapshot(maps=last or not self.session.snapshots)
+                maps = last or not self.session.snapshots
+                snapshot, session = kept or self._model.snapshot(maps=maps)
             except NotBuilt:
                 self._attempted = earlier
                 raise
+            snapshot.measures |= self._step_measures
+            with self._guarded():
+                snapshot.measures |= self._more_measures()
             if not self.session.layers:
                 session.total_steps = self._total_steps
                 session.steps_per_epoch = self._steps_per_epoch
@@ -224,8 +287,6 @@ class Watcher:
             with self._guarded():
                 self._read_losses(recorder)
                 self._add_scores(snapshot)
-                if meter:
-                    snapshot.measures |= meter.read(self.steps)
             snapshot.step = self.steps
             recorder.add(snapshot)
             recorder.report(self.steps)

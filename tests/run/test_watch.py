@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -138,8 +139,10 @@ CLUSTER = {"chief": ["a:1"], "worker": ["b:1"]}
     ("variable", "value", "writes"),
     [
         ("RANK", "0", True),
-        ("RANK", "1", False),
-        ("SLURM_PROCID", "3", False),
+        ("RANK", "1", True),
+        ("SLURM_PROCID", "3", True),
+        ("OMPI_COMM_WORLD_RANK", "2", True),
+        ("PMI_RANK", "2", True),
         (
             "TF_CONFIG",
             json.dumps({"cluster": CLUSTER, "task": {"type": "chief", "index": 0}}),
@@ -152,11 +155,26 @@ CLUSTER = {"chief": ["a:1"], "worker": ["b:1"]}
         ),
     ],
 )
-def test_only_the_first_process_writes(out, monkeypatch, variable, value, writes):
+def test_independent_tasks_all_write_and_a_cluster_once(out, monkeypatch, variable, value, writes):
     monkeypatch.setenv(variable, value)
     with critlab.watch([np.tanh], INPUTS, every=1, out=out) as lab:
         lab.step(loss=1.0)
     assert bool(list(out.parent.iterdir())) == writes
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("module", ["mpi4py.MPI", "horovod.torch"])
+def test_an_mpi_job_writes_once(out, monkeypatch, module, rank):
+    library = SimpleNamespace(
+        Is_initialized=lambda: True,
+        Is_finalized=lambda: False,
+        COMM_WORLD=SimpleNamespace(Get_rank=lambda: rank),
+        is_initialized=lambda: True,
+        rank=lambda: rank,
+    )
+    monkeypatch.setitem(sys.modules, module, library)
+    critlab.watch([np.tanh], INPUTS, out=out).close()
+    assert out.exists() == (rank == 0)
 
 
 def test_two_lines_are_enough_and_import_no_framework(out):
