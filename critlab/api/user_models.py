@@ -72,6 +72,7 @@ def probe(model: Any, inputs: Any, **options: Any) -> Reading:
     `inputs` is a batch: an array or tensor, or a tuple or dict of them. The options are:
 
     layers: names or patterns of the modules to measure. Unset, blocks are found from the dataflow.
+    input: of several, the name of the one to perturb. Unset: the one that the weights act on.
     training: whether dropout and batch statistics are on. Unset: PyTorch's own modes; on for Keras.
     head: for a list of functions, the one from the last layer's output to the logits.
     normalised: whether the output's scale is arbitrary. Unset: whether the model has a norm.

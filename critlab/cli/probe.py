@@ -40,6 +40,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="names or patterns of the layers to measure [its blocks]",
     )
     parser.add_argument(
+        "--input",
+        metavar="NAME",
+        help="of several inputs, the one to measure the gain from [the one its weights act on]",
+    )
+    parser.add_argument(
         "--training",
         action=argparse.BooleanOptionalAction,
         help="with dropout and batch statistics [a PyTorch model's own mode; on for Keras]",
@@ -68,6 +73,7 @@ def run(args: argparse.Namespace) -> int:
     refuse_idle(options, [config])
     choices = make_choices(
         layers=args.layers and [name for word in args.layers for name in word.split(",") if name],
+        input=args.input,
         training=args.training,
         **{name: options[name] for name in _PROBE_OPTIONS if name in options},
     )

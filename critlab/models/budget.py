@@ -35,6 +35,7 @@ class ModelBudget:
 
         if coupled:  # such a batch cannot be chunked, only cut short
             fitting = max(_SMALLEST_BATCH, 4 * _HELD_VALUES // outline.activations)
+            fitting = fitting if outline.divisible else adapter.count
             self.inputs = self._chunk = min(adapter.count, fitting)
             self.fully_probed = _clamp(gram_rows, min(FULLY_PROBED_INPUTS, self.inputs))
             self._gram_chunk = _clamp(self.inputs // _SPARSENESS, self.fully_probed)
@@ -70,7 +71,7 @@ class ModelBudget:
 
     def notes(self) -> list[str]:
         count, notes = self.inputs, []
-        if self.coupled:
+        if self.coupled and self._outline.divisible:
             by_norms = self._outline.structure.mixing == "batch_norm"
             cause = "Batch statistics are in use" if by_norms else "Samples affect each other"
             notes.append(f"{cause}: each Jacobian is one sample's in a batch of {count}.")

@@ -26,11 +26,16 @@ class NotBuilt(InputError):
     """The model makes its weights on its first call, and has not had it."""
 
 
+class NotDivisible(Exception):
+    """The model failed, or took another course, on a batch of critlab's making."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Choices:
     """How to measure a model. `critlab.probe` explains each one."""
 
     layers: Sequence[str] | None = None
+    input: str | None = None
     training: bool | None = None
     head: Callable[[Array], Array] | None = None
     normalised: bool | None = None
@@ -44,6 +49,7 @@ class ModelOutline(Outline):
     starts_at_input: bool  # so that the first layer's chi is its gain
     activations: int  # values that a pass holds for one sample
     notes: list[str]
+    divisible: bool = True  # False: every pass must be the whole batch as given, `range(count)`
 
 
 @dataclass(frozen=True)
@@ -125,7 +131,10 @@ class Adapter(Protocol):
     """A user's model with its probe inputs. It reads the weights afresh at each `held`."""
 
     framework: Origin
-    count: int  # of probe inputs
+
+    @property
+    def count(self) -> int:
+        """Of probe inputs. It is final once there is an outline."""
 
     @property
     def device(self) -> str: ...
@@ -144,7 +153,10 @@ class Adapter(Protocol):
         """Nothing that the model does inside this context outlasts it."""
 
     def forward(self, rows: range) -> ForwardPass:
-        """Only inside `held`. The same rows get the same dropout masks every time."""
+        """Only inside `held`. The same rows get the same dropout masks every time.
+
+        After `NotDivisible`, the outline says so, and measuring must start again.
+        """
 
     def observe(self, observer: Observer, rows: range, shown: int) -> None:
         """Only inside `held`. Of a pass over `rows`, the observer sees the first `shown`."""

@@ -2,8 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from critlab import __version__
 from critlab.config import OPTIONS
@@ -11,13 +11,15 @@ from critlab.errors import CritlabError, InputError
 from critlab.measure.maps import MAPPED_INPUTS
 from critlab.measure.snapshot import measure
 from critlab.models import adapt
-from critlab.models.interface import Choices
+from critlab.models.interface import Choices, NotDivisible
 from critlab.models.memory import OutOfMemory, is_out_of_memory
 from critlab.models.subject import ModelSubject
 from critlab.models.weights import HasWeights, StepMeter
 from critlab.session.records import Session, Snapshot
 
 _LONGEST_QUOTE = 300
+
+T = TypeVar("T")
 
 
 class ModelFailure(InputError):
@@ -45,6 +47,8 @@ def make_choices(**given: Any) -> Choices:
         given["layers"] = layers = [layers] if isinstance(layers, str) else list(layers)
         if not layers or not all(isinstance(name, str) for name in layers):
             raise InputError("`layers` takes names or patterns, such as ['layer1', 'blocks.*'].")
+    if given.get("input") is not None:
+        given["input"] = str(given["input"])
     return Choices(**given)
 
 
@@ -56,6 +60,14 @@ def blaming_the_model() -> Iterator[None]:
         raise
     except Exception as error:
         raise (OutOfMemory if is_out_of_memory(error) else ModelFailure)(error) from error
+
+
+def on_a_batch_it_takes(work: Callable[[], T]) -> T:
+    """Starts again if the adapter finds on the way that the batch must be kept whole."""
+    try:
+        return work()
+    except NotDivisible:
+        return work()
 
 
 class OwnModel:
@@ -78,13 +90,17 @@ class OwnModel:
 
     def snapshot(self, maps: bool = True) -> tuple[Snapshot, Session]:
         """The model as it is now, and a session with no snapshots that describes it."""
-        with blaming_the_model(), self.adapter.held():
+        with blaming_the_model():
+            return on_a_batch_it_takes(lambda: self._snapshot(maps))
+
+    def _snapshot(self, maps: bool) -> tuple[Snapshot, Session]:
+        with self.adapter.held():
             subject = ModelSubject(self.adapter, self.choices)
             snapshot = measure(subject, self.choices.seed, [None] * MAPPED_INPUTS if maps else ())
         outline = subject.outline
         return snapshot, Session(
             origin=self.adapter.framework,
-            config=dict(self.config),
+            config=self.config | {"probe_inputs": self.adapter.count},
             environment={"critlab": __version__, "device": self.adapter.device},
             layers=outline.layers,
             n_input=outline.n_input,

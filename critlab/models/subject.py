@@ -27,12 +27,13 @@ class ModelSubject:
         self._adapter, self._seed = adapter, choices.seed
         self.outline = adapter.outline
         self._latest: tuple[range, ForwardPass] | None = None
-        self.budget = ModelBudget(adapter, choices.probes, coupled=self._samples_interact())
+        interact = self._samples_interact()
+        self.budget = ModelBudget(adapter, choices.probes, interact or not self.outline.divisible)
         normalised, structure = self.outline.normalised, self.outline.structure
         if choices.normalised is not None:
             normalised, depth = choices.normalised, len(self.outline.layers)
             structure = structs.replace(structure, normalised_layers=depth if normalised else 0)
-        if not self.budget.coupled:
+        if not interact:
             structure = structs.replace(structure, mixing=None)
         self.outline = replace(self.outline, normalised=normalised, structure=structure)
 
@@ -52,6 +53,7 @@ class ModelSubject:
     def _samples_interact(self) -> bool:
         """Whether perturbing one sample moves another, as under batch statistics."""
         arrays, rows = self._adapter.arrays, min(3, self._adapter.count)
+        rows = rows if self.outline.divisible else self._adapter.count
         forward = self._adapter.forward(range(rows))
         probes = Rademacher(lambda _: [self._seed], range(1), _PILOT_PROBES)
 

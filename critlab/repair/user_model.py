@@ -4,7 +4,7 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from critlab.formatting import listed
-from critlab.models.model import OwnModel, blaming_the_model
+from critlab.models.model import OwnModel, blaming_the_model, on_a_batch_it_takes
 from critlab.models.rescaling import RescalableModel
 from critlab.repair.scaling import Tuning, is_critical_past_input_stage, start_critically
 from critlab.session.records import Session, Snapshot
@@ -19,17 +19,23 @@ def tune_model(model: OwnModel) -> tuple[Snapshot, Session]:
     Under DistributedDataParallel, every replica gets the scales that rank 0 finds.
     """
     replicas = _replicas_of(model)
-    with contextlib.ExitStack() as undo:
+    undo = contextlib.ExitStack()
+
+    def attempt() -> tuple[RescalableModel, Tuning | None]:
+        undo.close()
+        subject = RescalableModel(model.adapter, model.choices)
+        for layer in subject.rescalable:
+            undo.callback(subject.rescale, layer, 1.0)
+        is_first = not replicas or replicas.rank == 0
+        return subject, _tune(subject, model.choices.seed) if is_first else None
+
+    with undo:
         with contextlib.ExitStack() as together:
             if replicas:
                 together.callback(replicas.leave)
                 together.enter_context(replicas.all_or_none())
             together.enter_context(blaming_the_model())
-            subject = RescalableModel(model.adapter, model.choices)
-            for layer in subject.rescalable:
-                undo.callback(subject.rescale, layer, 1.0)
-            is_first = not replicas or replicas.rank == 0
-            tuning = _tune(subject, model.choices.seed) if is_first else None
+            subject, tuning = on_a_batch_it_takes(attempt)
             if replicas:
                 tuning = Tuning(*replicas.from_first(tuning))
             assert tuning, "a process on its own is the first"

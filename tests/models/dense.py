@@ -3,7 +3,25 @@
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.func import jacrev
+
+
+class Model(nn.Module):
+    """Some modules, and a function that says how they are wired."""
+
+    def __init__(self, wiring, **modules):
+        super().__init__()
+        self.wiring = wiring
+        for name, module in modules.items():
+            self.add_module(name, module)
+
+    def forward(self, *args, **kwargs):
+        return self.wiring(self, *args, **kwargs)
+
+
+def linears(count, width=16):
+    return nn.ModuleList(nn.Linear(width, width) for _ in range(count))
 
 
 def own_jacobians(function, batch):

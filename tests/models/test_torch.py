@@ -13,29 +13,14 @@ from torch.utils.checkpoint import checkpoint
 import critlab
 from critlab.models import budget
 from tests.models.dense import (
+    Model,
     assert_maps_show,
     assert_matches,
     dense_figures,
+    linears,
     own_jacobians,
     ratios,
 )
-
-
-class Model(nn.Module):
-    """Some modules, and a function that says how they are wired."""
-
-    def __init__(self, wiring, **modules):
-        super().__init__()
-        self.wiring = wiring
-        for name, module in modules.items():
-            self.add_module(name, module)
-
-    def forward(self, *args, **kwargs):
-        return self.wiring(self, *args, **kwargs)
-
-
-def linears(count, width=16):
-    return nn.ModuleList(nn.Linear(width, width) for _ in range(count))
 
 
 def test_activations_and_skips_written_in_forward_belong_to_their_blocks():

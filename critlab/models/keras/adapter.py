@@ -12,7 +12,7 @@ import tensorflow as tf
 from msgspec import structs
 
 from critlab.measure.subject import Observer
-from critlab.models.inputs import ProbeInputs, arrays_in, map_arrays
+from critlab.models.inputs import ProbeInputs, arrays_in, map_arrays, names_in
 from critlab.models.interface import (
     HALF_PRECISION,
     RUNNING_STATISTICS,
@@ -20,13 +20,15 @@ from critlab.models.interface import (
     Choices,
     ModelOutline,
     NotBuilt,
+    NotDivisible,
 )
 from critlab.models.keras import gpu
 from critlab.models.keras.flow import half_precision_layers, named_layers, recording, signal_in
 from critlab.models.keras.graphs import Graphs, Residuals
 from critlab.models.streams import borrowed, streams_in
+from critlab.models.tracing.batches import Traced, find_plan
 from critlab.models.tracing.dataflow import Dataflow, Key, Tensor
-from critlab.models.tracing.plan import Plan, make_plan
+from critlab.models.tracing.plan import Plan
 from critlab.models.weights import count_frozen, show_weights
 from critlab.session.records import Origin
 
@@ -35,10 +37,9 @@ class KerasAdapter:
     framework: Origin = "keras"
 
     def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
-        self._model, self._layers = model, choices.layers
+        self._model, self._choices = model, choices
         self._training, self._seed = choices.training is not False, choices.seed % 2**31
         self._inputs = ProbeInputs(inputs, choices.probe_inputs, np.array)
-        self.count = self._inputs.count
         self._dtype = "float64" if model.variable_dtype == "float64" else "float32"
         self.device = "gpu" if tf.config.get_visible_devices("GPU") else "cpu"
         self.arrays = Arrays(
@@ -47,6 +48,10 @@ class KerasAdapter:
             widen=lambda tensor: tf.cast(tensor, tf.float64),
             fetch=lambda tensor: tensor.numpy(),
         )
+
+    @property
+    def count(self) -> int:
+        return self._inputs.count
 
     def free_bytes(self) -> int | None:
         return gpu.free_bytes() if self.device == "gpu" else None
@@ -60,9 +65,15 @@ class KerasAdapter:
 
     @functools.cached_property
     def plan(self) -> Plan:
-        rows, flow = len(self._inputs.rows_for_tracing()), Dataflow()
-        _, result = self._trace(rows, flow)
-        return make_plan(flow, result, rows, self._layers, channel_axis=-1)
+        def trace(rows: range) -> Traced:
+            flow = Dataflow()
+            with self._inputs.blaming_the_cut(
+                ValueError, TypeError, tf.errors.InvalidArgumentError
+            ):
+                return flow, self._trace(rows, flow)[1]
+
+        # A trace has no values to tell by, and as one sample any batch has the right gains.
+        return find_plan(trace, self._inputs, self._choices, -1, mixes=lambda plan: True)
 
     @property
     def outline(self) -> ModelOutline:
@@ -77,7 +88,14 @@ class KerasAdapter:
         return replace(outline, notes=outline.notes + notes, structure=structure)
 
     def forward(self, rows: range) -> Residuals:
-        return Residuals(self._graphs, *self._arguments(rows))
+        graphs = self._graphs
+        try:
+            with self._inputs.blaming_the_cut(tf.errors.InvalidArgumentError):
+                return Residuals(graphs, *self._arguments(rows))
+        except NotDivisible:
+            self._inputs.keep_whole()
+            del self.plan, self._graphs
+            raise
 
     def observe(self, observer: Observer, rows: range, shown: int) -> None:
         tensors, logits = self._graphs.observed(*self._arguments(rows))
@@ -123,17 +141,28 @@ class KerasAdapter:
         declared = getattr(self._model, "inputs", None)
         return bool(declared) and all("float" in each.dtype for each in declared or ())
 
-    def _trace(self, rows: int | None, flow: Dataflow) -> tuple[Any, int | None]:
+    def _trace(self, rows: range | None, flow: Dataflow) -> tuple[Any, int | None]:
         """The forward pass as a function of a seed and the inputs, and the step it ends with."""
-        sample = self._inputs.take(range(1))
+        sample = self._inputs.take(rows or range(1))
+        other = sample if rows else self._inputs.take(range(2))
         specs = [
-            tf.TensorSpec((rows, *x.shape[1:]), self._sent(x).dtype) for x in arrays_in(sample)
+            tf.TensorSpec(
+                [a if a == b else None for a, b in zip(x.shape, y.shape, strict=True)],
+                self._sent(x).dtype,
+            )
+            for x, y in zip(arrays_in(sample), arrays_in(other), strict=True)
         ]
+        names = list(names_in(sample, [x.name for x in getattr(self._model, "inputs", None) or ()]))
         result = None
 
         def forward(seed: Tensor, *inputs: Tensor) -> None:
             nonlocal result
-            rooted = iter([flow.root("input", x) if x.dtype.is_floating else x for x in inputs])
+            rooted = iter(
+                [
+                    flow.root("input", x, name) if x.dtype.is_floating else x
+                    for x, name in zip(inputs, names, strict=True)
+                ]
+            )
             nested = map_arrays(lambda _: next(rooted), sample)
             with borrowed(streams_in([self._model]), 0), recording(self._model, flow, seed):
                 output = self._model(nested, training=self._training)

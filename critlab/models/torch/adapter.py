@@ -16,18 +16,20 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from critlab.errors import InputError
 from critlab.measure.subject import Observer
-from critlab.models.inputs import ProbeInputs
+from critlab.models.inputs import ProbeInputs, map_arrays, names_in
 from critlab.models.interface import (
     HALF_PRECISION,
     RUNNING_STATISTICS,
     Arrays,
     Choices,
     ModelOutline,
+    NotDivisible,
 )
 from critlab.models.streams import borrowed, streams_in
 from critlab.models.torch import gpu
-from critlab.models.torch.flow import recording, signal_in
+from critlab.models.torch.flow import call_model, recording, signal_in
 from critlab.models.torch.graph import Graph, Point, flat
+from critlab.models.torch.mixing import rows_mix
 from critlab.models.torch.softmax import LatestSoftmax
 from critlab.models.torch.state import (
     borrowed_device_stream,
@@ -35,8 +37,10 @@ from critlab.models.torch.state import (
     standing_in,
     unwrapped,
 )
+from critlab.models.tracing.batches import Traced, find_plan
 from critlab.models.tracing.dataflow import Dataflow, Key
-from critlab.models.tracing.plan import Plan, make_plan
+from critlab.models.tracing.plan import Plan
+from critlab.models.tracing.structure import other_mixing
 from critlab.models.weights import count_frozen, show_weights
 from critlab.session.records import Origin
 
@@ -45,15 +49,18 @@ class TorchAdapter:
     framework: Origin = "torch"
 
     def __init__(self, model: nn.Module, inputs: Any, choices: Choices) -> None:
-        self._model, self._layers = unwrapped(model), choices.layers
+        self._model, self._choices = unwrapped(model), choices
         self._training, self._seed = choices.training, choices.seed
         self._inputs = ProbeInputs(inputs, choices.probe_inputs, _private_tensor)
-        self.count = self._inputs.count
         self._training_modes = dict.fromkeys(self._model.modules(), True)
         own_streams = streams_in(self._model.modules(), torch.Generator)
         self._streams = [torch.default_generator, *own_streams]
         self._originals: dict[int, Tensor] = {}
         self._copied: set[Key] = set()
+
+    @property
+    def count(self) -> int:
+        return self._inputs.count
 
     @property
     def _sample_weight(self) -> Tensor:
@@ -95,20 +102,35 @@ class TorchAdapter:
 
     @functools.cached_property
     def plan(self) -> Plan:
-        rows, flow = self._inputs.rows_for_tracing(), Dataflow()
-        with torch.no_grad():
-            result = flow.step_of(signal_in(flow, self._run(rows, flow)))
-        plan = make_plan(flow, result, len(rows), self._layers, channel_axis=1)
+        plan = find_plan(self._trace, self._inputs, self._choices, 1, self._mixes)
+        outline = plan.outline
+        if outline.structure.mixing == "batch_norm" and outline.divisible and self._mixes(plan):
+            cause = other_mixing(bool(plan.attention))
+            outline = replace(outline, structure=structs.replace(outline.structure, mixing=cause))
 
         def stored(weights: Iterable[Tensor]) -> list[Tensor]:
             return [self._originals[id(w)] for w in weights if id(w) in self._originals]
 
         return replace(
             plan,
+            outline=outline,
             weights=[[tuple(stored(each)) for each in block] for block in plan.weights],
             matrices=list(map(stored, plan.matrices)),
             gammas=list(map(stored, plan.gammas)),
         )
+
+    def _trace(self, rows: range) -> Traced:
+        flow = Dataflow()
+        return flow, flow.step_of(signal_in(flow, self._run(rows, flow)))
+
+    def _mixes(self, plan: Plan) -> bool:
+        rows = range(2 if self._inputs.divisible else self.count)
+
+        def run(flow: Dataflow) -> None:
+            with standing_in(self._model, {}):  # so that both passes start from the same state
+                self._run(rows, flow)
+
+        return rows_mix(run, plan, len(rows))
 
     @property
     def outline(self) -> ModelOutline:
@@ -145,7 +167,7 @@ class TorchAdapter:
                     outputs.append(flat(tensor.detach(), plan.output, len(rows)))
             return tensor
 
-        self._run(rows, Dataflow(tap))
+        self._run_as_planned(rows, Dataflow(tap))
         # An edge outlives a later change in place, unless that reaches it through a view.
         if changed := {key for key, (view, seen) in views.items() if view._version != seen}:
             self._copied |= changed
@@ -173,8 +195,8 @@ class TorchAdapter:
                 softmax.logits = None
             return tensor
 
-        with torch.no_grad(), softmax if plan.attention else contextlib.nullcontext():
-            self._run(rows, Dataflow(tap))
+        with softmax if plan.attention else contextlib.nullcontext():
+            self._run_as_planned(rows, Dataflow(tap))
         show_weights(observer, plan, self.arrays, self.values_of)
 
     def values_of(self, weight: Tensor) -> Tensor:
@@ -186,26 +208,52 @@ class TorchAdapter:
     def before_each_update(self, call: Callable[[], None]) -> Callable[[], None]:
         return register_optimizer_step_pre_hook(lambda *_: call()).remove
 
+    def _run_as_planned(self, rows: range, flow: Dataflow) -> None:
+        """If a batch of our making fails or takes another course, only the user's is used."""
+        try:
+            self._run(rows, flow)
+            if self._inputs.divisible and not self.plan.holds_for(flow, len(rows)):
+                raise NotDivisible
+        except NotDivisible:
+            self._inputs.keep_whole()
+            del self.plan
+            raise
+
     def _run(self, rows: range, flow: Dataflow) -> Any:
         like = self._sample_weight
-
-        def prepare(tensor: Tensor) -> Tensor:
-            is_real = tensor.is_floating_point() or (tensor.dtype == torch.uint8 and not embeds)
-            tensor = tensor.to(like.device, like.dtype if is_real else tensor.dtype, copy=True)
-            return flow.root("input", tensor) if is_real else tensor
-
         embeds = any(isinstance(module, nn.Embedding) for module in self._model.modules())
-        args, kwargs = self._as_arguments(self._inputs.take(rows, prepare))
+        inputs = self._inputs.take(rows)
+        names = self._names_of(inputs)
+        tokens = {}
+
+        def prepare(tensor: Tensor) -> Any:
+            name = next(names) or "input"
+            if tensor.is_floating_point() or (tensor.dtype == torch.uint8 and not embeds):
+                tensor = tensor.to(like.device, like.dtype, copy=True)
+                return flow.root("input", tensor, name)
+            # PyTorch wants the lengths of sequences on the CPU, wherever the model is.
+            is_length = tensor.ndim == 1 and ("len" in name or "batch_sizes" in name)
+            tokens[name] = tensor.to(tensor.device if is_length else like.device, copy=True)
+            return tokens[name]
+
+        args, kwargs = self._as_arguments(map_arrays(prepare, inputs))
         with (
+            self._inputs.blaming_the_cut(Exception),
             borrowed(self._streams, self._seed),
             borrowed_device_stream(like.device, self._seed),
-            recording(self._model, flow),
+            recording(self._model, flow, tokens),
         ):
-            return self._model(*args, **kwargs)
+            return call_model(self._model, args, kwargs)
+
+    def _names_of(self, inputs: Any) -> Iterator[str]:
+        parameters = inspect.signature(self._model.forward).parameters.values()
+        named = [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
+        args, kwargs = self._as_arguments(inputs)
+        return names_in(kwargs or args, named)
 
     def _as_arguments(self, inputs: Any) -> tuple[Sequence[Any], dict[str, Any]]:
         """A tuple or dict is spread over the model's arguments, unless it wants them as one."""
-        if isinstance(inputs, Tensor):
+        if isinstance(inputs, Tensor | nn.utils.rnn.PackedSequence):
             return [inputs], {}
         args, kwargs = ((), inputs) if isinstance(inputs, dict) else (inputs, {})
         try:

@@ -2,19 +2,25 @@
 
 import contextlib
 import functools
+import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
 
+import critlab.models
 from critlab.models.tracing.dataflow import NORMALISES, Dataflow
 
 _MIXES = re.compile(r"linear|^conv|matmul|mm$|einsum|tensordot|^lstm|^gru|^rnn|^multi_head")
 _READS_ONLY_THE_SHAPE = re.compile(r"_like$|^new_")
+_LIBRARIES = tuple(folder + os.sep for folder in (*torch.__path__, *critlab.models.__path__))
 
 
 def reals_in(values: Any) -> list[Tensor]:
@@ -34,7 +40,9 @@ def signal_in(flow: Dataflow, values: Any) -> Tensor | None:
 
 
 @contextlib.contextmanager
-def recording(model: nn.Module, flow: Dataflow) -> Iterator[None]:
+def recording(model: nn.Module, flow: Dataflow, tokens: Mapping[str, Tensor]) -> Iterator[None]:
+    """`tokens` are the inputs of whole numbers, by name."""
+
     def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():
             signal = signal_in(flow, (args, kwargs))
@@ -51,8 +59,24 @@ def recording(model: nn.Module, flow: Dataflow) -> Iterator[None]:
                 before = functools.partial(enter, name)
                 stack.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
                 stack.enter_context(module.register_forward_hook(leave))
-        stack.enter_context(_Operations(flow))
+        stack.enter_context(_Operations(flow, tokens))
+        flow.site = _site
         yield
+
+
+def call_model(model: nn.Module, args: Any, kwargs: Any) -> Any:
+    return model(*args, **kwargs)
+
+
+def _site() -> int:
+    """Stands for the lines of the model's own code that are running."""
+    lines = []
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not call_model.__code__:
+        if not frame.f_code.co_filename.startswith(_LIBRARIES):
+            lines.append(frame.f_lineno)
+        frame = frame.f_back
+    return hash(tuple(lines))
 
 
 def _kind(module: nn.Module) -> str:
@@ -65,9 +89,12 @@ def _swap(values: Any, old: list[Any], new: list[Any]) -> Any:
 
 
 class _Operations(TorchFunctionMode):
-    def __init__(self, flow: Dataflow) -> None:
+    def __init__(self, flow: Dataflow, tokens: Mapping[str, Tensor]) -> None:
         super().__init__()
         self._flow = flow
+        self._names: Any = WeakIdKeyDictionary()
+        for name, each in tokens.items():
+            self._names[each] = name
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -75,10 +102,13 @@ class _Operations(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         kind = getattr(func, "__name__", "").strip("_").lower() or "operation"
         made = reals_in(args[0] if kind == "setitem" else result)
+        name = self._names.get(args[0], "") if args and isinstance(args[0], Tensor) else ""
+        if name and not made and isinstance(result, Tensor):
+            self._names[result] = name
         if not made or _READS_ONLY_THE_SHAPE.search(kind):
             return result
         if kind in ("embedding", "embedding_bag"):
-            return _swap(result, made[:1], [self._flow.root("embedding", made[0])])
+            return _swap(result, made[:1], [self._flow.root("embedding", made[0], name)])
         inputs = reals_in((args, kwargs))
         fixed = [each for each in inputs if each.ndim > 1 and self._flow.step_of(each) is None]
         weights = tuple(map(_stored, fixed)) if fixed and _MIXES.search(kind) else None

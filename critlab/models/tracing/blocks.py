@@ -22,7 +22,8 @@ _PREPARES = re.compile(
     r"|cat|^(add|sub|mul|(true_?|real)?div)(v2|ide|tiply|tract)?$|^(to|float|cast|contiguous|detach)$"
     r"|^batch_?norm"
 )
-# More weighted operations than one attention or bottleneck has.
+_REARRANGES = re.compile(r"pad|index_select")
+# More weighted operations in a row than one attention or bottleneck has.
 _SEVERAL_BLOCKS = 5
 
 
@@ -84,9 +85,11 @@ class BlockFinder:
         for count, piece in enumerate(pieces[1:], start=1):
             kinds = [self._steps[index].kind for index in piece]
             prepares = all(
-                "pad" not in kind if embedded else _PREPARES.search(kind) for kind in kinds
+                not _REARRANGES.search(kind) if embedded else _PREPARES.search(kind)
+                for kind in kinds
             )
-            if self._with_weights(piece) or not prepares:
+            has_samples = self._steps[piece[-1]].batch_axis is not None
+            if self._with_weights(piece) or not (prepares and has_samples):
                 return count
         return 1
 
@@ -97,18 +100,20 @@ class BlockFinder:
         for piece in pieces:
             end, step = piece[-1], self._steps[piece[-1]]
             if weighted := self._with_weights(piece):
+                if blocks and blocks[-1].start == start:  # nothing between them can be read
+                    weighted = blocks.pop().weighted + weighted
                 blocks.append(Block(start, end, weighted, has_skip=len(piece) > 1))
                 growing, sealed, waiting = True, False, False
             elif step.role == "exit" and blocks:
                 # A norm after a whole residual module, as at a transformer's end, is not its own.
                 sealed |= blocks[-1].has_skip and self._began[end] <= blocks[-1].weighted[0]
             elif step.kind and blocks:
-                waiting = "pad" in step.kind
+                waiting = "pad" in step.kind and "pad_packed" not in step.kind
                 if self._pools_globally(piece):
                     growing, self._pooled_at = False, end
                 elif sealed and step.normalises:
                     growing = False
-            if step.role != "entry" and not waiting:
+            if step.role != "entry" and not waiting and step.batch_axis is not None:
                 start = end
                 if growing:
                     blocks[-1].end = end
@@ -116,13 +121,15 @@ class BlockFinder:
 
     def _pools_globally(self, piece: list[int]) -> bool:
         before, after = self._steps[self._steps[piece[0]].sources[0]], self._steps[piece[-1]]
+        if before.batch_axis is None:  # samples are being put back in their rows
+            return False
         shrinks = math.prod(before.shape) / max(1, math.prod(after.shape))
         return shrinks > (1 if _POOLS_GLOBALLY.search(after.kind) else _LARGEST_LOCAL_POOL)
 
     def _split_if_dominant(self, block: Block) -> list[Block]:
         """Long skips, as in a U-Net, leave most of a model in one piece: take its modules."""
         most = len(block.weighted) // 2
-        if len(block.weighted) < _SEVERAL_BLOCKS or len(block.weighted) <= len(self._weighted) / 2:
+        if self._depth(block) < _SEVERAL_BLOCKS or len(block.weighted) <= len(self._weighted) / 2:
             return [block]
         if tuple(block.weighted) in self._homes and len(block.weighted) < 2 * _SEVERAL_BLOCKS:
             return [block]
@@ -134,6 +141,15 @@ class BlockFinder:
                 parts.append(Block(call.entry, self._follow(call.exit), list(held)))
                 free.difference_update(held)
         return parts[::-1] or [block]
+
+    def _depth(self, block: Block) -> int:
+        """The most weighted operations on one path. Experts and heads stand side by side."""
+        depths = {block.start: 0}
+        for index in range(block.start + 1, block.end + 1):
+            step = self._steps[index]
+            before = max((depths.get(source, 0) for source in step.sources), default=0)
+            depths[index] = before + (step.weights is not None)
+        return depths[block.end]
 
     def _follow(self, index: int) -> int:
         """The end of the plain chain of weightless steps that starts at `index`."""

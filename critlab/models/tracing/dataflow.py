@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Tensor = Any
-# Names a step in a way that holds from one pass to the next: module, its nth call, place in it.
-Key = tuple[str, int, int | str]
+# Names a step in a way that holds from one pass to the next, even if other steps come and go with
+# the data: its module, the place in the code that made it, and how often that place had run.
+Key = tuple[str, str, int]
 
 NORMALISES = re.compile(
     r"(batch|layer|group|instance|rms)_norm|^normalize$|(?<!spectral)(?<!_)(?<=.)norm(alization)?(\dd)?$"
 )
+_BATCH_NORM = re.compile(r"batch_?norm")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,9 @@ class Step:
     # None unless it mixes values by a matrix or kernel that does not depend on the input.
     weights: tuple[Tensor, ...] | None = None
     gammas: tuple[Tensor, ...] = ()  # what a norm multiplies its result by
+    is_batch_norm: bool = False
+    name: str = ""  # of a root: the input that it comes from
+    batch_axis: int | None = None  # None if no one axis holds the samples
 
 
 @dataclass
@@ -37,12 +42,10 @@ class Call:
 
     name: str
     kind: str
-    number: int
     first: int
     stop: int = 0
     entry: int | None = None
     exit: int | None = None
-    operations: int = 0
 
 
 @dataclass
@@ -50,13 +53,15 @@ class Dataflow:
     """Filled in by an adapter while its model runs.
 
     `tap` sees each step's tensor and may hand back a stand-in for the model to go on with.
+    `site` identifies the line of the model's code that is running.
     """
 
     tap: Callable[[Key, Tensor], Tensor] = lambda key, tensor: tensor
+    site: Callable[[], int] = lambda: 0
     steps: list[Step] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)  # in the order they returned
-    _open: list[Call] = field(default_factory=lambda: [Call("", "", -1, 0)])
-    _seen: Counter[str] = field(default_factory=Counter)
+    _open: list[Call] = field(default_factory=lambda: [Call("", "", 0)])
+    visits: Counter[tuple[str, str]] = field(default_factory=Counter)
     _latest: dict[int, tuple[weakref.ref[Tensor], int]] = field(default_factory=dict)
 
     def step_of(self, tensor: Tensor) -> int | None:
@@ -66,9 +71,10 @@ class Dataflow:
     def first_known(self, tensors: Sequence[Tensor]) -> Tensor | None:
         return next((tensor for tensor in tensors if self.step_of(tensor) is not None), None)
 
-    def root(self, kind: str, tensor: Tensor) -> Tensor:
+    def root(self, kind: str, tensor: Tensor, name: str = "") -> Tensor:
         """Where a signal starts: an input of real numbers, or the result of an embedding."""
-        return self._add(tensor, "root", kind, [])
+        name = name or self._open[-1].name or str(len(self.steps))
+        return self._add(tensor, "root", kind, [], name=name)
 
     def operation(
         self,
@@ -84,8 +90,7 @@ class Dataflow:
         return [self._add(result, "operation", kind, sources, weights) for result in results]
 
     def enter(self, name: str, kind: str, signal: Tensor | None) -> Tensor | None:
-        call = Call(name, kind, self._seen[name], first=len(self.steps))
-        self._seen[name] += 1
+        call = Call(name, kind, first=len(self.steps))
         self._open.append(call)
         call.entry, signal = self._border(signal, "entry")
         return signal
@@ -112,10 +117,12 @@ class Dataflow:
         kind: str,
         sources: list[int],
         weights: tuple[Tensor, ...] | None = None,
+        name: str = "",
     ) -> Tensor:
         call = self._open[-1]
-        call.operations += bool(kind)
-        key = (call.name, call.number, call.operations if kind else role)
+        place = call.name, f"{kind or role} {self.site()}"
+        key = (*place, self.visits[place])
+        self.visits[place] += 1
         normalises = bool(kind) and any(map(NORMALISES.search, (kind, call.kind.lower())))
         tensor = self.tap(key, tensor)
         self._latest[id(tensor)] = weakref.ref(tensor), len(self.steps)
@@ -129,6 +136,8 @@ class Dataflow:
                 normalises,
                 None if normalises else weights,
                 weights or () if normalises else (),
+                any(map(_BATCH_NORM.search, (kind, call.kind.lower()))),
+                name,
             )
         )
         return tensor

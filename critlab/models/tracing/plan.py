@@ -1,7 +1,7 @@
 """What to measure in a model: which tensors bound its blocks, and what to tell its user."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from critlab.errors import InputError
 from critlab.formatting import listed
 from critlab.measure.subject import Image, Observer
-from critlab.models.interface import ModelOutline
+from critlab.models.interface import Choices, ModelOutline
 from critlab.models.names import distinct, matching_names, measured_note
 from critlab.models.tracing.blocks import Block, BlockFinder
 from critlab.models.tracing.dataflow import (
@@ -23,6 +23,7 @@ from critlab.models.tracing.dataflow import (
     descendants,
     segments,
 )
+from critlab.models.tracing.roots import choose_root, roots_in
 from critlab.models.tracing.structure import (
     activation_of,
     holds_tokens,
@@ -33,6 +34,10 @@ from critlab.models.tracing.structure import (
 from critlab.session.records import Layer
 
 _MOST_CHANNELS = 4
+
+
+class NoSamples(InputError):
+    """The input, the output or every block lacks an axis of samples."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,17 @@ class Plan:
     gammas: list[list[Tensor]]
     observed: list[Observed]
     attention: dict[Key, int]  # the steps that hold an attention's softmax, and their blocks
+    batch_norms: list[Tap]
+    visits: Mapping[tuple[str, str], int]  # how often each place in the code ran
+
+    def holds_for(self, flow: Dataflow, rows: int) -> bool:
+        """Whether another pass took the same course wherever it is read."""
+        sizes = {step.key: math.prod(step.shape) for step in flow.steps}
+        return all(
+            sizes.get(tap.key) == rows * tap.size
+            and flow.visits[tap.key[:2]] == self.visits[tap.key[:2]]
+            for tap in (self.origin, *self.starts, *self.ends, self.output)
+        )
 
     @property
     def keys(self) -> set[Key]:
@@ -89,7 +105,7 @@ class Plan:
 
 
 def make_plan(
-    flow: Dataflow, result: int | None, rows: int, layers: Sequence[str] | None, channel_axis: int
+    flow: Dataflow, result: int | None, rows: int, choices: Choices, channel_axis: int
 ) -> Plan:
     """From a pass over `rows` samples that returned the tensor of step `result`.
 
@@ -100,11 +116,10 @@ def make_plan(
             "There is nothing to measure: the model returns no tensor that depends smoothly on its"
             " inputs. Pass a model that returns logits or features, and real numbers or tokens."
         )
-    steps = flow.steps
+    steps, layers = flow.steps, choices.layers
     output = _logits(steps, result)
     feeding = ancestors(steps, output)
-    roots = [index for index in sorted(feeding) if steps[index].role == "root"]
-    root = max(roots, key=lambda index: math.prod(steps[index].shape))
+    root = choose_root(steps, feeding, choices.input)
     finder = BlockFinder(flow, feeding & descendants(steps, root))
     origin = finder.origin
     blocks = finder.blocks if layers is None else _select(flow, finder.blocks, layers)
@@ -119,19 +134,18 @@ def make_plan(
     ]
     origin_tap, output_tap = _tap(steps[origin], rows), _tap(steps[output], rows)
     if not (origin_tap and output_tap):
-        raise InputError(
-            "The model's input and output must have one entry for each sample, with the samples"
-            " along the input's first axis. Pass a model that returns logits, not only a loss."
+        raise NoSamples(
+            "The model gives only one number: pass one that returns logits, not a loss."
         )
     if not usable:
-        raise InputError(_nothing_to_measure(flow))
+        raise (NoSamples if blocks else InputError)(_nothing_to_measure(flow))
 
     starts = [tap for block in usable if (tap := _tap(steps[block.start], rows))]
     ends = [tap for block in usable if (tap := _tap(steps[block.end], rows))]
     names = distinct([block.name for block in usable])
     notes = [
         measured_note(names),
-        *_input_notes(steps, roots, root, origin),
+        *_input_notes(steps, roots_in(steps, feeding), root, origin),
         *_skipped_notes(steps, feeding, usable, chosen=layers is not None),
     ]
     outline = ModelOutline(
@@ -169,6 +183,8 @@ def make_plan(
             for i in own
             if is_attention(steps, i)
         },
+        batch_norms=[tap for step in steps if step.is_batch_norm and (tap := _tap(step, rows))],
+        visits=flow.visits,
     )
 
 
@@ -203,7 +219,12 @@ def _logits(steps: Sequence[Step], result: int) -> int:
 
 def _image(origin: Step, output: Step, rows: int) -> Image | None:
     """For a model from pictures, with the channels first or last, to one vector of scores."""
-    if len(origin.shape) != 4 or len(output.shape) != 2 or origin.shape[0] != rows:
+    if (
+        len(origin.shape) != 4
+        or len(output.shape) != 2
+        or origin.shape[0] != rows
+        or origin.batch_axis
+    ):
         return None
     shape = origin.shape[1:]
     channel_axis = 0 if shape[0] < shape[2] else 2
@@ -212,11 +233,9 @@ def _image(origin: Step, output: Step, rows: int) -> Image | None:
 
 def _tap(step: Step, rows: int) -> Tap | None:
     """None for a tensor that has no batch axis, such as a loss."""
-    size = math.prod(step.shape) // rows
-    if rows in step.shape:
-        return Tap(step.key, step.shape.index(rows), size)
-    # Samples and positions folded into one axis.
-    return Tap(step.key, 0, size) if step.shape and step.shape[0] % rows == 0 else None
+    if step.batch_axis is None:
+        return None
+    return Tap(step.key, step.batch_axis, math.prod(step.shape) // rows)
 
 
 def _select(flow: Dataflow, found: list[Block], patterns: Sequence[str]) -> list[Block]:
@@ -257,9 +276,13 @@ def _input_notes(steps: Sequence[Step], roots: list[int], root: int, origin: int
         notes.append("Gain and singular values are measured from the embeddings, not the tokens.")
     elif rescaled := [steps[i].kind for i in sorted(before) if _rescales(steps[i].kind)]:
         notes.append(f"Gain is measured from after the input's preparation ({listed(rescaled)}).")
-    if others := [index for index in roots if index not in before]:
-        count = len(others)
-        notes.append(f"The largest input is perturbed, and {count} more held fixed.")
+    # An embedding with no samples, as of positions, is no input of the user's.
+    others = [steps[i].name for i in roots if i not in before and steps[i].batch_axis is not None]
+    if others := [name for name in dict.fromkeys(others) if name != steps[root].name]:
+        notes.append(
+            f"Gain is measured from the input {steps[root].name}, with {listed(others)} held"
+            " fixed. The option `input` names another."
+        )
     return notes
 
 

@@ -14,7 +14,6 @@ from critlab.session.records import Structure
 _PRODUCT = re.compile(r"matmul|mm$|einsum")
 _RECURRENT = re.compile(r"lstm|gru|rnn")
 _COMPOUND = re.compile(r"lstm|gru|rnn|attention|bidirectional")
-_BATCH_NORM = re.compile(r"batch_?norm")
 
 
 def activation_of(step: Step) -> str | None:
@@ -57,11 +56,7 @@ def structure_of(
 ) -> Structure:
     """`path` runs from the input to the logits. `mixing` is the cause, should samples mix."""
     last = next(step for step in _upstream(steps, result) if step.kind)
-    mixing: Literal["batch_norm", "attention", "other"] = "other"
-    if any(_BATCH_NORM.search(steps[index].kind + steps[index].key[0].lower()) for index in path):
-        mixing = "batch_norm"
-    elif any(is_attention(steps, index) for index in path):
-        mixing = "attention"
+    has_batch_norm = any(steps[index].is_batch_norm for index in path)
     skips = [index for index, block in enumerate(blocks) if _has_skip(steps, block)]
     first, shape = [steps[index] for index in blocks[0].weighted], steps[result].shape
     classes = shape[-1] if len(shape) == 2 or holds_tokens(steps, result) else None
@@ -77,8 +72,15 @@ def structure_of(
         and (embedded or math.prod(shape) != math.prod(steps[min(path)].shape)),
         per_token=holds_tokens(steps, result),
         output_activation=activation_of(last),
-        mixing=mixing,
+        mixing="batch_norm"
+        if has_batch_norm
+        else other_mixing(any(is_attention(steps, i) for i in path)),
     )
+
+
+def other_mixing(has_attention: bool) -> Literal["attention", "other"]:
+    """The likely cause of mixing that no batch norm explains."""
+    return "attention" if has_attention else "other"
 
 
 def _has_skip(steps: Sequence[Step], block: Block) -> bool:
