@@ -105,5 +105,4 @@ FAMILY = Family(
     ],
     more="ubuubumuububuub",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

@@ -98,5 +98,4 @@ FAMILY = Family(
     ],
     more="huhuhuhuhuhuhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

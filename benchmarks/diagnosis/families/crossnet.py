@@ -90,5 +90,4 @@ FAMILY = Family(
     ],
     more="huhhuhhuhhuhhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

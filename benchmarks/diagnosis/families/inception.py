@@ -89,5 +89,4 @@ FAMILY = Family(
     ],
     more="huhhuhhuhhuhhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

@@ -100,5 +100,4 @@ FAMILY = Family(
     ],
     more="uubuuubuumuubub",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

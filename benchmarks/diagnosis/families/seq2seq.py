@@ -75,5 +75,4 @@ FAMILY = Family(
     ],
     more="ubuubumuububuub",
     mistakes=knobs.WEIGHT_MISTAKES,
-    split="held_out",
 )

@@ -124,5 +124,4 @@ FAMILY = Family(
     ],
     more="huhumhuhbuhmuhh",
     mistakes=knobs.WEIGHT_MISTAKES,
-    split="held_out",
 )

@@ -85,5 +85,4 @@ FAMILY = Family(
     ],
     more="uhuhuhuuhuhuhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )
