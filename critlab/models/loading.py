@@ -77,13 +77,14 @@ def measure_on_data(
     """On the test inputs of the data that `options` name, in the first layout that fits."""
     declared, tried, failures = _declared_shape(model), [], []
     as_stored = _scales_its_inputs(model) and "standardize" not in options
-    for config in _configs(options, declared):
+    channels_first = _takes_channels_first(model)
+    for config in _configs(options, declared, channels_first):
         try:
             images, notes = _test_inputs(config, declared, as_stored, announce)
         except InputError as error:
             failures.append(error)
             continue
-        for inputs in _layouts(images, declared, framework_of(model) == "torch"):
+        for inputs in _layouts(images, declared, channels_first):
             tried.append(_spelt(inputs.shape[1:]))
             try:
                 snapshot, session = OwnModel(model, inputs, choices).snapshot()
@@ -118,6 +119,14 @@ def _declared_shape(model: Any) -> Shape | None:
     return None
 
 
+def _takes_channels_first(model: Any) -> bool:
+    if framework_of(model) != "keras":
+        return framework_of(model) == "torch"
+    from critlab.models.keras.flow import has_channels_first
+
+    return has_channels_first(model)
+
+
 def _scales_its_inputs(model: Any) -> bool:
     """Whether a Keras model rescales before its first weights, as an export of critlab's does."""
     layers = getattr(model, "layers", ()) if framework_of(model) == "keras" else ()
@@ -125,13 +134,15 @@ def _scales_its_inputs(model: Any) -> bool:
     return any(type(layer).__name__ in ("Rescaling", "Normalization") for layer in before_weights)
 
 
-def _configs(options: Mapping[str, Any], declared: Shape | None) -> Iterator[Config]:
+def _configs(
+    options: Mapping[str, Any], declared: Shape | None, channels_first: bool
+) -> Iterator[Config]:
     """The data as a run has it, and at its own size: a model is more often made for the latter."""
-    as_run = make_config(options)
+    as_run, sides = make_config(options), (declared or ())[1 if channels_first else 0 :]
     if "grid" in options:
         yield as_run
-    elif declared and len(declared) > 1 and declared[0] == declared[1]:
-        yield from dict.fromkeys([make_config(options, {"grid": declared[0]}), as_run])
+    elif len(sides) > 1 and sides[0] == sides[1]:
+        yield from dict.fromkeys([make_config(options, {"grid": sides[0]}), as_run])
     else:
         own_size = make_config(_OWN_SIZE, options)
         fits_run = declared and as_run.grid and math.prod(declared) == as_run.grid**2
@@ -155,7 +166,7 @@ def _layouts(images: Any, declared: Shape | None, channels_first: bool) -> list[
     """From (samples, height, width, channels)."""
     count, shape = len(images), images.shape[1:]
     if declared:
-        if declared != shape and declared == (shape[-1], *shape[:-1]):
+        if (channels_first or declared != shape) and declared == (shape[-1], *shape[:-1]):
             return [np.moveaxis(images, -1, 1)]
         return [images.reshape(count, *declared)] if math.prod(declared) == math.prod(shape) else []
     shaped = images.transpose(0, 3, 1, 2) if channels_first else images

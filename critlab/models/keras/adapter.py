@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -23,9 +23,9 @@ from critlab.models.interface import (
     NotDivisible,
 )
 from critlab.models.keras import gpu
-from critlab.models.keras.flow import half_precision_layers, named_layers, recording, signal_in
+from critlab.models.keras.flow import has_channels_first, named_layers, recording, signal_in
 from critlab.models.keras.graphs import Graphs, Residuals
-from critlab.models.streams import borrowed, streams_in
+from critlab.models.keras.state import half_precision_layers, tracing
 from critlab.models.tracing.batches import Traced, find_plan
 from critlab.models.tracing.dataflow import Dataflow, Key, Tensor
 from critlab.models.tracing.plan import Plan
@@ -37,8 +37,8 @@ class KerasAdapter:
     framework: Origin = "keras"
 
     def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
-        self._model, self._choices = model, choices
-        self._training, self._seed = choices.training is not False, choices.seed % 2**31
+        self.model, self._choices = model, choices
+        self.training, self._seed = choices.training is not False, choices.seed % 2**31
         self._inputs = ProbeInputs(inputs, choices.probe_inputs, np.array)
         self._dtype = "float64" if model.variable_dtype == "float64" else "float32"
         self.device = "gpu" if tf.config.get_visible_devices("GPU") else "cpu"
@@ -53,12 +53,16 @@ class KerasAdapter:
     def count(self) -> int:
         return self._inputs.count
 
+    @property
+    def divisible(self) -> bool:
+        return self._inputs.divisible
+
     def free_bytes(self) -> int | None:
         return gpu.free_bytes() if self.device == "gpu" else None
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        if not self._model.built:
+        if not self.model.built:
             raise NotBuilt("The model has no weights yet: give it a keras.Input, or call it once.")
         with gpu.full_precision():
             yield
@@ -72,16 +76,17 @@ class KerasAdapter:
             ):
                 return flow, self._trace(rows, flow)[1]
 
+        channel_axis = 1 if has_channels_first(self.model) else -1
         # A trace has no values to tell by, and as one sample any batch has the right gains.
-        return find_plan(trace, self._inputs, self._choices, -1, mixes=lambda plan: True)
+        return find_plan(trace, self._inputs, self._choices, channel_axis, mixes=lambda plan: True)
 
     @property
     def outline(self) -> ModelOutline:
         outline, notes = self.plan.outline, []
-        kinds = {type(layer) for _, layer in named_layers(self._model)}
-        if not self._training and keras.layers.BatchNormalization in kinds:
+        kinds = {type(layer) for _, layer in named_layers(self.model)}
+        if not self.training and keras.layers.BatchNormalization in kinds:
             notes.append(RUNNING_STATISTICS)
-        if half_precision_layers(self._model):
+        if half_precision_layers(self.model):
             notes.append(HALF_PRECISION)
         frozen = count_frozen(self.plan, lambda weight: weight.trainable)
         structure = structs.replace(outline.structure, frozen_layers=frozen)
@@ -91,28 +96,46 @@ class KerasAdapter:
         graphs = self._graphs
         try:
             with self._inputs.blaming_the_cut(tf.errors.InvalidArgumentError):
-                return Residuals(graphs, *self._arguments(rows))
+                return Residuals(graphs, *self.arguments(rows))
         except NotDivisible:
             self._inputs.keep_whole()
             del self.plan, self._graphs
             raise
 
     def observe(self, observer: Observer, rows: range, shown: int) -> None:
-        tensors, logits = self._graphs.observed(*self._arguments(rows))
+        tensors, logits = self._graphs.observed(*self.arguments(rows))
         for observed, tensor in zip(self.plan.observed, tensors, strict=True):
             observed.show(observer, tensor.numpy(), len(rows), shown)
         for layer, tensor in zip(self._graphs.attending, logits, strict=True):
             observer.attention(layer, tensor.numpy())
         show_weights(observer, self.plan, self.arrays, self.values_of)
 
-    def _arguments(self, rows: range) -> list[Tensor]:
+    def arguments(self, rows: range) -> list[Tensor]:
         return [tf.constant(self._seed), *map(self._sent, arrays_in(self._inputs.take(rows)))]
+
+    def specs(self, rows: range | None) -> list[Any]:
+        """Of `arguments`: a seed, then the inputs."""
+        sample = self._inputs.take(rows or range(1))
+        other = sample if rows else self._inputs.take(range(2))
+        specs = [
+            tf.TensorSpec(
+                [a if a == b else None for a, b in zip(x.shape, y.shape, strict=True)],
+                self._sent(x).dtype,
+            )
+            for x, y in zip(arrays_in(sample), arrays_in(other), strict=True)
+        ]
+        return [tf.TensorSpec((), tf.int32), *specs]
+
+    def nested(self, inputs: Iterable[Tensor]) -> Any:
+        """As the model takes them."""
+        remaining = iter(inputs)
+        return map_arrays(lambda _: next(remaining), self._inputs.take(range(1)))
 
     def values_of(self, weight: Any) -> Tensor:
         return tf.reshape(tf.cast(weight.value, tf.float32), [-1])
 
     def gradient_of(self, weight: Any) -> None:
-        """Keras keeps none."""
+        """Keras keeps none: see `LossGradients`."""
 
     def before_each_update(self, call: Callable[[], None]) -> Callable[[], None]:
         return lambda: None
@@ -130,7 +153,7 @@ class KerasAdapter:
             return tensor
 
         plan = self.plan
-        return Graphs(self._trace(None, Dataflow(tap))[0], plan, tensors, self._dtype)
+        return Graphs(self._trace(None, Dataflow(tap))[0], plan, tensors, self._dtype, self.model)
 
     def _sent(self, array: Any) -> Tensor:
         is_real = array.dtype.kind == "f" or array.dtype == np.uint8 or self._declares_reals
@@ -138,34 +161,23 @@ class KerasAdapter:
 
     @property
     def _declares_reals(self) -> bool:
-        declared = getattr(self._model, "inputs", None)
+        declared = getattr(self.model, "inputs", None)
         return bool(declared) and all("float" in each.dtype for each in declared or ())
 
     def _trace(self, rows: range | None, flow: Dataflow) -> tuple[Any, int | None]:
         """The forward pass as a function of a seed and the inputs, and the step it ends with."""
-        sample = self._inputs.take(rows or range(1))
-        other = sample if rows else self._inputs.take(range(2))
-        specs = [
-            tf.TensorSpec(
-                [a if a == b else None for a, b in zip(x.shape, y.shape, strict=True)],
-                self._sent(x).dtype,
-            )
-            for x, y in zip(arrays_in(sample), arrays_in(other), strict=True)
-        ]
-        names = list(names_in(sample, [x.name for x in getattr(self._model, "inputs", None) or ()]))
+        sample = self._inputs.take(range(1))
+        names = list(names_in(sample, [x.name for x in getattr(self.model, "inputs", None) or ()]))
         result = None
 
         def forward(seed: Tensor, *inputs: Tensor) -> None:
             nonlocal result
-            rooted = iter(
-                [
-                    flow.root("input", x, name) if x.dtype.is_floating else x
-                    for x, name in zip(inputs, names, strict=True)
-                ]
-            )
-            nested = map_arrays(lambda _: next(rooted), sample)
-            with borrowed(streams_in([self._model]), 0), recording(self._model, flow, seed):
-                output = self._model(nested, training=self._training)
+            rooted = [
+                flow.root("input", x, name) if x.dtype.is_floating else x
+                for x, name in zip(inputs, names, strict=True)
+            ]
+            with tracing(self.model, seed), recording(self.model, flow):
+                output = self.model(self.nested(rooted), training=self.training)
             result = flow.step_of(signal_in(flow, output))
 
-        return tf.compat.v1.wrap_function(forward, [tf.TensorSpec((), tf.int32), *specs]), result
+        return tf.compat.v1.wrap_function(forward, self.specs(rows)), result

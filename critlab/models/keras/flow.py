@@ -8,13 +8,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from critlab.models.keras.state import replaced
 from critlab.models.tracing.dataflow import NORMALISES, Dataflow, Tensor
-
-
-class _Widening(keras.DTypePolicy):  # type: ignore[misc]
-    """Keras casts weights to the computing type only if the policy says they are in another."""
-
-    variable_dtype = "float16"
 
 
 def named_layers(layer: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -39,32 +34,18 @@ def signal_in(flow: Dataflow, values: Any) -> Tensor | None:
 
 
 @contextlib.contextmanager
-def recording(model: Any, flow: Dataflow, seed: Tensor) -> Iterator[None]:
-    """In float32, with no variable updated, and with dropout masks that follow from `seed`."""
-    states = [each for each in model.variables if each.name == "seed_generator_state"]
-    seeds = [(state, tf.stack([seed, index])) for index, state in enumerate(states)]
+def recording(model: Any, flow: Dataflow) -> Iterator[None]:
     layers = {id(layer): (name, layer) for name, layer in named_layers(model)}
     with contextlib.ExitStack() as stack:
-        stack.enter_context(keras.StatelessScope(seeds))
-        for layer in half_precision_layers(model):
-            stack.callback(setattr, layer, "dtype_policy", layer.dtype_policy)
-            layer.dtype_policy = _Widening("float32")
         for name, layer in layers.values():
-            state = vars(layer)
-            stack.callback(_put_back, state, state.get("call"))
-            state["call"] = _recorded(layer.call, layer, name, flow)
+            stack.enter_context(replaced(layer, "call", _recorded(layer.call, layer, name, flow)))
         yield
 
 
-def half_precision_layers(model: Any) -> list[Any]:
-    return [each for each in model._flatten_layers() if each.dtype_policy.name.endswith("float16")]
-
-
-def _put_back(state: dict[str, Any], call: object) -> None:
-    if call is None:
-        del state["call"]
-    else:
-        state["call"] = call
+def has_channels_first(model: Any) -> bool:
+    """By its first convolution."""
+    convolutions = (each for each in model._flatten_layers() if hasattr(each, "kernel_size"))
+    return getattr(next(convolutions, None), "data_format", None) == "channels_first"
 
 
 def _recorded(call: Callable[..., Any], layer: Any, name: str, flow: Dataflow) -> Any:

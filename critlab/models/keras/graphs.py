@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from critlab.models.keras.state import Rewinding
 from critlab.models.tracing.dataflow import Key, Tensor
 from critlab.models.tracing.plan import Plan, Tap
 
@@ -30,7 +31,9 @@ class Graphs:
     gradient. A jvp is by the double-vjp trick: the vjp is linear in its cotangent.
     """
 
-    def __init__(self, traced: Any, plan: Plan, tensors: dict[Key, Tensor], dtype: str) -> None:
+    def __init__(
+        self, traced: Any, plan: Plan, tensors: dict[Key, Tensor], dtype: str, model: Any
+    ) -> None:
         self._tensors, self._dtype = tensors, dtype
         graph = traced.graph
         arguments = graph.inputs[: len(graph.inputs) - len(graph.internal_captures)]
@@ -61,12 +64,13 @@ class Graphs:
             places = {key: place for place, key in enumerate(fixed)}
             function = traced.prune([probe, *needed], results)
             self.products[name] = function, [places[id(tensor)] for tensor in needed]
-        self.forward = traced.prune(arguments, list(fixed.values()))
+        self.forward = Rewinding(traced.prune(arguments, list(fixed.values())), model)
         logits = [(layer, _softmax_input(tensors[key])) for key, layer in plan.attention.items()]
         found = {id(tensor): (layer, tensor) for layer, tensor in logits if tensor is not None}
         self.attending = [layer for layer, _ in found.values()]
         shown = [tensors[observed.tap.key] for observed in plan.observed]
-        self.observed = traced.prune(arguments, (shown, [tensor for _, tensor in found.values()]))
+        observed = traced.prune(arguments, (shown, [tensor for _, tensor in found.values()]))
+        self.observed = Rewinding(observed, model)
 
     def _mean_square(self, tap: Tap) -> Tensor:
         wide = tf.cast(self._flat(self._tensors[tap.key], tap), tf.float64)
