@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 import critlab.models
+from critlab.models.torch.recurrent import RECURRENT, is_stacked, layer_by_layer
 from critlab.models.tracing.dataflow import NORMALISES, Dataflow
 
 _MIXES = re.compile(r"linear|^conv|matmul|mm$|einsum|tensordot|^lstm|^gru|^rnn|^multi_head")
@@ -99,13 +100,17 @@ class _Operations(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = func(*args, **(kwargs or {}))
         kind = getattr(func, "__name__", "").strip("_").lower() or "operation"
+        if kind in RECURRENT and is_stacked(args):
+            return layer_by_layer(self._flow, kind, func, args)
+        result = func(*args, **(kwargs or {}))
         made = reals_in(args[0] if kind == "setitem" else result)
         name = self._names.get(args[0], "") if args and isinstance(args[0], Tensor) else ""
         if name and not made and isinstance(result, Tensor):
             self._names[result] = name
         if not made or _READS_ONLY_THE_SHAPE.search(kind):
+            return result
+        if kind in ("to", "float") and result is args[0]:  # nothing was done
             return result
         if kind in ("embedding", "embedding_bag"):
             return _swap(result, made[:1], [self._flow.root("embedding", made[0], name)])

@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
-from critlab.models.tracing.dataflow import Call, Dataflow, segments
+from critlab.models.tracing.dataflow import FINAL_STATES, Call, Dataflow, segments
 
 _POOLS_GLOBALLY = re.compile(r"global|adaptive|^(mean|sum|a?max|getitem|stridedslice)$")
 _LARGEST_LOCAL_POOL = 9
@@ -25,6 +25,9 @@ _PREPARES = re.compile(
 _REARRANGES = re.compile(r"pad|index_select")
 # More weighted operations in a row than one attention or bottleneck has.
 _SEVERAL_BLOCKS = 5
+_LARGEST_UNIT = 6  # weighted operations in an inverted residual with its gate
+_CONTAINERS = {"Sequential", "Functional"}
+_POOLS = re.compile(r"pool|mean")
 
 
 @dataclass
@@ -35,7 +38,13 @@ class Block:
     end: int
     weighted: list[int]
     has_skip: bool = False
+    is_gate: bool = False  # it scales the signal by a summary of it, as squeeze-and-excitation does
     name: str = ""
+
+
+def _joined(blocks: list[Block]) -> Block:
+    weighted = [index for block in blocks for index in block.weighted]
+    return Block(blocks[0].start, blocks[-1].end, weighted, blocks[0].has_skip)
 
 
 class BlockFinder:
@@ -56,7 +65,8 @@ class BlockFinder:
         pieces = segments(self._steps, path)
         preparing = self._count_preparing(pieces)
         self.origin = self._last_tensor(pieces[preparing - 1][-1])
-        blocks = self._group(pieces[preparing:])
+        self._pieces = pieces
+        blocks = self._join_units(self._group(pieces[preparing:]))
         blocks = [part for block in blocks for part in self._split_if_dominant(block)]
         for block in blocks:
             block.name = self._name(block)
@@ -102,7 +112,8 @@ class BlockFinder:
             if weighted := self._with_weights(piece):
                 if blocks and blocks[-1].start == start:  # nothing between them can be read
                     weighted = blocks.pop().weighted + weighted
-                blocks.append(Block(start, end, weighted, has_skip=len(piece) > 1))
+                is_gate = self._is_gate(piece)
+                blocks.append(Block(start, end, weighted, len(piece) > 1 and not is_gate, is_gate))
                 growing, sealed, waiting = True, False, False
             elif step.role == "exit" and blocks:
                 # A norm after a whole residual module, as at a transformer's end, is not its own.
@@ -119,8 +130,67 @@ class BlockFinder:
                     blocks[-1].end = end
         return blocks
 
+    def _is_gate(self, piece: list[int]) -> bool:
+        last, first = self._steps[piece[-1]], self._steps[self._with_weights(piece)[0]]
+        is_summary = math.prod(first.shape) < math.prod(last.shape)
+        before = takewhile(lambda i: self._steps[i].weights is None, piece)
+        pools = any(_POOLS.search(self._steps[index].kind) for index in before)
+        return "mul" in last.kind and len(last.sources) == 2 and is_summary and pools
+
+    def _join_units(self, blocks: list[Block]) -> list[Block]:
+        """An inverted residual is one block even where a change of width leaves it no skip.
+
+        It is known by the gate inside it, or by others of its class that do have a skip.
+        """
+
+        def innermost(first: int, last: int) -> Call | None:
+            return next((c for c in self._calls if c.first <= first and last < c.stop), None)
+
+        residual = set()
+        for block in blocks:
+            if block.has_skip and len(block.weighted) > 1:
+                joins = (i for i in range(block.end, 0, -1) if len(self._steps[i].sources) > 1)
+                call = innermost(block.weighted[0], next(joins, block.end))
+                if call and self._held_by(call) == tuple(block.weighted):
+                    residual.add(call.kind)
+        units = [self._held_by(call) for call in self._calls if call.kind in residual - _CONTAINERS]
+        for before, gate, after in zip(blocks, blocks[1:], blocks[2:], strict=False):
+            if gate.is_gate and (name := self._shared_name(before.weighted + after.weighted)):
+                own = re.compile(re.escape(name) + "[._]").match
+                held = tuple(index for index in self._weighted if own(self._steps[index].key[0]))
+                if len(held) <= _LARGEST_UNIT:
+                    units.append(held)
+        for held in units:
+            inside = [index for index, block in enumerate(blocks) if block.weighted[0] in held]
+            if len(inside) > 1 and not any(blocks[index].has_skip for index in inside):
+                blocks[inside[0] : inside[-1] + 1] = [_joined(blocks[inside[0] : inside[-1] + 1])]
+        joined = blocks[:1]
+        for block in blocks[1:]:  # a gate on its own goes with what it scales
+            joined.append(_joined([joined.pop(), block]) if block.is_gate else block)
+        return joined
+
+    def go_on_in(self, decoder: "BlockFinder", reached: set[int]) -> None:
+        """To an encoder, a decoder that reads it at every layer is one piece: take its own blocks.
+
+        Those before it first reads the encoder have no gain, and are joined to the one that does.
+        """
+        trunk = {piece[-1] for piece in decoder._pieces}
+        ends = {block.end for block in decoder.blocks} & trunk
+        if any(len(ends.intersection(piece)) > 1 for piece in self._pieces):
+            count = next(i for i, b in enumerate(decoder.blocks, 1) if b.end in reached)
+            first = _joined(decoder.blocks[:count])
+            first.name = decoder._name(first)
+            shared = {index for piece in decoder._pieces for index in piece}
+            read = min(index for index in shared if index in reached)
+            before = (piece[-1] for piece in self._pieces if piece[-1] < read)
+            last = max(before)
+            own = [block for block in self.blocks if block.end <= last]
+            self.blocks = [*own, first, *decoder.blocks[count:]]
+
     def _pools_globally(self, piece: list[int]) -> bool:
         before, after = self._steps[self._steps[piece[0]].sources[0]], self._steps[piece[-1]]
+        if after.kind == FINAL_STATES:
+            return True
         if before.batch_axis is None:  # samples are being put back in their rows
             return False
         shrinks = math.prod(before.shape) / max(1, math.prod(after.shape))
@@ -161,12 +231,17 @@ class BlockFinder:
         return self._last_tensor(index)
 
     def _name(self, block: Block) -> str:
-        if home := self._homes.get(tuple(block.weighted)):
+        home = self._homes.get(tuple(block.weighted))
+        # A module's name would mislead if the block left out the norm that it starts with.
+        if home and not any(step.normalises for step in self._steps[home.first : block.start + 1]):
             return f"{home.name}:{home.kind}" if home.name.isdigit() else home.name
-        names = [self._steps[index].key[0] for index in block.weighted]
+        first = self._steps[block.weighted[0]]
+        return self._shared_name(block.weighted) or first.key[0] or first.kind
+
+    def _shared_name(self, indices: list[int]) -> str:
+        names = [self._steps[index].key[0] for index in indices]
         columns = zip(*(re.split(r"(?=[._])", name) for name in names), strict=False)
-        shared = "".join(words[0] for words in takewhile(lambda w: len(set(w)) == 1, columns))
-        return shared or names[0] or self._steps[block.weighted[0]].kind
+        return "".join(words[0] for words in takewhile(lambda w: len(set(w)) == 1, columns))
 
     def _count_head(self, blocks: list[Block]) -> int:
         """The head is the little that follows a global pooling, or a last bare projection."""

@@ -12,6 +12,8 @@ Tensor = Any
 # the data: its module, the place in the code that made it, and how often that place had run.
 Key = tuple[str, str, int]
 
+FINAL_STATES = "final_states"  # of all the layers of a recurrent stack, and so of no one block
+
 NORMALISES = re.compile(
     r"(batch|layer|group|instance|rms)_norm|^normalize$|(?<!spectral)(?<!_)(?<=.)norm(alization)?(\dd)?$"
 )
@@ -64,6 +66,11 @@ class Dataflow:
     visits: Counter[tuple[str, str]] = field(default_factory=Counter)
     _latest: dict[int, tuple[weakref.ref[Tensor], int]] = field(default_factory=dict)
 
+    @property
+    def module(self) -> str:
+        """The name of the innermost one that is running."""
+        return self._open[-1].name
+
     def step_of(self, tensor: Tensor) -> int | None:
         reference, index = self._latest.get(id(tensor), (None, None))
         return index if reference and reference() is tensor else None
@@ -73,7 +80,7 @@ class Dataflow:
 
     def root(self, kind: str, tensor: Tensor, name: str = "") -> Tensor:
         """Where a signal starts: an input of real numbers, or the result of an embedding."""
-        name = name or self._open[-1].name or str(len(self.steps))
+        name = name or self.module or str(len(self.steps))
         return self._add(tensor, "root", kind, [], name=name)
 
     def operation(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -121,7 +122,11 @@ def make_plan(
     feeding = ancestors(steps, output)
     root = choose_root(steps, feeding, choices.input)
     finder = BlockFinder(flow, feeding & descendants(steps, root))
-    origin = finder.origin
+    origin, roots = finder.origin, roots_in(steps, feeding)
+    for other in roots:
+        if other != root and steps[other].batch_axis is not None:
+            decoder = BlockFinder(flow, feeding & descendants(steps, other))
+            finder.go_on_in(decoder, descendants(steps, origin))
     blocks = finder.blocks if layers is None else _select(flow, finder.blocks, layers)
     if layers is not None and any(block.end <= origin for block in blocks):
         origin = root
@@ -130,7 +135,7 @@ def make_plan(
     usable = [
         block
         for block in blocks
-        if block.start in reached and all(_tap(steps[i], rows) for i in (block.start, block.end))
+        if block.end in reached and all(_tap(steps[i], rows) for i in (block.start, block.end))
     ]
     origin_tap, output_tap = _tap(steps[origin], rows), _tap(steps[output], rows)
     if not (origin_tap and output_tap):
@@ -145,7 +150,7 @@ def make_plan(
     names = distinct([block.name for block in usable])
     notes = [
         measured_note(names),
-        *_input_notes(steps, roots_in(steps, feeding), root, origin),
+        *_input_notes(steps, roots, root, origin),
         *_skipped_notes(steps, feeding, usable, chosen=layers is not None),
     ]
     outline = ModelOutline(
@@ -161,7 +166,10 @@ def make_plan(
     )
     weights = [_gain_weights(steps, block) for block in usable]
     spans = [(block.start, block.end) for block in usable] + [(usable[-1].end, output)]
-    inside = [[i for i in range(start + 1, end + 1) if i in feeding] for start, end in spans]
+    inside = [
+        [i for i in range(max(start, before) + 1, end + 1) if i in feeding]
+        for (_, before), (start, end) in pairwise([(0, 0), *spans])
+    ]
     return Plan(
         outline,
         steps[root].key,
@@ -294,6 +302,8 @@ def _skipped_notes(
     steps: Sequence[Step], feeding: set[int], blocks: list[Block], chosen: bool
 ) -> list[str]:
     measured = {index for block in blocks for index in block.weighted}
+    if not chosen:  # with what a block does to another input, as cross-attention does
+        measured.update(index for block in blocks for index in range(block.weighted[0], block.end))
     skipped = [i for i in sorted(feeding - measured) if steps[i].weights is not None]
     notes = []
     for reason, indices in (
