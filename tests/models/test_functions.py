@@ -1,5 +1,6 @@
 """Hand-written networks."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,52 @@ def test_differences_match_dense_jacobians_at_any_scale(unit, precision):
     assert any("float32" in note for note in reading.notes) == (precision != "float64")
 
 
+def bfloat16(h):
+    return torch.tensor(h).bfloat16().double().numpy()
+
+
+def in_256ths(h):
+    return np.round(h * 32) / 32
+
+
+ROUNDINGS = {"float16": np.float16, "bfloat16": bfloat16, "8 bits": in_256ths}
+LAYERS = {
+    "rectifier": lambda h, w, rounded, xp: rounded((rounded(h) @ w).clip(0)),
+    "table": lambda h, w, rounded, xp: xp.tanh(rounded(h @ w)),
+    "branch": lambda h, w, rounded, xp: h + xp.tanh(rounded(h @ w)),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
+@pytest.mark.parametrize("rounded", ROUNDINGS.values(), ids=ROUNDINGS)
+def test_layers_that_round_have_their_smooth_gain_to_the_accuracy_stated(layer, rounded):
+    weights, inputs = gaussian(3, 48, 48) / 24**0.5, gaussian(32, 48, seed=1)
+    layers = [lambda h, w=w: layer(h, w, rounded, np) for w in weights]
+    reading = critlab.probe(layers, inputs, probes=200)
+    smooth = [lambda h, w=w: layer(h, w, lambda z: z, torch) for w in torch.tensor(weights)]
+    figures = dense_figures(smooth, lambda h: h, torch.tensor(inputs))
+    stated = next(note for note in reading.notes if note.startswith("Rounding"))
+    of_chi, of_gain = (int(share) / 100 for share in re.findall(r"(\d+)%", stated))
+    assert of_chi <= (0.12 if rounded is in_256ths else 0.04)
+    sampling = 0.02
+    assert reading.chi == pytest.approx(figures["chi"], rel=of_chi + sampling)
+    assert reading.gain == pytest.approx(figures["gain"], rel=of_gain + sampling)
+    assert not reading.session.normalised
+
+
+def test_a_fast_ripple_is_not_taken_for_rounding():
+    reading = critlab.probe([lambda h: h + np.sin(1000 * h) / 100], gaussian(64, 64))
+    assert reading.chi == pytest.approx([51], rel=0.05)
+
+
+def test_a_threshold_has_the_slope_between_its_jumps_even_at_one():
+    inputs = gaussian(32, 40)
+    inputs[-1, 0] = 0.5 + 1e-9
+    reading = critlab.probe([lambda h: 3 * h * (h > 0.5)], inputs)
+    assert reading.chi == pytest.approx([9 * np.mean(inputs > 0.5)], rel=0.01)
+    assert any("jumps" in note for note in reading.notes)
+
+
 @pytest.mark.parametrize("activation", [np.tanh, lambda z: np.maximum(z, 0)])
 def test_tied_weights_85_times_too_large_are_chaotic_and_the_layer_is_named(activation):
     entry, tied = gaussian(30, 100) / 30**0.5, 85 * gaussian(100, 100, seed=1) / 10
@@ -134,6 +181,11 @@ def test_chosen_layers_keep_the_gain_from_the_input():
         ([], "nothing to measure"),
         ([np.tanh, 3], "nothing to measure"),
         ([np.tanh, lambda h: None], "layer2 must return an array.*NoneType"),
+        (
+            [np.tanh, lambda h: np.sign(np.sin(np.tile(9 * h, 2)))],
+            "layer2 has no slope",
+        ),
+        ([lambda h: h + np.sign(np.sin(9 * h))], "layer1 has no slope"),
         ([lambda h: h.T], r"shape \(5, 4\)"),
         ([lambda h: h * np.random.default_rng().random(h.shape)], "draws random numbers"),
         ([lambda h: h @ np.ones((3, 3))], "could not be run.*ValueError"),

@@ -5,6 +5,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,14 @@ from critlab.errors import InputError
 from critlab.formatting import listed
 from critlab.measure.subject import Observer
 from critlab.models.functions.differences import Differences, Function, normalises
+from critlab.models.functions.steps import FINEST, LARGEST_ERROR, Step
 from critlab.models.inputs import ProbeInputs
 from critlab.models.interface import Array, Arrays, Choices, ModelOutline
 from critlab.models.names import distinct, matching_names, measured_note
 from critlab.models.streams import borrowed, streams_in
 from critlab.session.records import Layer, Origin, Structure
+
+_TRIAL_ROWS = 16
 
 
 class FunctionsAdapter:
@@ -65,29 +69,48 @@ class FunctionsAdapter:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         self._threads = max((pool["num_threads"] for pool in self._blas.info()), default=None)
+        vars(self).pop("_steps", None)  # the weights may have changed
         with np.errstate(all="ignore"):
             yield
 
     @functools.cached_property
-    def outline(self) -> ModelOutline:
-        stages = self._stages(range(min(self.count, 8)))
-        for name, stage in zip([*self._names, "head"], stages, strict=False):
+    def _steps(self) -> list[Step]:
+        """For each function's differences."""
+        steps = []
+        for name, stage in zip([*self._names, "head"], self._trial_stages(), strict=False):
             if not stage.repeats():
                 raise InputError(
                     f"{name} draws random numbers from a generator that critlab cannot hold still."
                     " Pass the function with its dropout or noise turned off."
                 )
+            steps.append(stage.find_step())
+            if steps[-1].error > LARGEST_ERROR:
+                raise InputError(
+                    f"{name} has no slope to measure: its output moves in jumps that are large for"
+                    " these activations, as under a sign or coarse rounding. Pass the function"
+                    " without the rounding, as its gradient takes it."
+                )
+        return steps
+
+    def _trial_stages(self) -> list[Differences]:
+        return self._stages(range(min(self.count, _TRIAL_ROWS)))
+
+    @property
+    def outline(self) -> ModelOutline:
+        notes = _step_notes(dict(zip([*self._names, "head"], self._steps, strict=False)))
+        return replace(self._outline, notes=self._outline.notes + notes)
+
+    @functools.cached_property
+    def _outline(self) -> ModelOutline:
+        stages = self._trial_stages()
         sizes = [math.prod(each.shape[1:]) for each in (stages[0].at, *(s.value for s in stages))]
         names = [self._names[index] for index in self._chosen]
-        rough = [name for name, stage in zip(self._names, stages, strict=False) if not stage.wide]
         notes = [measured_note(names)]
         if skipped := [name for name in self._names if name not in names]:
             notes.append(f"Skipped: {listed(skipped)}.")
-        if rough:
-            notes.append(f"Differences are in float32, good to about 1%, for {listed(rough)}.")
         if not self._has_head:
             notes.append("With no head=, the singular values are those of the last layer's output.")
-        norms = [i for i, stage in enumerate(stages[: self._chosen[-1] + 1]) if normalises(stage)]
+        norms = [i for i in range(self._chosen[-1] + 1) if normalises(stages[i], self._steps[i])]
         structure = Structure(
             normalised_layers=sum(index <= max(norms, default=-1) for index in self._chosen),
             classes=stages[-1].value.shape[-1] if stages[-1].value.ndim > 1 else 1,
@@ -106,7 +129,7 @@ class FunctionsAdapter:
         )
 
     def forward(self, rows: range) -> "_Chain":
-        return _Chain(self._stages(rows), self._chosen, self.arrays)
+        return _Chain(self._stages(rows), self._steps, self._chosen, self.arrays)
 
     def observe(self, observer: Observer, rows: range, shown: int) -> None:
         stages, fetch = self._stages(rows), self.arrays.fetch
@@ -146,6 +169,28 @@ class FunctionsAdapter:
         return result
 
 
+def _step_notes(steps: dict[str, Step]) -> list[str]:
+    notes = []
+    if rough := {name: step for name, step in steps.items() if step.size > FINEST}:
+        errors = [step.error for step in rough.values()]
+        notes.append(
+            f"Rounding, as in float32 or coarser, widened the differences of {listed(list(rough))}:"
+            f" chi is good to about {_percent(max(errors))}, and the last gain to"
+            f" {_percent(sum(errors))}."
+        )
+    if jumping := [name for name, step in steps.items() if step.skips_jumps]:
+        notes.append(
+            f"The output of {listed(jumping)} has jumps too large to average over. Only the slope"
+            " between them is measured, in which a rounded branch counts for nothing."
+        )
+    return notes
+
+
+def _percent(error: float) -> str:
+    """With a margin, since the error was found at a few rows and in one direction."""
+    return f"{max(1, math.ceil(150 * error))}%"
+
+
 def _likely_activation(values: NDArray[Any]) -> str | None:
     """A function cannot be looked into, so its range has to tell."""
     low, high = values.min(), values.max()
@@ -175,11 +220,13 @@ def _borrowed_cupy_stream(xp: Any, seed: int) -> Iterator[None]:
 class _Chain:
     """Tangents go through one layer at a time, so that a chaotic net cannot outgrow the step."""
 
-    def __init__(self, stages: list[Differences], chosen: list[int], arrays: Arrays) -> None:
+    def __init__(
+        self, stages: list[Differences], steps: list[Step], chosen: list[int], arrays: Arrays
+    ) -> None:
         def q(batch: Array) -> Any:
             return arrays.mean_square(batch.reshape(len(batch), -1))
 
-        self._stages, self._chosen = stages, chosen
+        self._stages, self._steps, self._chosen = stages, steps, chosen
         self.outputs = stages[-1].value.reshape(len(stages[-1].value), -1)
         self.q_input = q(stages[0].at)
         self.q = np.array([q(stages[index].value) for index in chosen])
@@ -187,17 +234,17 @@ class _Chain:
     def local(self, probes: Array, first: int) -> Iterator[Array]:
         for index in self._chosen[first:]:
             stage = self._stages[index]
-            yield stage.jvp(probes[:, :, : stage.at[0].size])
+            yield stage.jvp(probes[:, :, : stage.at[0].size], self._steps[index])
 
     def chained(self, tangents: Array) -> Iterator[Array]:
         for index, stage in enumerate(self._stages[: self._chosen[-1] + 1]):
-            tangents = stage.jvp(tangents)
+            tangents = stage.jvp(tangents, self._steps[index])
             if index in self._chosen:
                 yield tangents
 
     def jvp(self, tangents: Array) -> Array:
-        for stage in self._stages:
-            tangents = stage.jvp(tangents)
+        for stage, step in zip(self._stages, self._steps, strict=True):
+            tangents = stage.jvp(tangents, step)
         return tangents
 
     def vjp(self, cotangents: Array) -> Array:

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from critlab.models.functions.steps import FINEST, Step, choose_step
 from critlab.models.interface import Array
 
 Function = Callable[[Array], Array]
 
-# Relative to the activations. Rounding errs by epsilon / step, and a ReLU's kink by about step.
-_STEP_IN_FLOAT64 = 1e-7
-_STEP_IN_FLOAT32 = 1e-3
 _VALUES_IN_ONE_CALL = 2**21
 
 
@@ -21,9 +19,8 @@ class Differences:
 
     def __init__(self, function: Function, at: Array, xp: Any) -> None:
         self._function, self._xp, self.at = function, xp, at
-        result = function(at.copy())
-        self._returns_float64 = result.dtype == np.float64
-        self.value = xp.array(result, np.float64)
+        self.value = self(at)
+        self._random = np.random.default_rng(0)
         self.size = float(_root_mean_square(at.reshape(1, -1), xp)[0]) or 1.0
 
     def __call__(self, batch: Array) -> Array:
@@ -32,13 +29,8 @@ class Differences:
     def repeats(self) -> bool:
         return self._agrees(self(self.at))
 
-    @functools.cached_property
-    def wide(self) -> bool:
-        """Whether it works in float64 throughout: then it follows changes too small for float32."""
-        if not self._returns_float64:
-            return False
-        once, twice, coarse = (self.perturbed(self, by) - self.value for by in (1e-9, 2e-9, 1e-3))
-        return _doubles(once, twice) or not coarse.any()
+    def find_step(self) -> Step:
+        return choose_step(functools.partial(self.perturbed, self), self._pattern)
 
     def perturbed(self, function: Function, by: float) -> Array:
         return function(self.at + by * self.size * self._pattern)
@@ -47,21 +39,35 @@ class Differences:
     def _pattern(self) -> Array:
         return self._xp.asarray(np.random.default_rng(0).standard_normal(self.at.shape))
 
-    def jvp(self, tangents: Array) -> Array:
+    def jvp(self, tangents: Array, step: Step) -> Array:
         """(probes, rows, values in) to (probes, rows, values out)."""
         count, rows, _ = tangents.shape
-        # One length for all rows of a probe: under batch statistics their products mix.
-        lengths = _root_mean_square(tangents, self._xp).max(axis=1)[:, None, None]
-        step = self.size * (_STEP_IN_FLOAT64 if self.wide else _STEP_IN_FLOAT32)
-        steps = (tangents * (step / (lengths + (lengths == 0)))).reshape(count, *self.at.shape)
+        lengths = _root_mean_square(tangents, self._xp)[:, :, None]
+        if not self._stacks:  # under batch statistics the products of a probe's rows mix
+            lengths = lengths.max(axis=1, keepdims=True)
+        # Steps vary, or from rounded activations they would all be rounded the same way.
+        varied = self._xp.asarray(self._random.uniform(0.6, 1.4, lengths.shape))
+        sizes = step.size * self.size * varied
+        steps = (tangents * (sizes / (lengths + (lengths == 0)))).reshape(count, *self.at.shape)
         together = _VALUES_IN_ONE_CALL // max(self.at.size, self.value.size) if self._stacks else 1
         products = self._xp.empty((count, rows, self.value[0].size))
         for first in range(0, count, together or 1):
             some = slice(first, first + (together or 1))
             products[some] = self._stacked(self.at + steps[some])
-            products[some] -= self._stacked(self.at - steps[some])
-        products *= lengths / (2 * step)
+            behind = self._stacked(self.at - steps[some])
+            if step.skips_jumps:
+                products[some] = self._past_jumps(products[some], behind)
+            else:
+                products[some] -= behind
+        products *= lengths / (2 * sizes)
         return products
+
+    def _past_jumps(self, ahead: Array, behind: Array) -> Array:
+        """One jump within a step would outweigh every other product: take the calmer side."""
+        value = self.value.reshape(len(self.value), -1)
+        ahead, behind = ahead - value, value - behind
+        is_calmer = _root_mean_square(ahead, self._xp) < _root_mean_square(behind, self._xp)
+        return 2 * self._xp.where(is_calmer[:, :, None], ahead, behind)
 
     def _stacked(self, batches: Array) -> Array:
         result = self._function(batches.reshape(-1, *self.at.shape[1:]))
@@ -77,25 +83,29 @@ class Differences:
         return not (abs(value - self.value) > 1e-4 * abs(self.value).max()).any()
 
 
-def normalises(stage: Differences) -> bool:
+def normalises(stage: Differences, step: Step) -> bool:
     """Whether some part of the function ignores the scale of its input.
 
     Far from the origin, 2f(h) - f(2h) keeps only what is bounded. Saturated activations and biases
-    then move by jumps or not at all, and only a norm still follows small changes in h.
+    then move by jumps or not at all, and only a norm still follows small changes in h, in the same
+    way however far.
     """
 
-    def bounded_part(batch: Array) -> Array:
-        return 2 * stage(far * batch) - stage(2 * far * batch)
+    def changes(far: float) -> list[Array]:
+        def bounded_part(batch: Array) -> Array:
+            return 2 * stage(far * batch) - stage(2 * far * batch)
 
-    far = 1e6 if stage.wide else 300.0
-    still, once, twice = (stage.perturbed(bounded_part, by) for by in (0, 0.01, 0.02))
-    above_rounding = abs(twice - still).mean() > 1e-3 * abs(stage.value).mean()
-    return bool(above_rounding) and _doubles(once - still, twice - still)
+        still, *moved = (stage.perturbed(bounded_part, by) for by in (0, near, 2 * near))
+        return [each - still for each in moved]
+
+    far, near = 2**20 if step.size == FINEST else 256, max(0.01, 2 * step.size)
+    once, twice = changes(far)
+    many_follow = (abs(twice) > 1e-3 * abs(stage.value).mean()).mean() > 0.15
+    return bool(many_follow) and _close(2 * once, twice) and _close(changes(far / 4)[1], twice)
 
 
-def _doubles(once: Array, twice: Array) -> bool:
-    """Whether these products to one and two steps are those of a smooth function."""
-    return bool(abs(twice - 2 * once).sum() < 0.3 * abs(twice).sum())
+def _close(found: Array, wanted: Array) -> bool:
+    return bool(abs(found - wanted).sum() < 0.3 * abs(wanted).sum())
 
 
 def _root_mean_square(array: Array, xp: Any) -> Array:
