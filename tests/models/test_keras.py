@@ -197,7 +197,7 @@ def test_probing_does_not_change_the_training_of_layers_that_are_tf_functions():
         keras.utils.set_random_seed(0)
         model = keras.Sequential([keras.Input((6,)), Compiled(0.25), layers.Dense(2)])
         model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-        watch = critlab.keras.Watch(x[:8], y[:8], every=1, probes=2)
+        watch = critlab.keras.Watch(x[:8], list(y[:8]), every=1, probes=2)
         model.fit(x, y, 8, 2, verbose=0, callbacks=[watch] if watched else [])
         assert not watched or all(s.measures["gradient"][0] for s in watch.session.snapshots)
         return [variable.numpy() for variable in model.variables]

@@ -24,7 +24,8 @@ class LossGradients:
 
     def __init__(self, adapter: KerasAdapter, inputs: Any, targets: Any) -> None:
         self._adapter, self._model = adapter, adapter.model
-        whole = map_arrays(np.asarray, targets) if arrays_in(targets) else np.asarray(targets)
+        holds_arrays = any(len(each.shape) for each in arrays_in(targets))  # not a list of labels
+        whole = map_arrays(np.asarray, targets) if holds_arrays else np.asarray(targets)
         count = next(array.shape[0] for array in arrays_in(inputs) if len(array.shape))
         for array in arrays_in(whole):
             if array.shape[:1] != (count,):
