@@ -5,12 +5,15 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from msgspec import structs
+
 from critlab import __version__
 from critlab.config import OPTIONS
 from critlab.errors import CritlabError, InputError
 from critlab.measure.maps import MAPPED_INPUTS
 from critlab.measure.snapshot import measure
 from critlab.models import adapt
+from critlab.models.guard import find_mismatch
 from critlab.models.interface import Choices, NotDivisible
 from critlab.models.memory import OutOfMemory, is_out_of_memory
 from critlab.models.subject import ModelSubject
@@ -96,8 +99,9 @@ class OwnModel:
     def _snapshot(self, maps: bool) -> tuple[Snapshot, Session]:
         with self.adapter.held():
             subject = ModelSubject(self.adapter, self.choices)
+            outline = subject.outline
+            mismatch = find_mismatch(self.adapter, self.choices.seed)
             snapshot = measure(subject, self.choices.seed, [None] * MAPPED_INPUTS if maps else ())
-        outline = subject.outline
         return snapshot, Session(
             origin=self.adapter.framework,
             config=self.config | {"probe_inputs": self.adapter.count},
@@ -105,6 +109,6 @@ class OwnModel:
             layers=outline.layers,
             n_input=outline.n_input,
             normalised=outline.normalised,
-            structure=outline.structure,
+            structure=structs.replace(outline.structure, mismatch=mismatch),
             notes=outline.notes + subject.budget.notes(),
         )

@@ -13,6 +13,7 @@ from critlab.errors import InputError
 from critlab.measure.rademacher import Rademacher
 from critlab.measure.subject import Floats, LayerProducts, Observer, Vectors
 from critlab.models.budget import ModelBudget, vectors_at_once
+from critlab.models.guard import Replays
 from critlab.models.interface import Adapter, Array, Choices, ForwardPass
 
 _PILOT_PROBES = 3
@@ -64,7 +65,8 @@ class ModelSubject:
         jvps = [*forward.chained(tangent), forward.jvp(tangent)]
         interact = any((arrays.dots(each, each)[:, 1:] > 0).any() for each in jvps)
         # The statistics of only two samples leave derivatives that are mostly rounding.
-        if self.outline.has_vjp and not (interact and rows == 2):
+        guarded = isinstance(self._adapter, Replays)
+        if self.outline.has_vjp and not guarded and not (interact and rows == 2):
             cotangent = of_first_sample(self.outline.n_output)
             self._check_transposes(tangent, jvps[-1], cotangent, forward.vjp(cotangent))
         return interact

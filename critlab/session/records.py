@@ -20,6 +20,7 @@ Phase = Literal["ordered", "critical", "chaotic"]
 Rank = Literal["holds", "thins", "collapses"]
 Health = Literal["healthy", "doubtful", "failing"]
 Severity = Literal["note", "warning", "fault"]
+CutKind = Literal["detach", "no_grad", "rounding", "straight_through"]
 Values = list[float | None]
 
 
@@ -40,6 +41,32 @@ class Layer(Struct, frozen=True):
     n_out: int
 
 
+class Cut(Struct, frozen=True, kw_only=True):
+    """A place where the signal passes and its own gradient does not.
+
+    Layers are indices into `Session.layers`, with the head after the last.
+    """
+
+    kind: CutKind
+    layer: int  # that of the last weights before it
+    holder: int  # the layer that it is in
+    before: str  # the nearest modules with weights, on either side
+    after: str
+    whole: bool  # there is no way around it
+    frozen: bool = False  # no weights before it are meant to train
+
+    @property
+    def rounds(self) -> bool:
+        return self.kind in ("rounding", "straight_through")
+
+
+class Mismatch(Struct, frozen=True):
+    """The first layer whose derivative disagrees with finite differences of its forward pass."""
+
+    layer: int  # index into `Session.layers`, with the head after the last
+    ratio: float | None  # the real gain over the derivative's; None if that is zero
+
+
 class Structure(Struct, frozen=True, kw_only=True):
     """What the diagnosis needs to know of how the network is built."""
 
@@ -57,6 +84,8 @@ class Structure(Struct, frozen=True, kw_only=True):
     output_activation: str | None = None  # the function that the output comes straight from
     # What lets one sample affect another.
     mixing: Literal["batch_norm", "attention", "other"] | None = None
+    cuts: list[Cut] = []  # the gains are measured across them
+    mismatch: Mismatch | None = None
 
 
 class Input(Struct, frozen=True):

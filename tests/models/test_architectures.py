@@ -69,7 +69,7 @@ def test_blocks_and_their_figures(name):
         if found[index].endswith(end):
             assert reading.chi[index] == pytest.approx(dense_gain(after, before), 0.05, 0)
     structure = reading.session.structure
-    assert structure.mixing is None
+    assert (structure.mixing, structure.cuts, structure.mismatch) == (None, [], None)
 
 
 def singly(stack):

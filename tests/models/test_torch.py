@@ -104,26 +104,6 @@ def test_an_activation_in_place_whose_result_is_not_assigned():
     assert_matches(reading, dense_figures(blocks, lambda x: x, inputs))
 
 
-def test_what_cannot_be_differentiated_is_refused_or_found():
-    class Doubled(torch.autograd.Function):
-        forward = staticmethod(lambda context, x: 2 * x)
-        backward = staticmethod(lambda context, gradient: 2 * gradient.detach())
-
-    def probed(between):
-        def wiring(model, x):
-            return model.layers[1](between(model.layers[0](x))).tanh()
-
-        return critlab.probe(Model(wiring, layers=linears(2)), torch.randn(4, 16))
-
-    with pytest.raises(critlab.InputError, match="custom backward pass"):
-        probed(lambda x: x + Doubled.apply(x))
-    with pytest.raises(critlab.InputError, match="No derivative reaches"):
-        probed(torch.no_grad()(lambda x: x.tanh() + x))
-    for cut in (torch.detach, torch.sign):
-        reading = probed(cut)
-        assert (reading.gain, reading.verdict.findings[0].code) == ([0, 0], "cut_gradient")
-
-
 def test_tokens_in_a_dict_through_attention_with_masks_tuples_and_sequence_first():
     def attend(layer, x, padding):
         mixed, weights = layer.attention(x, x, x, key_padding_mask=padding)

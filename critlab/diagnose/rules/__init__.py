@@ -9,6 +9,7 @@ RULES = {
         weights.equal_weights,
         wiring.equal_inputs,
         wiring.cut_gradient,
+        wiring.wrong_derivative,
         wiring.samples_mix,
         wiring.input_scale,
         wiring.output_activation,

@@ -3,18 +3,49 @@
 from critlab.activations import RECTIFIERS
 from critlab.diagnose.remedies import Remedy, rerun
 from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, rule
-from critlab.formatting import number
+from critlab.formatting import number, printable
 from critlab.session.derived import input_size
+from critlab.session.records import Cut
 
 _USUAL_Q = (1e-4, 1e3)
 _TINY_Q = 1e-5
 _OFTEN_FLAT = 0.5
 _ONE_FEATURE = 1.1  # dimensions
+_CAUSES = {"detach": "detach or stop_gradient", "no_grad": "no_grad", "rounding": "rounding"}
 
 
 @rule("The gradient is cut", explains=("stalled",), forecast=False)
 def cut_gradient(reading: Reading) -> Hit | None:
     """The signal passes between two layers and its derivative does not, as after a detach."""
+    hits = filter(None, [*map(_traced_cut, reading.session.structure.cuts), _flat_layer(reading)])
+    depth = len(reading.session.layers)
+    hit = min(hits, key=lambda hit: ("fault", "warning", "note").index(hit.severity), default=None)
+    return hit._replace(layer=None) if hit and hit.layer == depth else hit
+
+
+def _traced_cut(cut: Cut) -> Hit:
+    sides = f"between {printable(cut.before)} and {printable(cut.after)}"
+    if cut.kind == "straight_through":
+        evidence = f"The signal is rounded {sides}, and its gradient is passed straight through."
+        text = "None is needed. The gains are those of the signal before it is rounded."
+        return Hit("note", cut.layer, evidence, lambda: Remedy(text))
+    where = "" if cut.whole else " on one branch"
+    said = f"No gradient passes{where} {sides}, though the signal does"
+    if cut.frozen:
+        text = "None is needed: the layers before it are frozen."
+        return Hit("note", cut.layer, f"{said}.", lambda: Remedy(text))
+    text = f"Remove the {_CAUSES[cut.kind]} there, or freeze the layers before it."
+    if cut.kind == "rounding":
+        text = "Pass the gradient straight through the rounding: x + (x.round() - x).detach()."
+    if cut.whole:
+        evidence = f"{said}, so the layers up to there cannot learn."
+        return Hit("fault", cut.layer, evidence, lambda: Remedy(text))
+    evidence = f"{said}, so the layers before it learn nothing from that branch."
+    return Hit("warning", cut.layer, evidence, lambda: Remedy(text))
+
+
+def _flat_layer(reading: Reading) -> Hit | None:
+    """A cut that no trace shows, such as a sign, leaves a chi of zero."""
     now, session = reading.now, reading.session
     layer = next((i for i in reading.trunk if now.variation and now.chi[i] == 0), None)
     if layer is None or not now.variation[layer] or (now.weight and now.weight[layer] == 0):
@@ -34,6 +65,29 @@ def cut_gradient(reading: Reading) -> Hit | None:
         lambda: Remedy(text),
         NO_SIGNAL,
     )
+
+
+@rule("A derivative disagrees with the forward pass", forecast=False)
+def wrong_derivative(reading: Reading) -> Hit | None:
+    """A small change moves a layer's output otherwise than automatic differentiation says."""
+    mismatch = reading.session.structure.mismatch
+    if not mismatch:
+        return None
+    layer = mismatch.layer if mismatch.layer < len(reading.session.layers) else None
+    real = "is not zero, as its derivative is"
+    if mismatch.ratio is not None:
+        real = f"is {number(mismatch.ratio)} times its derivative's"
+        if 0.8 < mismatch.ratio < 1.25:
+            real = "is its derivative's, but in another direction"
+    evidence = (
+        f"By finite differences, the gain of {'the head' if layer is None else reading.name(layer)}"
+        f" {real}. The figures from there on are not those of the forward pass."
+    )
+    text = (
+        "Look there for a custom backward pass, or for a step outside the framework, as through"
+        " NumPy. If it is meant, probe a copy with plain operations in its place."
+    )
+    return Hit("warning", layer, evidence, lambda: Remedy(text))
 
 
 @rule("Samples affect each other", explains=NO_PROGRESS, forecast=False)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -27,17 +27,21 @@ from critlab.models.interface import (
 )
 from critlab.models.streams import borrowed, streams_in
 from critlab.models.torch import gpu
+from critlab.models.torch.cuts import in_custom_function, with_gradients
 from critlab.models.torch.flow import call_model, recording, signal_in
 from critlab.models.torch.graph import Graph, Point, flat
 from critlab.models.torch.mixing import rows_mix
+from critlab.models.torch.replay import Replay
 from critlab.models.torch.softmax import LatestSoftmax
 from critlab.models.torch.state import (
     borrowed_device_stream,
     check_measurable,
+    rewinding,
     standing_in,
     unwrapped,
 )
 from critlab.models.tracing.batches import Traced, find_plan
+from critlab.models.tracing.cuts import described
 from critlab.models.tracing.dataflow import Dataflow, Key
 from critlab.models.tracing.plan import Plan
 from critlab.models.tracing.structure import other_mixing
@@ -114,6 +118,7 @@ class TorchAdapter:
         return replace(
             plan,
             outline=outline,
+            cuts=[replace(each, behind=stored(each.behind)) for each in plan.cuts],
             weights=[[tuple(stored(each)) for each in block] for block in plan.weights],
             matrices=list(map(stored, plan.matrices)),
             gammas=list(map(stored, plan.gammas)),
@@ -127,7 +132,7 @@ class TorchAdapter:
         rows = range(2 if self._inputs.divisible else self.count)
 
         def run(flow: Dataflow) -> None:
-            with standing_in(self._model, {}):  # so that both passes start from the same state
+            with rewinding(self._model):  # so that both passes start from the same state
                 self._run(rows, flow)
 
         return rows_mix(run, plan, len(rows))
@@ -141,42 +146,73 @@ class TorchAdapter:
         if any(weight.dtype in (torch.half, torch.bfloat16) for weight in self._originals.values()):
             notes.append(HALF_PRECISION)
         frozen = count_frozen(self.plan, lambda weight: weight.requires_grad)
-        structure = structs.replace(outline.structure, frozen_layers=frozen)
+        cuts = described(self.plan.cuts, lambda weight: weight.requires_grad)
+        structure = structs.replace(outline.structure, frozen_layers=frozen, cuts=cuts)
         return replace(outline, notes=outline.notes + notes, structure=structure)
 
     def forward(self, rows: range) -> Graph:
-        plan, arrays = self.plan, self.arrays
+        return self._graph(self.plan, rows)
+
+    def derivatives(self, rows: range, tangent: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        places, values = self.plan.places, dict[Key, Tensor]()
+        with rewinding(self._model):
+            graph = self._graph(replace(self.plan, ends=places[1:]), rows, values)
+        jvps = [each[0] for each in graph.chained(tangent[None])]
+        return [values[tap.key] for tap in places], [tangent, *jvps]
+
+    def replayed(self, rows: range, values: Sequence[Tensor]) -> list[Tensor | None]:
+        replay = Replay(self.plan.places, values)
+        # A model may refuse a signal that is not its own. What it then skips goes unchecked.
+        with rewinding(self._model), contextlib.suppress(Exception):
+            self._run(rows, Dataflow(replay), self.plan.bridged)
+        return [replay.arrived.get(tap.key) for tap in self.plan.places]
+
+    def _graph(self, plan: Plan, rows: range, values: dict[Key, Tensor] | None = None) -> Graph:
+        """`values` is filled with those of the input and the ends."""
+        arrays = self.arrays
         wanted, squared = plan.keys, {tap.key: tap for tap in (plan.origin, *plan.ends)}
         points: dict[Key, Point] = {}
         q: dict[Key, Any] = {}
         outputs: list[Tensor] = []
         views: dict[Key, tuple[Tensor, int]] = {}
+        pending: dict[Key, Tensor] = {}  # they join the graph when their custom function returns
 
         def tap(key: Key, tensor: Tensor) -> Tensor:
-            # Past a detach the graph starts anew, and every product across it is zero.
-            if key == plan.root or (key in wanted and not tensor.requires_grad):
-                tensor = tensor.detach().requires_grad_().clone()
-            if key in wanted and tensor.requires_grad:
+            if pending and not in_custom_function():
+                points.update({k: Point(each) for k, each in pending.items() if each.requires_grad})
+                pending.clear()
+            if key not in wanted and key != plan.root:
+                return tensor
+            if key in squared:
+                own = flat(tensor.detach(), squared[key], len(rows))
+                q[key] = arrays.mean_square(own)
+                if values is not None:
+                    values[key] = own.clone()
+            if key == plan.output.key:
+                outputs.append(flat(tensor.detach(), plan.output, len(rows)))
+            if in_custom_function():
+                pending[key] = tensor
+                return tensor
+            with with_gradients():
+                # Where no derivative arrives the graph starts anew, as for a decoder's own input.
+                if key == plan.root or not tensor.requires_grad:
+                    tensor = tensor.detach().clone().requires_grad_().clone()
                 tensor = tensor.clone() if key in self._copied else tensor
                 if tensor._is_view():
                     views[key] = tensor, tensor._version
                 points[key] = Point(tensor)
-                if key in squared:
-                    q[key] = arrays.mean_square(flat(tensor.detach(), squared[key], len(rows)))
-                if key == plan.output.key:
-                    outputs.append(flat(tensor.detach(), plan.output, len(rows)))
             return tensor
 
         self._run_as_planned(rows, Dataflow(tap))
         # An edge outlives a later change in place, unless that reaches it through a view.
         if changed := {key for key, (view, seen) in views.items() if view._version != seen}:
             self._copied |= changed
-            return self.forward(rows)
+            return self._graph(plan, rows, values)
         if missing := wanted - points.keys():
             raise InputError(
                 f"No derivative reaches {min(key[0] for key in missing) or 'the output'!r}: it runs"
-                " under no_grad, or only for some inputs. Probe the part of the"
-                " model that trains, or name other `layers`."
+                " inside a custom function or a reentrant checkpoint. Probe the model without that,"
+                " or name other `layers`."
             )
         return Graph(plan, points, q, outputs[-1])
 
@@ -211,7 +247,9 @@ class TorchAdapter:
     def _run_as_planned(self, rows: range, flow: Dataflow) -> None:
         """If a batch of our making fails or takes another course, only the user's is used."""
         try:
-            self._run(rows, flow)
+            # A running average of the signal would tie one pass's graph to the next.
+            with rewinding(self._model) if self.plan.bridged else contextlib.nullcontext():
+                self._run(rows, flow, self.plan.bridged)
             if self._inputs.divisible and not self.plan.holds_for(flow, len(rows)):
                 raise NotDivisible
         except NotDivisible:
@@ -219,7 +257,7 @@ class TorchAdapter:
             del self.plan
             raise
 
-    def _run(self, rows: range, flow: Dataflow) -> Any:
+    def _run(self, rows: range, flow: Dataflow, bridged: Set[Key] = frozenset()) -> Any:
         like = self._sample_weight
         embeds = any(isinstance(module, nn.Embedding) for module in self._model.modules())
         inputs = self._inputs.take(rows)
@@ -241,7 +279,7 @@ class TorchAdapter:
             self._inputs.blaming_the_cut(Exception),
             borrowed(self._streams, self._seed),
             borrowed_device_stream(like.device, self._seed),
-            recording(self._model, flow, tokens),
+            recording(self._model, flow, tokens, bridged),
         ):
             return call_model(self._model, args, kwargs)
 

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from types import FrameType
 from typing import Any
 
@@ -16,11 +16,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 import critlab.models
+from critlab.models.torch.cuts import bridging, cut_by, standing_for, with_gradients
 from critlab.models.torch.recurrent import RECURRENT, is_stacked, layer_by_layer
-from critlab.models.tracing.dataflow import NORMALISES, Dataflow
+from critlab.models.tracing.dataflow import NORMALISES, Dataflow, Key
 
 _MIXES = re.compile(r"linear|^conv|matmul|mm$|einsum|tensordot|^lstm|^gru|^rnn|^multi_head")
 _READS_ONLY_THE_SHAPE = re.compile(r"_like$|^new_")
+_CASTS = re.compile(r"^(to|type|long|int|short|char|byte|quantize_per_\w+)$")
+_RESTORES = re.compile(r"^(to|type|type_as|float|double|dequantize|mul|div|truediv|add|sub)$")
 _LIBRARIES = tuple(folder + os.sep for folder in (*torch.__path__, *critlab.models.__path__))
 
 
@@ -41,13 +44,17 @@ def signal_in(flow: Dataflow, values: Any) -> Tensor | None:
 
 
 @contextlib.contextmanager
-def recording(model: nn.Module, flow: Dataflow, tokens: Mapping[str, Tensor]) -> Iterator[None]:
-    """`tokens` are the inputs of whole numbers, by name."""
+def recording(
+    model: nn.Module, flow: Dataflow, tokens: Mapping[str, Tensor], bridged: Set[Key]
+) -> Iterator[None]:
+    """`tokens` are the inputs of whole numbers, by name. `bridged` steps keep their derivative."""
 
     def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():
             signal = signal_in(flow, (args, kwargs))
-            return _swap((args, kwargs), [signal], [flow.enter(name, _kind(module), signal)])
+            return _swap(
+                (args, kwargs), [signal], [flow.enter(name, type(module).__name__, signal)]
+            )
 
     def leave(module: nn.Module, args: Any, result: Any) -> Any:
         with torch._C.DisableTorchFunction():
@@ -60,7 +67,7 @@ def recording(model: nn.Module, flow: Dataflow, tokens: Mapping[str, Tensor]) ->
                 before = functools.partial(enter, name)
                 stack.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
                 stack.enter_context(module.register_forward_hook(leave))
-        stack.enter_context(_Operations(flow, tokens))
+        stack.enter_context(_Operations(flow, tokens, bridged))
         flow.site = _site
         yield
 
@@ -80,46 +87,88 @@ def _site() -> int:
     return hash(tuple(lines))
 
 
-def _kind(module: nn.Module) -> str:
-    return type(module).__name__
-
-
 def _swap(values: Any, old: list[Any], new: list[Any]) -> Any:
     swaps = {id(a): b for a, b in zip(old, new, strict=True) if a is not b}
     return tree_map_only(Tensor, lambda t: swaps.get(id(t), t), values) if swaps else values
 
 
 class _Operations(TorchFunctionMode):
-    def __init__(self, flow: Dataflow, tokens: Mapping[str, Tensor]) -> None:
+    def __init__(self, flow: Dataflow, tokens: Mapping[str, Tensor], bridged: Set[Key]) -> None:
         super().__init__()
-        self._flow = flow
+        # By place alone, so that experts that the trace did not meet are bridged too.
+        self._flow, self._bridged = flow, {place for _, place, _ in bridged}
+        # Of tensors of whole numbers: the input that each is from, or the signal that it rounds.
         self._names: Any = WeakIdKeyDictionary()
+        self._signals: Any = WeakIdKeyDictionary()
         for name, each in tokens.items():
             self._names[each] = name
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kind = getattr(func, "__name__", "").strip("_").lower() or "operation"
+        kind, kwargs = _kind_of(func), kwargs or {}
+        first = args[0] if args and isinstance(args[0], Tensor) else None
         if kind in RECURRENT and is_stacked(args):
-            return layer_by_layer(self._flow, kind, func, args)
-        result = func(*args, **(kwargs or {}))
-        made = reals_in(args[0] if kind == "setitem" else result)
-        name = self._names.get(args[0], "") if args and isinstance(args[0], Tensor) else ""
-        if name and not made and isinstance(result, Tensor):
-            self._names[result] = name
-        if not made or _READS_ONLY_THE_SHAPE.search(kind):
+            with with_gradients() if self._is_bridged(kind) else contextlib.nullcontext():
+                return layer_by_layer(self._flow, kind, func, args)
+        if first is not None and kind in ("numpy", "array"):  # it may follow a bridged detach
+            return func(first.detach(), *args[1:], **kwargs)
+        result = self._call(kind, func, *args, **kwargs)
+        made = reals_in(first if kind == "setitem" else result)
+        if not made:
+            if first is not None and isinstance(result, Tensor):
+                self._follow_whole_numbers(kind, first, result)
             return result
-        if kind in ("to", "float") and result is args[0]:  # nothing was done
+        if first is not None and first in self._signals and _RESTORES.search(kind):
+            args = self._restored(first), *args[1:]
+            if kind in ("dequantize", "to", "type", "type_as", "float", "double"):
+                return args[0]
+            result = self._call(kind, func, *args, **kwargs)
+            made = [result]
+        if _READS_ONLY_THE_SHAPE.search(kind) or (kind in ("to", "float") and result is first):
             return result
         if kind in ("embedding", "embedding_bag"):
+            name = self._names.get(first, "")
             return _swap(result, made[:1], [self._flow.root("embedding", made[0], name)])
         inputs = reals_in((args, kwargs))
         fixed = [each for each in inputs if each.ndim > 1 and self._flow.step_of(each) is None]
         weights = tuple(map(_stored, fixed)) if fixed and _MIXES.search(kind) else None
         if NORMALISES.search(kind) and kwargs:
             weights = tuple(reals_in(kwargs.get("weight")))
-        return _swap(result, made, self._flow.operation(kind, inputs, made, weights))
+        return _swap(result, made, self._flow.operation(kind, inputs, made, weights, cut_by(kind)))
+
+    def _is_bridged(self, kind: str) -> bool:
+        return bool(self._bridged) and self._flow.place(kind) in self._bridged
+
+    def _call(self, kind: str, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return (
+            bridging(func, kind, args, kwargs) if self._is_bridged(kind) else func(*args, **kwargs)
+        )
+
+    def _follow_whole_numbers(self, kind: str, source: Tensor, result: Tensor) -> None:
+        if source in self._names:
+            self._names[result] = self._names[source]
+        if source in self._signals and (_CASTS.search(kind) or kind in ("clamp", "clip")):
+            self._signals[result] = self._signals[source]
+        elif (
+            _CASTS.search(kind)
+            and result.dtype != torch.bool
+            and self._flow.step_of(source) is not None
+        ):
+            self._signals[result] = source
+
+    def _restored(self, whole: Tensor) -> Any:
+        """A signal that was cast to whole numbers comes back as a rounding of itself."""
+        signal = self._signals[whole]
+        value = whole.dequantize() if whole.is_quantized else whole.to(signal.dtype)
+        value = standing_for(value, signal) if self._is_bridged("round") else value
+        return self._flow.operation("round", [signal], [value], cut=cut_by("round"))[0]
+
+
+def _kind_of(func: Callable[..., Any]) -> str:
+    """A property, such as `data`, is known by its getter."""
+    named = func.__self__ if getattr(func, "__name__", "") == "__get__" else func  # type: ignore[attr-defined]
+    return getattr(named, "__name__", "").strip("_").lower() or "operation"
 
 
 def _stored(weight: Tensor) -> Tensor:

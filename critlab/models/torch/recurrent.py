@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from critlab.models.torch.cuts import cut_by
 from critlab.models.tracing.dataflow import FINAL_STATES, Dataflow
 
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
@@ -27,14 +28,14 @@ def layer_by_layer(flow: Dataflow, kind: str, func: Callable[..., Any], args: An
     initial, weights, has_biases, layers, dropout, training, *layout = args[1 + packed :]
     is_lstm, each, module = kind == "lstm", len(weights) // layers, flow.module
     starts = [state.chunk(layers) for state in (initial if is_lstm else [initial])]
-    finals = []
+    finals, cut = [], cut_by(kind)
     for layer in range(layers):
         own, start = weights[layer * each : (layer + 1) * each], [s[layer] for s in starts]
         signal = flow.enter(f"{module}.{layer}".lstrip("."), kind.upper(), signal)
         state = start if is_lstm else start[0]
         results = func(signal, *sizes, state, own, has_biases, 1, 0.0, training, *layout)
         matrices = tuple(weight for weight in own if weight.ndim > 1)
-        signal, *final = flow.operation(kind, [signal], results, matrices)
+        signal, *final = flow.operation(kind, [signal], results, matrices, cut)
         finals.append(final)
         if layer < layers - 1:
             if dropout and training:

@@ -6,6 +6,7 @@ import functools
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -57,6 +58,18 @@ def standing_in(model: nn.Module, modes: Mapping[nn.Module, bool]) -> Iterator[d
         yield dict(originals)
 
 
+@contextlib.contextmanager
+def rewinding(model: nn.Module) -> Iterator[None]:
+    """Inside `standing_in`: what a pass writes to buffers and attributes is gone by the next."""
+    stand_ins = {id(buffer): buffer.clone() for buffer in model.buffers()}
+    stand_ins |= {id(weight): weight for weight in model.parameters()}
+    with contextlib.ExitStack() as stack:
+        for module in list(model.modules()):
+            stack.callback(_put_back, module, vars(module).copy())
+            _isolate(module, stand_ins)
+        yield
+
+
 def _stand_in(tensor: Tensor, own: bool) -> Tensor:
     is_half = tensor.is_floating_point() and tensor.element_size() < 4
     return tensor.detach().to(torch.float32 if is_half else tensor.dtype, copy=own)
@@ -78,8 +91,16 @@ def _isolate(module: nn.Module, stand_ins: dict[int, Tensor]) -> None:
         state["gradient_checkpointing"] = False
     if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
         state["_parameters"]["weight"] = module.weight.clone()
+    if type(module).__module__.startswith("torch.ao.nn.quantized.dynamic.modules.linear"):
+        state["forward"] = functools.partial(_dequantised_linear, module)
     if isinstance(module, nn.SyncBatchNorm):  # it would wait for the other ranks
         state["forward"] = functools.partial(nn.modules.batchnorm._BatchNorm.forward, module)
+
+
+def _dequantised_linear(module: Any, signal: Tensor) -> Tensor:
+    """The quantised kernel has no derivative and hides its weights."""
+    with torch.no_grad():
+        return nn.functional.linear(signal, module.weight().dequantize(), module.bias())
 
 
 def _put_back(module: nn.Module, state: dict[str, object]) -> None:

@@ -7,11 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from critlab.session.records import CutKind
+
 Tensor = Any
 # Names a step in a way that holds from one pass to the next, even if other steps come and go with
 # the data: its module, the place in the code that made it, and how often that place had run.
 Key = tuple[str, str, int]
 
+DETACHES = ("detach", "data", "stopgradient")
+ROUNDS = ("round", "rint", "floor", "ceil", "trunc", "fix")
 FINAL_STATES = "final_states"  # of all the layers of a recurrent stack, and so of no one block
 
 NORMALISES = re.compile(
@@ -34,6 +38,7 @@ class Step:
     weights: tuple[Tensor, ...] | None = None
     gammas: tuple[Tensor, ...] = ()  # what a norm multiplies its result by
     is_batch_norm: bool = False
+    cut: CutKind | None = None  # how it stops the gradient
     name: str = ""  # of a root: the input that it comes from
     batch_axis: int | None = None  # None if no one axis holds the samples
 
@@ -71,6 +76,10 @@ class Dataflow:
         """The name of the innermost one that is running."""
         return self._open[-1].name
 
+    def place(self, kind: str) -> str:
+        """In the code, of an operation of this kind that runs now."""
+        return f"{kind} {self.site()}"
+
     def step_of(self, tensor: Tensor) -> int | None:
         reference, index = self._latest.get(id(tensor), (None, None))
         return index if reference and reference() is tensor else None
@@ -89,12 +98,15 @@ class Dataflow:
         inputs: Sequence[Tensor],
         results: Sequence[Tensor],
         weights: tuple[Tensor, ...] | None = None,
+        cut: CutKind | None = None,
     ) -> list[Tensor]:
         """`weights` are those of a matrix product or a convolution, or a norm's gamma."""
+        if not cut and kind in DETACHES + ROUNDS:
+            cut = "detach" if kind in DETACHES else "rounding"
         sources = [index for index in map(self.step_of, inputs) if index is not None]
         if not sources:
             return list(results)
-        return [self._add(result, "operation", kind, sources, weights) for result in results]
+        return [self._add(result, "operation", kind, sources, weights, cut) for result in results]
 
     def enter(self, name: str, kind: str, signal: Tensor | None) -> Tensor | None:
         call = Call(name, kind, first=len(self.steps))
@@ -124,10 +136,11 @@ class Dataflow:
         kind: str,
         sources: list[int],
         weights: tuple[Tensor, ...] | None = None,
+        cut: CutKind | None = None,
         name: str = "",
     ) -> Tensor:
         call = self._open[-1]
-        place = call.name, f"{kind or role} {self.site()}"
+        place = call.name, self.place(kind or role)
         key = (*place, self.visits[place])
         self.visits[place] += 1
         normalises = bool(kind) and any(map(NORMALISES.search, (kind, call.kind.lower())))
@@ -144,6 +157,7 @@ class Dataflow:
                 None if normalises else weights,
                 weights or () if normalises else (),
                 any(map(_BATCH_NORM.search, (kind, call.kind.lower()))),
+                cut,
                 name,
             )
         )

@@ -15,6 +15,7 @@ from critlab.measure.subject import Image, Observer
 from critlab.models.interface import Choices, ModelOutline
 from critlab.models.names import distinct, matching_names, measured_note
 from critlab.models.tracing.blocks import Block, BlockFinder
+from critlab.models.tracing.cuts import CutFinder, TracedCut
 from critlab.models.tracing.dataflow import (
     Dataflow,
     Key,
@@ -89,7 +90,14 @@ class Plan:
     observed: list[Observed]
     attention: dict[Key, int]  # the steps that hold an attention's softmax, and their blocks
     batch_norms: list[Tap]
+    cuts: list[TracedCut]
+    bridged: set[Key]  # the steps to differentiate as if they cut nothing and did not round
     visits: Mapping[tuple[str, str], int]  # how often each place in the code ran
+
+    @property
+    def places(self) -> list[Tap]:
+        """The input, each block's end, and the output if there is a head."""
+        return list(dict.fromkeys([self.origin, *self.ends, self.output]))
 
     def holds_for(self, flow: Dataflow, rows: int) -> bool:
         """Whether another pass took the same course wherever it is read."""
@@ -170,6 +178,7 @@ def make_plan(
         [i for i in range(max(start, before) + 1, end + 1) if i in feeding]
         for (_, before), (start, end) in pairwise([(0, 0), *spans])
     ]
+    cut_finder = CutFinder(steps, ancestors(steps, result) & descendants(steps, root))
     return Plan(
         outline,
         steps[root].key,
@@ -192,6 +201,8 @@ def make_plan(
             if is_attention(steps, i)
         },
         batch_norms=[tap for step in steps if step.is_batch_norm and (tap := _tap(step, rows))],
+        cuts=cut_finder.cuts([block.end for block in usable]),
+        bridged=cut_finder.bridged,
         visits=flow.visits,
     )
 
