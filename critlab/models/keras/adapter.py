@@ -27,6 +27,7 @@ from critlab.models.keras.flow import has_channels_first, named_layers, recordin
 from critlab.models.keras.graphs import Graphs, Residuals
 from critlab.models.keras.state import half_precision_layers, tracing
 from critlab.models.tracing.batches import Traced, find_plan
+from critlab.models.tracing.cuts import described
 from critlab.models.tracing.dataflow import Dataflow, Key, Tensor
 from critlab.models.tracing.plan import Plan
 from critlab.models.weights import count_frozen, show_weights
@@ -89,7 +90,8 @@ class KerasAdapter:
         if half_precision_layers(self.model):
             notes.append(HALF_PRECISION)
         frozen = count_frozen(self.plan, lambda weight: weight.trainable)
-        structure = structs.replace(outline.structure, frozen_layers=frozen)
+        cuts = described(self.plan.cuts, lambda weight: weight.trainable)
+        structure = structs.replace(outline.structure, frozen_layers=frozen, cuts=cuts)
         return replace(outline, notes=outline.notes + notes, structure=structure)
 
     def forward(self, rows: range) -> Residuals:

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from critlab.models.keras.operations import record_cuts, sources_of
 from critlab.models.keras.state import replaced
 from critlab.models.tracing.dataflow import NORMALISES, Dataflow, Tensor
 
@@ -26,8 +27,9 @@ def signal_in(flow: Dataflow, values: Any) -> Tensor | None:
     """The first tensor that depends on the input. Plain TensorFlow operations become a step."""
     logits = [values["logits"]] if isinstance(values, Mapping) and "logits" in values else []
     for tensor in (*logits, *_reals_in(values)):
+        record_cuts(flow, tensor)
         if flow.step_of(tensor) is None:
-            flow.operation(tensor.op.type.lower(), _sources(flow, tensor), [tensor])
+            flow.operation(tensor.op.type.lower(), sources_of(flow, tensor), [tensor])
         if flow.step_of(tensor) is not None:
             return tensor
     return None
@@ -55,6 +57,8 @@ def _recorded(call: Callable[..., Any], layer: Any, name: str, flow: Dataflow) -
     def recorded(*args: Any, **kwargs: Any) -> Any:
         if tf.compat.v1.get_default_graph() is not graph:  # the body of a loop or a branch
             return call(*args, **kwargs)
+        for tensor in _reals_in((args, kwargs)):
+            record_cuts(flow, tensor)
         flow.enter(name, type(layer).__name__, signal_in(flow, (args, kwargs)))
         result = call(*args, **kwargs)
         if isinstance(layer, keras.layers.Embedding):
@@ -76,16 +80,18 @@ def _record_result(flow: Dataflow, layer: Any, result: Any) -> None:
         weights = tuple(each for each in own if each.name in ("gamma", "scale"))
     activation = getattr(getattr(layer, "activation", None), "__name__", "linear")
     for tensor in _reals_in(result):
+        if isinstance(layer, keras.layers.Lambda) or not _is_built_in(layer):
+            record_cuts(flow, tensor, weights)
         if flow.step_of(tensor) is not None:
             continue
         if activation == "softmax" and hasattr(tensor, "_keras_logits"):
             logits = tensor._keras_logits
             if flow.step_of(logits) is None:
-                flow.operation(kind, _sources(flow, logits), [logits], weights)
+                flow.operation(kind, sources_of(flow, logits), [logits], weights)
             flow.operation("softmax", [logits], [tensor])
         else:
             named = kind if activation == "linear" else f"{kind} {activation}"
-            flow.operation(named, _sources(flow, tensor), [tensor], weights)
+            flow.operation(named, sources_of(flow, tensor), [tensor], weights)
 
 
 def _is_built_in(layer: Any) -> bool:
@@ -95,15 +101,3 @@ def _is_built_in(layer: Any) -> bool:
 def _reals_in(values: Any) -> list[Tensor]:
     leaves = keras.tree.flatten(values)
     return [each for each in leaves if tf.is_symbolic_tensor(each) and each.dtype.is_floating]
-
-
-def _sources(flow: Dataflow, tensor: Tensor) -> list[Tensor]:
-    """The recorded tensors that `tensor` is computed from, other than through their shapes."""
-    found: list[Tensor] = []
-    seen, todo = set(), [tensor]
-    while todo:
-        for source in todo.pop().op.inputs:
-            if id(source) not in seen and not (source.dtype.is_integer or source.dtype.is_bool):
-                seen.add(id(source))
-                (todo if flow.step_of(source) is None else found).append(source)
-    return found

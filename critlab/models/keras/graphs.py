@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from critlab.models.keras.operations import bridge
 from critlab.models.keras.state import Rewinding
 from critlab.models.tracing.dataflow import Key, Tensor
 from critlab.models.tracing.plan import Plan, Tap
@@ -37,6 +38,7 @@ class Graphs:
         self._tensors, self._dtype = tensors, dtype
         graph = traced.graph
         arguments = graph.inputs[: len(graph.inputs) - len(graph.internal_captures)]
+        bridge(tensors[key] for key in plan.bridged)
         forward_operations = len(graph.get_operations())
         with graph.as_default(), graph.gradient_override_map(_RESIZES):
             q = tf.stack([self._mean_square(tap) for tap in (plan.origin, *plan.ends)])

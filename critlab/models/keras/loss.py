@@ -71,8 +71,8 @@ class LossGradients:
                     if weight.regularizer:  # which sees only values that the scope holds
                         weight.assign(weight.value)
                 loss = model._compute_loss(x, y, predicted, training=adapter.training)
-            found = tape.gradient(loss, weights)
-            return {key: tf.convert_to_tensor(g) for key, g in found.items() if g is not None}
+            found = tape.gradient(loss, weights, unconnected_gradients="zero")
+            return {key: tf.convert_to_tensor(each) for key, each in found.items()}
 
         of_targets = [
             tf.TensorSpec((None, *y.shape[1:]), _sent(y[:1]).dtype)
