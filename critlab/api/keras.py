@@ -6,8 +6,6 @@ from typing import Any
 
 import keras
 
-from critlab.models.keras.adapter import KerasAdapter
-from critlab.models.keras.loss import LossGradients
 from critlab.models.model import OwnModel, make_choices
 from critlab.runs.watch import Watcher
 from critlab.session.records import Session
@@ -64,6 +62,10 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
             options["out"] = _free_name(Path(options["out"]).expanduser())
         model = OwnModel(self.model, self._inputs, make_choices(**choices))
         if self._targets is not None:
+            # Only now is the backend known to be TensorFlow.
+            from critlab.models.keras.adapter import KerasAdapter
+            from critlab.models.keras.loss import LossGradients
+
             assert isinstance(model.adapter, KerasAdapter)
             options["more_measures"] = LossGradients(model.adapter, self._inputs, self._targets)
         self._watcher = Watcher(model, starts=False, **options)

@@ -19,6 +19,7 @@ from critlab.errors import InputError, describe_failure
 from critlab.models.interface import NotBuilt
 from critlab.models.model import ModelFailure, OwnModel
 from critlab.models.weights import StepMeter
+from critlab.runs.pace import Pace
 from critlab.runs.ranks import is_first_process, may_yet_follow
 from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
@@ -26,31 +27,8 @@ from critlab.session.live import LockLost
 from critlab.session.records import Session, Snapshot, Values, recorded
 from critlab.session.storage import StrPath
 
-# Of the training time. The rest of a promised 5% is for misjudging the last snapshot's cost.
-_SHARE = 0.04
 _SECONDS_BETWEEN_REPORTS = 0.2
 _STOPPED = "Watching was stopped; the training loop is its program's to end."
-
-
-class Pace:
-    """Allows a snapshot when it and the one at the end keep watching within its share of time."""
-
-    def __init__(self) -> None:
-        self._began = time.monotonic()
-        self._spent = self._latest = 0.0
-
-    @contextlib.contextmanager
-    def charged(self) -> Iterator[None]:
-        start = time.monotonic()
-        try:
-            yield
-        finally:
-            self._latest = time.monotonic() - start
-            self._spent += self._latest
-
-    def allows(self) -> bool:
-        training = time.monotonic() - self._began - self._spent
-        return self._spent + 2 * self._latest <= _SHARE * training
 
 
 class Watcher:

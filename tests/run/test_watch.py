@@ -14,6 +14,7 @@ import critlab
 from critlab.models.model import OwnModel
 from critlab.runs import control
 from critlab.runs.feed import Feed
+from critlab.runs.ranks import is_first_process
 
 INPUTS = np.random.default_rng(0).standard_normal((4, 6))
 
@@ -175,6 +176,13 @@ def test_an_mpi_job_writes_once(out, monkeypatch, module, rank):
     monkeypatch.setitem(sys.modules, module, library)
     critlab.watch([np.tanh], INPUTS, out=out).close()
     assert out.exists() == (rank == 0)
+
+
+@pytest.mark.parametrize("is_chief", [True, False])
+def test_a_keras_model_of_several_workers_follows_its_strategy(is_chief):
+    extended = SimpleNamespace(should_checkpoint=is_chief)
+    strategy = SimpleNamespace(cluster_resolver=object(), extended=extended)
+    assert is_first_process(SimpleNamespace(distribute_strategy=strategy)) == is_chief
 
 
 def test_two_lines_are_enough_and_import_no_framework(out):
