@@ -77,11 +77,9 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         # Any epoch may turn out to be the last, and the last snapshot needs its step's update.
-        if self._epoch_length:
-            may_be_last = batch + (self.model.steps_per_execution or 1) >= self._epoch_length
-        else:
-            may_be_last = self._epoch == self.params.get("epochs", 1) - 1
-        if may_be_last:
+        if not self._epoch_length:
+            self._lab.meter_if_affordable()
+        elif batch + (self.model.steps_per_execution or 1) >= self._epoch_length:
             self._lab.meter_next_step()
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:

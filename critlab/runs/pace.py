@@ -2,10 +2,12 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 # Of the training time. The rest of a promised 5% is for misjudging the last snapshot's cost.
 _SHARE = 0.04
+# For copying the weights in case a step is the last.
+_COPYING_SHARE, _FREE_COPYING_SECONDS = 0.005, 1.0
 
 
 class Pace:
@@ -13,7 +15,7 @@ class Pace:
 
     def __init__(self) -> None:
         self._began = time.monotonic()
-        self._spent = self._latest = 0.0
+        self._spent = self._latest = self._copying = 0.0
 
     @contextlib.contextmanager
     def charged(self) -> Iterator[None]:
@@ -27,3 +29,9 @@ class Pace:
     def allows(self) -> bool:
         training = time.monotonic() - self._began - self._spent
         return self._spent + 2 * self._latest <= _SHARE * training
+
+    def copy_if_affordable(self, copy: Callable[[], None]) -> None:
+        start = time.monotonic()
+        if self._copying <= max(_FREE_COPYING_SECONDS, _COPYING_SHARE * (start - self._began)):
+            copy()
+            self._copying += time.monotonic() - start

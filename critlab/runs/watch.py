@@ -169,6 +169,10 @@ class Watcher:
             with self._guarded():
                 self._meter = self._model.meter(self.steps)
 
+    def meter_if_affordable(self) -> None:
+        """For a loop in which any step may be the last."""
+        self._pace.copy_if_affordable(self.meter_next_step)
+
     def read_meter(self) -> None:
         """Settle the latest step's update, before something other than a step moves the weights."""
         meter, self._spent_meter = self._spent_meter, None

@@ -14,6 +14,7 @@ import critlab
 from critlab.models.model import OwnModel
 from critlab.runs import control
 from critlab.runs.feed import Feed
+from critlab.runs.pace import Pace
 from critlab.runs.ranks import is_first_process
 
 INPUTS = np.random.default_rng(0).standard_normal((4, 6))
@@ -61,6 +62,17 @@ def test_left_to_itself_it_adds_under_5_percent(out, clock, monkeypatch, steps):
             clock[0] += 1
             lab.step()
     assert 1.025 < clock[0] / steps <= 1.05
+
+
+def test_copies_in_case_a_step_is_the_last_take_little_of_a_long_run(clock):
+    def copy():
+        clock[0] += 0.1
+
+    pace = Pace()
+    for _ in range(1000):
+        pace.copy_if_affordable(copy)
+        clock[0] += 1
+    assert clock[0] == pytest.approx(1005, abs=0.2)
 
 
 def test_a_failing_probe_warns_once_and_later_ones_are_recorded(out):
