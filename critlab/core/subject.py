@@ -14,7 +14,7 @@ from critlab.core.nn.layers import Activate, Module, Shape
 from critlab.core.nn.network import Network
 from critlab.core.nn.trainer import packs_per_chunk
 from critlab.measure.rademacher import Rademacher
-from critlab.measure.spectrum import dense_passes
+from critlab.measure.spectrum import MOST_PASSES, dense_passes
 from critlab.measure.subject import (
     FULLY_PROBED_INPUTS,
     OBSERVED_INPUTS,
@@ -26,6 +26,7 @@ from critlab.measure.subject import (
     Outline,
     Trial,
     Vectors,
+    probes_for_chi,
 )
 from critlab.session.records import Structure
 
@@ -36,7 +37,9 @@ class _Budget:
     def __init__(self, device: Device, network: Network, outline: Outline, inputs: int) -> None:
         self.inputs, self.probes = inputs, network.config.probes
         self.fully_probed = min(FULLY_PROBED_INPUTS, inputs)
-        self.spectrum_inputs = inputs if dense_passes(outline) else self.fully_probed
+        self.few_probes = probes_for_chi(self.probes, inputs)
+        self.spectrum_passes, self.spectrum_chunk = MOST_PASSES, inputs
+        self.spectrum_inputs = inputs if dense_passes(outline, MOST_PASSES) else self.fully_probed
         self._packs = packs_per_chunk(device, network)
         self._kept_packs = _KEPT_VALUES // (2 * LANES * sum(each.n_out for each in outline.layers))
 

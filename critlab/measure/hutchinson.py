@@ -15,15 +15,13 @@ def squared_frobenius_norm(products: Floats) -> tuple[Floats, Floats]:
     return squares.mean(axis=1), squares.var(axis=1) / np.float64(squares.shape[1] - 1)
 
 
-def standard_error(estimates: Floats, variances: Floats, single_probe: bool) -> Floats:
-    """Of the mean along the last axis, over inputs that are held fixed.
+def standard_error(estimates: Floats, variances: Floats) -> Floats:
+    """Of the mean along the first axis, over inputs that are held fixed.
 
     Where an input has a single probe, the spread between inputs stands in, and overstates it.
     """
-    count = estimates.shape[-1]
-    if single_probe:
-        variance = estimates.var(axis=-1) / np.float64(count - 1)
-    else:
-        variance = variances.sum(axis=-1) / count**2
-    error: Floats = np.sqrt(variance)
+    count = np.float64(len(estimates))
+    by_spread = estimates.var(axis=0) / (count - 1)
+    variance = variances.sum(axis=0) / count**2
+    error: Floats = np.sqrt(np.where(np.isnan(variance), by_spread, variance))
     return error

@@ -24,11 +24,16 @@ def maps_at(
     With many classes, the rows are those of the label and of the likeliest others.
     """
     logits, factors = linear.outputs(), spectrum.factor()
-    chosen = [_classes(own, label) for own, label in zip(logits, labels, strict=False)]
-    one_hot = np.zeros((len(chosen[0]), *logits.shape), np.int8)
-    for index, classes in enumerate(chosen):
-        one_hot[range(len(classes)), index, classes] = 1
-    rows = linear.vjp(one_hot)
+    # Without the whole Jacobian each row costs a pass, as each singular vector does.
+    count = _MOST_CLASSES if spectrum.is_dense else factors.shape[1]
+    chosen = [_classes(own, label, count) for own, label in zip(logits, labels, strict=False)]
+    if spectrum.is_dense:
+        rows = np.stack([factors[index, classes] for index, classes in enumerate(chosen)], axis=1)
+    else:
+        one_hot = np.zeros((len(chosen[0]), *logits.shape), np.int8)
+        for index, classes in enumerate(chosen):
+            one_hot[range(len(classes)), index, classes] = 1
+        rows = linear.vjp(one_hot)
 
     maps = []
     for index, classes in enumerate(chosen):
@@ -51,9 +56,9 @@ def maps_at(
     return maps
 
 
-def _classes(logits: NDArray[np.floating], label: int | None) -> list[int]:
+def _classes(logits: NDArray[np.floating], label: int | None, count: int) -> list[int]:
     likeliest = sorted(np.argsort(-logits).tolist(), key=lambda index: index != label)
-    return sorted(likeliest[:_MOST_CLASSES])
+    return sorted(likeliest[:count])
 
 
 def pictures(rows: NDArray[np.floating], image: Image) -> Pictures:

@@ -11,15 +11,22 @@ def probe_participation(gram: Floats) -> Floats:
     return ratio(trace**2, squares)
 
 
-def participation(gram: Floats, largest: int) -> Floats:
-    """The Jacobian's true ratio, which is at most `largest`.
+def participation(gram: Floats, largest: int) -> tuple[Floats, Floats]:
+    """The Jacobian's true ratio, which is at most `largest`, and the variance of that estimate.
 
     For independent probes i ≠ j, E[G_ii·G_jj] = (Σs²)² and E[G_ij²] = Σs⁴.
     """
     if gram.shape[1] < 2:
-        return np.full(len(gram), np.nan)
+        return np.full(len(gram), np.nan), np.full(len(gram), np.nan)
     trace, diagonal_squares, squares = _moments(gram)
-    return np.minimum(ratio(trace**2 - diagonal_squares, squares - diagonal_squares), largest)
+    pairs = gram.shape[1] * (gram.shape[1] - 1) / 2
+    # Each G_ij is about Gaussian, so the mean of their squares has this relative variance.
+    # Dividing by that mean overstates the ratio by as much, unless one direction has it all.
+    spread = 2 / pairs
+    estimates = ratio(trace**2 - diagonal_squares, squares - diagonal_squares)
+    unbiased = np.where(estimates > 1, 1 + (estimates - 1) / (1 + spread), estimates)
+    bounded = np.minimum(unbiased, largest)
+    return bounded, spread * bounded**2
 
 
 def ratio(numerator: Floats, denominator: Floats) -> Floats:

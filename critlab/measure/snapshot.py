@@ -1,7 +1,6 @@
 """One snapshot of any subject: which inputs get which estimators, and in what chunks."""
 
 import functools
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,15 +14,24 @@ from critlab.measure.maps import maps_at
 from critlab.measure.participation import participation, probe_participation
 from critlab.measure.rademacher import PACK, Rademacher
 from critlab.measure.spectrum import spectrum_at
-from critlab.measure.subject import Budget, Floats, LayerProducts, Outline, Subject, chunks
+from critlab.measure.subject import (
+    Budget,
+    Floats,
+    LayerProducts,
+    Linearization,
+    Outline,
+    Subject,
+    chunks,
+)
 from critlab.session.records import Layer, Maps, RangeFault, Snapshot, recorded, recorded_list
 
-# Input-probe pairs that bring chi's sampling error to about 0.3%.
-_PAIRS_FOR_CHI = 768
 # Below this mean square, a float32 tensor's smaller values are denormal or gone.
 _SMALLEST_SQUARE = 1e-68
 _PROBE_STREAM = 3  # tells these random numbers from the others of the same seed
-_FROM_THE_INPUT = ("gain", "surviving")
+_WITH_ERRORS = ("chi", "gain", "participation", "surviving")
+_FROM_THE_INPUT = ("gain", "surviving", "gain_error", "surviving_error")
+
+Parts = dict[str, list[Floats]]  # each measure's chunks, with the inputs along the first axis
 
 
 def measure(subject: Subject, seed: int, mapped: Sequence[int | None] = ()) -> Snapshot:
@@ -40,37 +48,27 @@ def _thread_pools() -> ThreadpoolController:
 
 def _measure(subject: Subject, seed: int, mapped: Sequence[int | None]) -> Snapshot:
     outline, budget = subject.outline, subject.budget
-    few = min(budget.probes, math.ceil(_PAIRS_FOR_CHI / budget.inputs))
-    parts: dict[str, list[Floats]] = defaultdict(list)  # chunks, with the inputs along axis 0
+    parts: Parts = defaultdict(list)
     maps: list[Maps] = []
-    for inputs in _chunks(budget, few):
-        linear, gram = subject.linearize(inputs), inputs.start < budget.fully_probed
-        probes = Rademacher(
-            lambda pack: [seed, _PROBE_STREAM, pack * PACK], inputs, budget.probes if gram else few
-        )
-        by_layer = [
-            _estimates(outline, layer, products, gram)
-            for layer, products in zip(
-                outline.layers, linear.layer_products(probes, gram), strict=True
-            )
-        ]
+    for inputs, count, gram in _chunks(budget):
+        linear = subject.linearize(inputs)
+        probes = Rademacher(lambda pack: [seed, _PROBE_STREAM, pack * PACK], inputs, count)
+        products = zip(outline.layers, linear.layer_products(probes, gram), strict=True)
+        by_layer = [_estimates(outline, layer, own, gram) for layer, own in products]
         for key in by_layer[0]:
             parts[key].append(np.stack([estimates[key] for estimates in by_layer], axis=1))
         parts["q_input"].append(linear.q_input)
-        if inputs.start < budget.spectrum_inputs:
-            spectrum = spectrum_at(linear, outline, seed)
-            parts["singular_values"].append(spectrum.values)
-            parts["effective_rank"].append(spectrum.effective_rank)
-            labels = mapped[inputs.start : inputs.stop]
-            if labels and outline.image and np.isfinite(spectrum.values).all():
-                maps += maps_at(linear, spectrum, outline.image, labels)
-            del spectrum
-        del linear  # or two chunks' activations would be held at once
+        with_spectrum = range(inputs.start, min(inputs.stop, budget.spectrum_inputs))
+        for part in chunks(with_spectrum, budget.spectrum_chunk):
+            linear = linear if part == inputs else subject.linearize(part)
+            maps += _add_spectrum(parts, subject, linear, seed, mapped[part.start : part.stop])
+        del linear, products  # or two chunks' activations would be held at once
 
     by_input = {key: np.concatenate(values) for key, values in parts.items()}
-    variances = by_input.pop("chi_variance")
-    means = {key: values.mean(axis=0) for key, values in by_input.items()}
-    means["chi_error"] = standard_error(by_input["chi"].T, variances.T, single_probe=few == 1)
+    means = {}
+    for key in _WITH_ERRORS:
+        means[f"{key}_error"] = standard_error(by_input[key], by_input.pop(f"{key}_variance"))
+    means |= {key: values.mean(axis=0) for key, values in by_input.items()}
     snapshot = _snapshot(outline, means, maps)
     activity = Activity(len(outline.layers))
     subject.observe(activity)
@@ -81,31 +79,44 @@ def _measure(subject: Subject, seed: int, mapped: Sequence[int | None]) -> Snaps
     return snapshot
 
 
-def _chunks(budget: Budget, few: int) -> Iterator[range]:
-    """No chunk straddles the end of the fully probed inputs, nor of those with a spectrum."""
-    edges = sorted({0, budget.fully_probed, budget.spectrum_inputs, budget.inputs})
-    for start, stop in itertools.pairwise(edges):
-        gram = start < budget.fully_probed
-        yield from chunks(
-            range(start, stop), budget.chunk_size(budget.probes if gram else few, gram)
-        )
+def _chunks(budget: Budget) -> Iterator[tuple[range, int, bool]]:
+    """Inputs, the probes that each gets, and whether they give Gram matrices."""
+    for inputs, probes, gram in (
+        (range(budget.fully_probed), budget.probes, True),
+        (range(budget.fully_probed, budget.inputs), budget.few_probes, False),
+    ):
+        for chunk in chunks(inputs, budget.chunk_size(probes, gram)):
+            yield chunk, probes, gram
+
+
+def _add_spectrum(
+    parts: Parts, subject: Subject, linear: Linearization, seed: int, labels: Sequence[int | None]
+) -> list[Maps]:
+    outline = subject.outline
+    spectrum = spectrum_at(linear, outline, subject.budget.spectrum_passes, seed)
+    parts["singular_values"].append(spectrum.values)
+    parts["effective_rank"].append(spectrum.effective_rank)
+    if labels and outline.image and np.isfinite(spectrum.values).all():
+        return maps_at(linear, spectrum, outline.image, labels)
+    return []
 
 
 def _estimates(
     outline: Outline, layer: Layer, products: LayerProducts, gram: bool
 ) -> dict[str, Floats]:
     """One layer's measures at each input."""
-    local, variance = squared_frobenius_norm(products.local)
-    estimates = {
-        "q": products.q,
-        "chi": local / layer.n_in,
-        "chi_variance": variance / layer.n_in**2,
-        "gain": squared_frobenius_norm(products.chained)[0] / outline.n_input,
-    }
+    estimates = {"q": products.q}
+    for size, ratio, own, n_in in (
+        ("chi", "participation", products.local, layer.n_in),
+        ("gain", "surviving", products.chained, outline.n_input),
+    ):
+        square, variance = squared_frobenius_norm(own)
+        estimates[size], estimates[f"{size}_variance"] = square / n_in, variance / n_in**2
+        if gram:
+            largest = min(n_in, layer.n_out)
+            estimates[ratio], estimates[f"{ratio}_variance"] = participation(own, largest)
     if gram:
-        estimates["participation"] = participation(products.local, min(layer.n_in, layer.n_out))
         estimates["probe_participation"] = probe_participation(products.local)
-        estimates["surviving"] = participation(products.chained, min(outline.n_input, layer.n_out))
     return estimates
 
 
@@ -123,13 +134,16 @@ def _snapshot(outline: Outline, means: dict[str, Floats], maps: list[Maps]) -> S
             values[own_fault.layer :] = np.nan
     if fault:
         singular_values[:], effective_rank, maps = np.nan, np.nan, []
+    lists = {key: recorded_list(values) for key, values in means.items()}
+    fields = {key: lists.pop(key) for key in Snapshot.__struct_fields__ if key in lists}
     return Snapshot(
         q_input=q_input,
         singular_values=recorded_list(singular_values),
         effective_rank=recorded(effective_rank),
         range_fault=fault,
         maps=maps,
-        **{key: recorded_list(values) for key, values in means.items()},  # type: ignore[arg-type]
+        measures={**lists},
+        **fields,  # type: ignore[arg-type]
     )
 
 

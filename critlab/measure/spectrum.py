@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from critlab.measure import lanczos
-from critlab.measure.participation import participation, ratio
-from critlab.measure.subject import Floats, Linearization, Outline, Vectors
+from critlab.measure.lanczos import RANK_PROBES, Lanczos
+from critlab.measure.participation import ratio
+from critlab.measure.subject import Budget, Floats, Linearization, Outline, Vectors
 
 TOP = 10
-_RANK_PROBES = 32
-LANCZOS_PASSES = 2 * lanczos.STEPS + _RANK_PROBES  # the products that one input takes
+FEWEST_PASSES, MOST_PASSES = 18, 128  # products at one input
+_MOST_STEPS, _STEPS_PER_VALUE = 48, 3
 _MOST_JVPS = 4096  # for a dense Jacobian, where there is no vjp and so no other way
 _LARGEST_DENSE = 2**25
 
@@ -23,36 +23,49 @@ class Spectrum(NamedTuple):
     effective_rank: Floats  # (inputs,): (Σs²)² / Σs⁴ of the whole spectrum
     # For each input, a matrix with J's top singular values and right singular vectors.
     factor: Callable[[], Vectors]
+    is_dense: bool  # then that matrix is J itself
 
 
-def dense_passes(outline: Outline) -> int | None:
+def dense_passes(outline: Outline, most: int) -> int | None:
     """The products that give one whole Jacobian; None if they are too many or too large."""
-    if outline.has_vjp:
-        passes, most = min(outline.n_input, outline.n_output), LANCZOS_PASSES
-    else:
+    passes = min(outline.n_input, outline.n_output)
+    if not outline.has_vjp:
         passes, most = outline.n_input, _MOST_JVPS
     fits = outline.n_input * outline.n_output <= _LARGEST_DENSE
     return passes if passes <= most and fits else None
 
 
-def spectrum_notes(outline: Outline, inputs: int, of: int) -> list[str]:
-    """What was left out, if the spectrum is taken at `inputs` of so many."""
+def _lanczos_steps(outline: Outline, passes: int) -> int:
+    return min(passes // 2 - RANK_PROBES, _MOST_STEPS, outline.n_input, outline.n_output)
+
+
+def _values_kept(outline: Outline, passes: int) -> int:
     rank = min(outline.n_input, outline.n_output)
+    if dense_passes(outline, passes):
+        return rank if rank <= MOST_PASSES else TOP
+    return min(TOP, max(1, _lanczos_steps(outline, passes) // _STEPS_PER_VALUE))
+
+
+def spectrum_notes(outline: Outline, budget: Budget) -> list[str]:
+    """What was left out."""
+    rank, inputs = min(outline.n_input, outline.n_output), budget.spectrum_inputs
     if not inputs:
         return ["The Jacobian is too large for singular values by finite differences."]
-    if rank > LANCZOS_PASSES or dense_passes(outline) is None:
+    if (kept := _values_kept(outline, budget.spectrum_passes)) < rank:
         return [
-            f"The singular values are the top {min(TOP, rank)} of {rank:,}, at {inputs} of the"
-            " inputs; the effective rank is that of them all."
+            f"The singular values are the top {kept} of {rank:,}, at {inputs} of the inputs; the"
+            " effective rank is that of them all."
         ]
-    return [f"The singular values are those at {inputs} of the inputs."] if inputs < of else []
+    if inputs < budget.inputs:
+        return [f"The singular values are those at {inputs} of the inputs."]
+    return []
 
 
-def spectrum_at(linear: Linearization, outline: Outline, seed: int) -> Spectrum:
-    """A Jacobian that is not finite gives NaN."""
-    inputs, passes = len(linear.q_input), dense_passes(outline)
+def spectrum_at(linear: Linearization, outline: Outline, most: int, seed: int) -> Spectrum:
+    """From at `most` so many products. A Jacobian that is not finite gives NaN."""
+    inputs, passes = len(linear.q_input), dense_passes(outline, most)
     if passes is None:
-        return _top_spectrum(linear, outline, np.random.default_rng(seed))
+        return _top_spectrum(linear, outline, most, seed)
     basis = np.broadcast_to(np.eye(passes, dtype=np.int8)[:, None], (passes, inputs, passes))
     if outline.has_vjp and passes == outline.n_output:
         jacobians = linear.vjp(basis).transpose(1, 0, 2)
@@ -60,36 +73,32 @@ def spectrum_at(linear: Linearization, outline: Outline, seed: int) -> Spectrum:
         jacobians = linear.jvp(basis).transpose(1, 2, 0)
     rows = jacobians.astype(np.float64, order="C")
     # A float64 Gram matrix resolves s down to 1e-8 of the largest, past float32's own accuracy.
-    squares = _eigenvalues(
-        rows @ rows.mT if outline.n_output <= outline.n_input else rows.mT @ rows
-    )
+    wide = outline.n_output <= outline.n_input
+    squares = _eigenvalues(rows @ rows.mT if wide else rows.mT @ rows)
     rank = ratio(squares.sum(axis=1) ** 2, (squares**2).sum(axis=1))
-    shown = TOP if squares.shape[1] > LANCZOS_PASSES else LANCZOS_PASSES
-    return Spectrum(np.sqrt(squares[:, :shown]), rank, lambda: rows)
+    values = np.sqrt(squares[:, : _values_kept(outline, most)])
+    return Spectrum(values, rank, lambda: rows, is_dense=True)
 
 
-def _top_spectrum(linear: Linearization, outline: Outline, random: np.random.Generator) -> Spectrum:
+def _top_spectrum(linear: Linearization, outline: Outline, passes: int, seed: int) -> Spectrum:
     """The vectors that are kept are those of J's smaller side."""
-    inputs, on_outputs = len(linear.q_input), outline.n_output < outline.n_input
+    on_outputs, kept = outline.n_output < outline.n_input, _values_kept(outline, passes)
     forward, back = (linear.vjp, linear.jvp) if on_outputs else (linear.jvp, linear.vjp)
-    smaller, larger = sorted((outline.n_input, outline.n_output))
-    basis, projected = lanczos.lanczos(forward, back, inputs, smaller, random)
-
-    def probe() -> Vectors:
-        return random.integers(0, 2, (1, inputs, larger), dtype=np.int8) * np.int8(2) - np.int8(1)
-
-    products = np.stack([back(probe())[0] for _ in range(_RANK_PROBES)], axis=1, dtype=np.float64)
+    size = min(outline.n_input, outline.n_output)
+    lanczos = Lanczos(
+        forward, back, (len(linear.q_input), _lanczos_steps(outline, passes), size), seed
+    )
 
     def factor() -> Vectors:
-        squares, rotation = np.linalg.eigh(projected)
-        vectors = rotation[:, :, -TOP:].mT @ basis
+        squares, rotation = np.linalg.eigh(lanczos.projected)
+        vectors = rotation[:, :, -kept:].mT @ lanczos.basis
         if on_outputs:
             return linear.vjp(vectors.swapaxes(0, 1)).swapaxes(0, 1)
-        scaled: Vectors = np.sqrt(squares[:, -TOP:, None].clip(min=0)) * vectors
+        scaled: Vectors = np.sqrt(squares[:, -kept:, None].clip(min=0)) * vectors
         return scaled
 
-    values = np.sqrt(_eigenvalues(projected)[:, :TOP])
-    return Spectrum(values, participation(products @ products.mT, smaller), factor)
+    values = np.sqrt(_eigenvalues(lanczos.projected)[:, :kept])
+    return Spectrum(values, lanczos.effective_rank(), factor, is_dense=False)
 
 
 def _eigenvalues(symmetric: Floats) -> Floats:

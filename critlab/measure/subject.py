@@ -1,5 +1,6 @@
 """What the estimators need from any network: Jacobian products at fixed inputs."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -16,6 +17,7 @@ Vectors = NDArray[Any]
 
 FULLY_PROBED_INPUTS = 16
 OBSERVED_INPUTS = 64
+_PAIRS_FOR_CHI = 768
 SAMPLED_WEIGHTS = 1024
 
 
@@ -41,12 +43,20 @@ class Budget(Protocol):
     """How much of a subject a snapshot can afford to measure."""
 
     inputs: int
-    fully_probed: int  # the first so many inputs get every probe, and give Gram matrices
+    fully_probed: int  # the first so many inputs get `probes` probes, and give Gram matrices
     probes: int
+    few_probes: int  # for each of the other inputs
     spectrum_inputs: int
+    spectrum_passes: int  # the most products that the spectrum may take at one input
+    spectrum_chunk: int  # the most inputs to take it at together
 
     def chunk_size(self, probes: int, gram: bool) -> int:
         """The most inputs to linearize at once."""
+
+
+def probes_for_chi(probes: int, inputs: int) -> int:
+    """For each input, as many as bring chi's sampling error to about 0.3%."""
+    return min(probes, math.ceil(_PAIRS_FOR_CHI / inputs))
 
 
 class LayerProducts(NamedTuple):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from critlab.config import Config
 from critlab.errors import InputError
 from critlab.measure.subject import Floats, Observer, Outline
+from critlab.models.cost import Cost
 from critlab.session.records import Origin
 
 Array = Any  # of the framework, on the model's device
@@ -39,7 +40,7 @@ class Choices:
     training: bool | None = None
     head: Callable[[Array], Array] | None = None
     normalised: bool | None = None
-    probes: int = Config.probes
+    probes: int | None = None
     probe_inputs: int = Config.probe_inputs
     seed: int = Config.seed
 
@@ -47,7 +48,7 @@ class Choices:
 @dataclass(frozen=True, kw_only=True)
 class ModelOutline(Outline):
     starts_at_input: bool  # so that the first layer's chi is its gain
-    activations: int  # values that a pass holds for one sample
+    cost: Cost
     notes: list[str]
     divisible: bool = True  # False: every pass must be the whole batch as given, `range(count)`
 

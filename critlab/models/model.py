@@ -43,7 +43,7 @@ def make_choices(**given: Any) -> Choices:
         if name not in Choices.__dataclass_fields__:
             known = ", ".join(Choices.__dataclass_fields__)
             raise InputError(f"Unknown option {name!r}. The options for a model are {known}.")
-        if name in OPTIONS:
+        if name in OPTIONS and not (name == "probes" and given[name] is None):
             given[name] = OPTIONS[name].parse(given[name])
     layers = given.get("layers")
     if layers is not None:
@@ -104,7 +104,8 @@ class OwnModel:
             snapshot = measure(subject, self.choices.seed, [None] * MAPPED_INPUTS if maps else ())
         return snapshot, Session(
             origin=self.adapter.framework,
-            config=self.config | {"probe_inputs": self.adapter.count},
+            config=self.config
+            | {"probes": subject.budget.probes, "probe_inputs": self.adapter.count},
             environment={"critlab": __version__, "device": self.adapter.device},
             layers=outline.layers,
             n_input=outline.n_input,

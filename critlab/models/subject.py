@@ -10,13 +10,15 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from critlab.errors import InputError
+from critlab.measure.participation import ratio
 from critlab.measure.rademacher import Rademacher
 from critlab.measure.subject import Floats, LayerProducts, Observer, Vectors
-from critlab.models.budget import ModelBudget, vectors_at_once
+from critlab.models.budget import ModelBudget
 from critlab.models.guard import Replays
 from critlab.models.interface import Adapter, Array, Choices, ForwardPass
 
 _PILOT_PROBES = 3
+_LEAK_PROBES = 2
 
 Product = Callable[[Array], Iterable[Array]]
 
@@ -124,7 +126,7 @@ class _Linearization:
 
     def _on_host(self, product: Callable[[Array], Array], vectors: Vectors) -> Vectors:
         outline = self._outline
-        size = outline.n_input + outline.n_output if outline.has_vjp else outline.activations
+        size = outline.n_input + outline.n_output if outline.has_vjp else outline.cost.activations
         parts = []
         for batch in self._in_batches(vectors, size):
             flips = self._flips(batch)[:, :, None]  # keep leaks between samples from adding up
@@ -140,7 +142,13 @@ class _Linearization:
             for batch in self._in_batches(probes, self._budget.product_size)
         ]
         by_layer = zip(*(map(list, kept) if len(kept) > 1 else kept), strict=True)
-        return np.array([self._arrays.gram(parts) for parts in by_layer])
+        grams = np.array([self._arrays.gram(parts) for parts in by_layer])
+        if self._budget.coupled and self._budget.is_thrifty and grams.shape[1] > 1:
+            # So many inputs at once leak into each other. A few probes tell by what factor.
+            own = self._squared_norms(product, probes[:_LEAK_PROBES]).sum(axis=(1, 2))
+            leaky = np.einsum("lnii->l", grams[:, :, :_LEAK_PROBES, :_LEAK_PROBES])
+            grams *= ratio(own.clip(min=0), leaky)[:, None, None, None]
+        return grams
 
     def _squared_norms(self, product: Product, probes: Vectors) -> Floats:
         """(layers, inputs, probes)
@@ -164,7 +172,7 @@ class _Linearization:
         return self._random.choice(np.array([-1, 1], np.int8), vectors.shape[:2])
 
     def _in_batches(self, vectors: Vectors, size: int) -> list[Vectors]:
-        step = vectors_at_once(self._batch_size * size)
+        step = self._budget.vectors_at_once(self._batch_size * size)
         return [vectors[first : first + step] for first in range(0, len(vectors), step)]
 
     def _sent(self, vectors: Vectors) -> Array:

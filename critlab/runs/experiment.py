@@ -105,7 +105,7 @@ class Experiment:
             constant_accuracy=recorded(float(shares.max())),
             total_steps=self.total_steps,
             steps_per_epoch=self.steps_per_epoch,
-            notes=self._notes + spectrum_notes(outline, budget.spectrum_inputs, of=budget.inputs),
+            notes=self._notes + spectrum_notes(outline, budget),
             scales=self._scales,
             theory=predict(
                 config,

@@ -325,6 +325,14 @@ _ROWS = [
         scale="linear",
         summary=smallest,
     ),
+    *(
+        _evidence(f"{key}_error", f"The standard error of the {name}, due to the probes.")
+        for key, name in (
+            ("gain", "raw gain"),
+            ("participation", "participation ratio"),
+            ("surviving", "surviving directions"),
+        )
+    ),
     _evidence("variation", "The share of the layer's q that differs between inputs."),
     _evidence("dimension", "The number of directions in which the inputs differ at this layer."),
     _evidence("weight", "The root mean square of the smallest of the layer's weight tensors."),

@@ -80,6 +80,7 @@ class Structure(Struct, frozen=True, kw_only=True):
     input_stage: bool = False
     classes: int | None = None  # the outputs for one sample, or for one token
     gives_scores: bool = True  # of classes, not one value or a picture or the input again
+    has_head: bool = True  # or the last layer gives the output itself
     per_token: bool = False  # there is an output for each token
     output_activation: str | None = None  # the function that the output comes straight from
     # What lets one sample affect another.

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 from critlab.errors import InputError
 from critlab.formatting import listed
 from critlab.measure.subject import Observer
+from critlab.models.cost import Cost
 from critlab.models.functions.differences import Differences, Function, normalises
 from critlab.models.functions.steps import FINEST, LARGEST_ERROR, Step
 from critlab.models.inputs import ProbeInputs
@@ -24,6 +26,7 @@ from critlab.models.streams import borrowed, streams_in
 from critlab.session.records import Layer, Origin, Structure
 
 _TRIAL_ROWS = 16
+_MOST_FAN_IN = 1024
 
 
 class FunctionsAdapter:
@@ -114,8 +117,10 @@ class FunctionsAdapter:
         structure = Structure(
             normalised_layers=sum(index <= max(norms, default=-1) for index in self._chosen),
             classes=stages[-1].value.shape[-1] if stages[-1].value.ndim > 1 else 1,
+            has_head=self._has_head or self._chosen[-1] < len(stages) - 1,
             mixing="batch_norm" if norms else "other",
         )
+        weights = sum(min(a * b, _MOST_FAN_IN * b) for a, b in pairwise(sizes))
         return ModelOutline(
             layers=[Layer(self._names[i], sizes[i], sizes[i + 1]) for i in self._chosen],
             n_input=sizes[0],
@@ -124,7 +129,8 @@ class FunctionsAdapter:
             structure=structure,
             starts_at_input=self._chosen[0] == 0,
             has_vjp=False,
-            activations=sum(sizes),
+            # Each difference calls a layer twice in float64, taken to be dense.
+            cost=Cost(4 * weights, sum(sizes), len(stages), weights),
             notes=notes,
         )
 

@@ -19,7 +19,7 @@ _ACTIVATES = re.compile(r"lu\b|lu6|tanh|swish|mish|erf|softplus|softsign|^sin$|^
 # What may stand between the input and the first weights without being part of the network.
 _PREPARES = re.compile(
     r"^$|rescaling|^normalization|resiz|^random|crop|flatten|reshape|view|permute|transpose|squeeze"
-    r"|cat|^(add|sub|mul|(true_?|real)?div)(v2|ide|tiply|tract)?$|^(to|float|cast|contiguous|detach)$"
+    r"|cat|^(add|sub|mul|(true_?|real)?div)(v2|ide|tiply|tract)?$|^(to|float|cast|contiguous|detach|select(v2)?|where)$"
     r"|^batch_?norm"
 )
 _REARRANGES = re.compile(r"pad|index_select")

@@ -15,6 +15,7 @@ from critlab.measure.subject import Image, Observer
 from critlab.models.interface import Choices, ModelOutline
 from critlab.models.names import distinct, matching_names, measured_note
 from critlab.models.tracing.blocks import Block, BlockFinder
+from critlab.models.tracing.cost import traced_cost
 from critlab.models.tracing.cuts import CutFinder, TracedCut
 from critlab.models.tracing.dataflow import (
     Dataflow,
@@ -169,7 +170,7 @@ def make_plan(
         structure=structure_of(steps, feeding & reached, usable, result),
         image=_image(steps[origin], steps[output], rows),
         starts_at_input=starts[0] == origin_tap,
-        activations=sum(math.prod(step.shape) for step in steps if step.kind) // rows,
+        cost=traced_cost(steps, rows, channel_axis),
         notes=notes,
     )
     weights = [_gain_weights(steps, block) for block in usable]

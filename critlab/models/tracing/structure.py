@@ -65,6 +65,7 @@ def structure_of(
         normalised_layers=_normalised_layers(steps, path, blocks),
         skips=skips,
         convolutional=sum(is_convolved(steps, block.end) for block in blocks) > len(blocks) / 2,
+        has_head=any(steps[i].weights is not None for i in path if i > blocks[-1].end),
         embedded=embedded,
         input_stage=len(first) == 1 and not _COMPOUND.search(first[0].kind) and 0 not in skips,
         classes=classes,
