@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 from critlab.diagnose import progress
 from critlab.diagnose.limits import Limits
-from critlab.diagnose.remedies import Remedy
+from critlab.diagnose.remedies import Remedy, lower_rate
 from critlab.diagnose.rules import RULES
 from critlab.diagnose.rules.rule import Hit, Reading
 from critlab.session.records import Finding, Session, Severity, Snapshot
@@ -40,15 +40,22 @@ def weighed_hits(
     """The hits by code, in the order to say them, and the cause of each that is a symptom."""
     hits = _hits(Reading(session, snapshot, limits))
     diverged = progress.has_diverged(session, snapshot)
-    if progress.has_learned(session, snapshot) and not diverged and "not_finite" not in hits:
-        return _causes_first(_refuted(hits, progress.loss_fall(session, snapshot)), {})
-    if snapshot is session.snapshots[0] or not (hits or diverged):
+    if snapshot is session.snapshots[0] and not progress.has_learned(session, snapshot):
         return _causes_first(hits, {})
+    if progress.has_learned(session, snapshot) and not diverged and "not_finite" not in hits:
+        hits = _refuted(hits, progress.loss_fall(session, snapshot))
+    if not hits and not diverged:
+        return {}, {}
     start = _hits(Reading(session, session.snapshots[0], limits))
-    if snapshot.step < progress.patience(session):
-        hits = {code: hit if code in start else _too_early(code, hit) for code, hit in hits.items()}
+    early = snapshot.step < progress.patience(session)
+    for code in hits.keys() - start.keys():
+        hits[code] = _arisen_in_training(session, code, hits[code], early)
     # A bad start is the cause of a failure even if the steps have since wiped out its traces.
-    if diverged or hits.keys() & {"stalled", "rate_too_high"}:
+    if (
+        diverged
+        or "stalled" in hits
+        or ("rate_too_high" in hits and not progress.has_learned(session, snapshot))
+    ):
         hits |= start
     return _causes_first(hits, start)
 
@@ -70,13 +77,17 @@ def _refuted(hits: dict[str, Hit], loss_fall: float | None) -> dict[str, Hit]:
     }
 
 
-def _too_early(code: str, hit: Hit) -> Hit:
-    """In its first steps a sound network may pass through a state that it would not start from."""
-    if not RULES[code].forecast:
+def _arisen_in_training(session: Session, code: str, hit: Hit, early: bool) -> Hit:
+    """A better start is no remedy for it, and in the first steps it may well pass."""
+    if code not in RULES["rate_too_high"].explains or code == "stalled":
         return hit
-    if hit.severity == "fault":
-        return hit._replace(severity="warning")
-    return hit._replace(severity="note", remedy=lambda: Remedy("None yet: this often passes."))
+    if early and RULES[code].forecast and hit.severity != "fault":
+        return hit._replace(severity="note", remedy=lambda: Remedy("None yet: this often passes."))
+    severity = "warning" if early and RULES[code].forecast else hit.severity
+    if code == "not_finite":
+        return hit
+    text = "The start did not have this, so lower the learning rate, or warm it up."
+    return hit._replace(severity=severity, remedy=lambda: lower_rate(session, text))
 
 
 def _causes_first(

@@ -2,15 +2,18 @@
 
 import math
 
-from critlab.session.measures import last_known
+from critlab.session.measures import largest, last_known
 from critlab.session.records import Session, Snapshot
 
 LEARNED = 1 / 3
 _STALLED = 0.05
 # Below these shares of q that differ between inputs, the output is as good as a constant.
 _CONSTANT_FEATURES, _CONSTANT_OUTPUT = 1e-3, 1e-8
+_NEAR_CHANCE = 0.15  # of the loss of even scores
+_SMALL_UPDATE = 1e-5  # a step's change, relative to the weights
+_SHORTEST_RUN = 20  # steps
 _ABSURD_OUTPUT = 1e3  # a mean square from which the loss falls by shrinking alone
-_LEAST_PATIENCE, _MOST_PATIENCE, _PATIENCE_SHARE = 100, 2000, 0.05
+LEAST_PATIENCE, _MOST_PATIENCE, _PATIENCE_SHARE = 100, 2000, 0.05
 
 
 def progress(session: Session, snapshot: Snapshot) -> float | None:
@@ -23,7 +26,10 @@ def progress(session: Session, snapshot: Snapshot) -> float | None:
     share = _by_accuracy(session, snapshot)
     if share is None:
         share = loss_fall(session, snapshot)
-    return min(share, 0.0) if share is not None and predicts_a_constant(snapshot) else share
+        constant = predicts_a_constant(snapshot)
+    else:  # a constant scores well where classes are uneven, and critlab may not know that they are
+        constant = session.constant_accuracy is None and _output_is_constant(snapshot)
+    return min(share, 0.0) if share is not None and constant else share
 
 
 def has_learned(session: Session, snapshot: Snapshot) -> bool:
@@ -37,12 +43,21 @@ def has_stalled(session: Session, snapshot: Snapshot) -> bool:
         return False
     if predicts_a_constant(snapshot):
         return True
-    # With many classes the loss moves long before the accuracy does.
-    falling = (loss_fall(session, snapshot) or 0) >= _STALLED
-    return not falling and not (snapshot.accuracy is None and _fits_already(session, snapshot))
+    if snapshot.accuracy is not None:
+        # With many classes the loss moves long before the accuracy does.
+        return (loss_fall(session, snapshot, on_test=True) or 0) < _STALLED
+    # A level loss alone shows nothing: a GAN's is level, and so is that of a model that is good.
+    classes = _classes(session) if session.structure.gives_scores else None
+    at_chance = classes and abs((snapshot.last_loss or 0) / math.log(classes) - 1) < _NEAR_CHANCE
+    return bool(at_chance) or (is_standing_still(snapshot) and not fits_already(session, snapshot))
 
 
-def _fits_already(session: Session, snapshot: Snapshot) -> bool:
+def is_standing_still(snapshot: Snapshot) -> bool:
+    update = largest(snapshot.update)
+    return update is not None and update < _SMALL_UPDATE
+
+
+def fits_already(session: Session, snapshot: Snapshot) -> bool:
     """Whether the loss is well below what a constant would get, as in fine-tuning.
 
     That is ln of the classes for a cross-entropy, and for a squared loss at least the variance of
@@ -56,7 +71,10 @@ def _fits_already(session: Session, snapshot: Snapshot) -> bool:
 
 def patience(session: Session) -> float:
     """The steps that a run gets to start learning, which a warm-up may take."""
-    return min(max(_PATIENCE_SHARE * (session.total_steps or 0), _LEAST_PATIENCE), _MOST_PATIENCE)
+    total = session.total_steps or 0
+    if _SHORTEST_RUN <= total < LEAST_PATIENCE:
+        return total
+    return min(max(_PATIENCE_SHARE * total, LEAST_PATIENCE), _MOST_PATIENCE)
 
 
 def has_diverged(session: Session, snapshot: Snapshot) -> bool:
@@ -68,11 +86,13 @@ def has_diverged(session: Session, snapshot: Snapshot) -> bool:
 
 
 def predicts_a_constant(snapshot: Snapshot) -> bool:
-    features, output = last_known(snapshot.variation), snapshot.variation_output
-    alike = features is not None and features < _CONSTANT_FEATURES * min(
-        1, snapshot.variation_input
-    )
-    return alike or (output is not None and output < _CONSTANT_OUTPUT)
+    features, given = last_known(snapshot.variation), snapshot.variation_input or 1
+    alike = features is not None and features < _CONSTANT_FEATURES * given
+    return alike or _output_is_constant(snapshot)
+
+
+def _output_is_constant(snapshot: Snapshot) -> bool:
+    return snapshot.variation_output is not None and snapshot.variation_output < _CONSTANT_OUTPUT
 
 
 def constant_accuracy(session: Session) -> float | None:
@@ -81,17 +101,19 @@ def constant_accuracy(session: Session) -> float | None:
     return session.constant_accuracy or (1 / max(classes, 2) if classes else None)
 
 
-def loss_fall(session: Session, snapshot: Snapshot) -> float | None:
-    """The share by which the training loss is below its first value and a constant prediction's."""
+def loss_fall(session: Session, snapshot: Snapshot, on_test: bool = False) -> float | None:
+    """The share by which the loss is below its first value and a constant prediction's.
+
+    It is the training loss, unless the test loss is asked for and known.
+    """
     baselines, classes = [session.constant_loss], _classes(session)
     if snapshot.accuracy is not None and classes and session.constant_loss is None:
         baselines.append(math.log(max(classes, 2)))
     if not session.snapshots or (session.snapshots[0].q_output or 0) < _ABSURD_OUTPUT:
         baselines.append(session.first_loss)
     baseline = min(filter(None, baselines), default=0)
-    if snapshot.last_loss is None or baseline <= 0:
-        return None
-    return 1 - snapshot.last_loss / baseline
+    loss = snapshot.loss if on_test and snapshot.loss is not None else snapshot.last_loss
+    return None if loss is None or baseline <= 0 else 1 - loss / baseline
 
 
 def _by_accuracy(session: Session, snapshot: Snapshot) -> float | None:

@@ -11,6 +11,7 @@ from critlab.session.derived import normalised_layers
 from critlab.session.records import Session
 
 _TUNE = "critlab.tune(model, inputs)"
+_LARGE_BIAS, _NARROW = 1.0, 8
 _DEEPEST_PLAIN = 32  # past this, inputs merge even at a gain of 1
 
 
@@ -53,11 +54,26 @@ def rescale(session: Session) -> Remedy:
     if session.scales or (plain and normalised_layers(session) == depth):
         return add_skips(session)
     if session.origin in ("torch", "keras"):
-        return Remedy("Rescale the weights before training, until the gain stays near 1.", _TUNE)
+        return Remedy(
+            "If the model is yet to be trained, rescale its weights to a gain near 1.", _TUNE
+        )
     return Remedy("Divide each layer's weights by the root of its chi per unit.")
 
 
+def _plain_mistake(session: Session, config: Config) -> Remedy | None:
+    """Options that no scale and no skip can make up for."""
+    if config.sigma_b2 >= _LARGE_BIAS:
+        return rerun(session, "Start the biases at zero.", sigma_b2=0.0)
+    if config.arch == "mlp" and config.width < _NARROW:
+        return rerun(session, "Use wider layers.", width=8 * _NARROW, weights=None)
+    if config.arch == "conv" and config.channels < _NARROW / 2:
+        return rerun(session, "Use more channels.", channels=Config.channels, weights=None)
+    return None
+
+
 def _rescale_built_in(session: Session, config: Config) -> Remedy:
+    if mistake := _plain_mistake(session, config):
+        return mistake
     if config.residual > 1:
         text = "Use a skip of 1: a larger one multiplies the gain at every block."
         return rerun(session, text, residual=1.0, init="critical")
@@ -81,8 +97,10 @@ def add_skips(session: Session) -> Remedy:
     config = built_in_config(session)
     if config is None:
         if len(session.structure.skips) < len(session.layers) / 2:
-            return Remedy("Put skips around the layers, or use fewer of them.")
+            return Remedy("Put skips around the layers, or use fewer or wider ones.")
         return Remedy("Put each norm before its branch, and start the branches smaller.")
+    if mistake := _plain_mistake(session, config):
+        return mistake
     if config.arch == "lenet":
         plain = {"norm": "none", "sigma_b2": 0.0, "activation": "relu", "init": "gaussian"}
         return rerun(session, "Use the plain network.", **plain, **usual_weights())
@@ -98,7 +116,9 @@ def usual_weights() -> dict[str, Any]:
 
 def redraw(session: Session, text: str) -> Remedy:
     """For weights or biases that no rescaling can save."""
-    return rerun(session, text, sigma_b2=0.0, **usual_weights())
+    config = built_in_config(session)
+    mistake = config and config.sigma_w2 and _plain_mistake(session, config)
+    return mistake or rerun(session, text, sigma_b2=0.0, **usual_weights())
 
 
 def lower_rate(session: Session, text: str) -> Remedy:

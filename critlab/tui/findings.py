@@ -2,8 +2,9 @@
 
 import sys
 
-from critlab.config import command_line
+from critlab.config import OPTIONS, changed_options, command_line, make_config
 from critlab.diagnose.remedies import built_in_config
+from critlab.formatting import option_value
 from critlab.report.health import problems
 from critlab.report.readout import meaning, place, title
 from critlab.session.records import Finding, Verdict
@@ -58,7 +59,17 @@ def _one_line(view: View, command: str, width: int) -> str:
     if length([(command, "")]) > width and (config := built_in_config(view.session)):
         had = command_line(config).split(" --")
         program, *options = command.split(" --")
-        command = " --".join([f"{program} ...", *(each for each in options if each not in had)])
+        changes = [each for each in options if each not in had]
+        # An option that goes back to its default is a change too, though the command omits it.
+        kept, defaults = (
+            {each.split()[0] for each in options},
+            make_config({"preset": config.preset}),
+        )
+        for name in changed_options(config):
+            flag, value = OPTIONS[name].flag.removeprefix("--"), getattr(defaults, name)
+            if not kept & {flag, f"no-{flag}"} and value is not None:
+                changes.append(flag if value is True else f"{flag} {option_value(value)}")
+        command = " --".join([f"{program} ...", *changes])
     return shorten(command, width)
 
 

@@ -20,7 +20,7 @@ _MISLEADING = ("inputs_merge", "rate_too_low")
 def vanishing(reading: Reading) -> Hit | None:
     """Changes of the input die out on their way through the layers."""
     session, gains, limit = reading.session, list(reading.net_gains), reading.limits.vanishing
-    if not gains:
+    if not gains or reading.has_side_path:
         return None
     last = len(gains) - 1
     if last < normalised_layers(session) and (q := reading.now.q[last]):
@@ -59,20 +59,27 @@ def _growth(reading: Reading) -> Hit | None:
     if now.q_output is not None:  # without the offset that all inputs share, as logits may have
         size = now.q_output * (now.variation_output or 0)
     limit = limits.growth if session.structure.gives_scores else limits.growth_of_values
-    if not (severity := limit.severity(size)):
+    severity, peak = limit.severity(size), max(sizes)
+    # Whatever squashes it later, each branch that adds to such a signal is far off its scale.
+    if severity != "fault" and (inside := limits.inner_growth.severity(peak / max(1, sizes[0]))):
+        severity, limit = inside, limits.inner_growth
+    if not severity:
         return None
-    if forgiven or sizes[-1] < _BOUNDED:
-        evidence = (
-            f"The head takes the signal's mean square from {number(sizes[-1])} to"
-            f" {number(now.q_output)}."
+    if peak < _BOUNDED * max(1, now.q_input or 0) or (
+        forgiven and limit is not limits.inner_growth
+    ):
+        evidence = f"The output's mean square is {number(now.q_output or peak)}."
+        text = (
+            "Start the head's weights smaller. If the model is trained and its targets are that"
+            " large, nothing is wrong."
         )
-        text = "Start the head's weights smaller, and standardise any targets of that size."
         return Hit(severity, None, evidence, lambda: Remedy(text))
+    top = sizes.index(peak)
     evidence = (
-        f"The signal's mean square grows from {number(now.q_input)} to {number(sizes[-1])} by"
-        f" {reading.name(len(sizes) - 1)}, with a net gain of {number(reading.net_gains[-1], 2)}."
+        f"The signal's mean square grows from {number(now.q_input)} to {number(peak)} by"
+        f" {reading.name(top)}, with a net gain of {number(reading.net_gains[top], 2)}."
     )
-    layer = last_run(sizes, lambda q: q > limit.warning)
+    layer = last_run(sizes[: top + 1], lambda q: q > limit.warning)
     return Hit(severity, layer, evidence, lambda: rescale(session), _MISLEADING)
 
 

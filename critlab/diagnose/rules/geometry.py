@@ -9,7 +9,6 @@ from critlab.diagnose.rules.rule import (
     Reading,
     first_where,
     last_run,
-    leading,
     rule,
     worst,
 )
@@ -20,6 +19,7 @@ _FEWEST_INPUTS = 32  # with fewer, CKA is mostly noise
 _KEPT_GEOMETRY, _LOST_GEOMETRY = 0.35, 0.1  # by CKA
 _ALIKE = 0.05  # of the input's variation
 _ONE_LINE, _SEVERAL = 1.1, 2  # dimensions
+_LOW_GAIN = 0.01
 _DEEP = 8  # layers
 _NEAR_CHAOS = 3  # a factor below the limit
 
@@ -33,8 +33,11 @@ def inputs_merge(reading: Reading) -> Hit | None:
 def _inputs(reading: Reading) -> Hit | None:
     """Small differences can be enlarged again, but only if they still mirror the inputs'."""
     now = reading.now
-    variations, likeness = leading(now.variation), leading(now.cka)
+    variations, likeness = reading.hidden(now.variation), reading.hidden(now.cka)
     if not likeness or not now.variation_input or (now.observed_inputs or 0) < _FEWEST_INPUTS:
+        return None
+    # Where the gain is low, that is why they look alike, and it has limits of its own.
+    if not reading.net_gains or reading.net_gains[-1] < _LOW_GAIN:
         return None
     if reading.session.structure.input_stage:  # it may reshape them by design
         if likeness[0] < _LOST_GEOMETRY:
@@ -84,7 +87,7 @@ def _tokens(reading: Reading) -> Hit | None:
 def _onto_a_line(reading: Reading) -> Hit | None:
     """In its later layers, a trained model with one output does that by design."""
     now = reading.now
-    earlier = now.dimension[: (len(now.dimension) + 1) // 2]
+    earlier = now.dimension[: reading.depth // 2]
     layer = first_where(earlier, lambda dimension: 0 < dimension < _ONE_LINE)
     if layer is None or now.dimension_input < _SEVERAL:
         return None
@@ -94,12 +97,8 @@ def _onto_a_line(reading: Reading) -> Hit | None:
     )
 
     def remedy() -> Remedy:
-        if reading.session.layers[layer].n_out == 1:
-            return Remedy("Widen that layer.")
-        return redraw(
-            reading.session,
-            "Widen that layer, or if its weights are all alike, draw them at random around 0.",
-        )
+        text = "Widen that layer, or if its weights are all alike, draw them at random around 0."
+        return redraw(reading.session, text)
 
     return Hit("warning", layer, evidence, remedy)
 
@@ -108,7 +107,7 @@ def _onto_a_line(reading: Reading) -> Hit | None:
 def inputs_scatter(reading: Reading) -> Hit | None:
     """Inputs that were alike are no longer alike, through chaos or through depth."""
     now, gains = reading.now, relative_gains(reading)
-    likeness = leading(now.cka)
+    likeness = reading.hidden(now.cka)
     if not gains or not likeness or (now.observed_inputs or 0) < _FEWEST_INPUTS:
         return None
     chaotic = gains[-1] > chaos_limit(reading).warning / _NEAR_CHAOS

@@ -1,15 +1,18 @@
 """What a rule is, and what it looks at."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from critlab.diagnose.limits import Limits
 from critlab.diagnose.remedies import Remedy
 from critlab.formatting import printable
-from critlab.session.derived import gain_per_unit, net_gains
+from critlab.session.derived import gain_per_unit, input_size, net_gains
+from critlab.session.measures import last_known
 from critlab.session.records import Session, Severity, Snapshot, Values
+
+_MOST_HEAD_GAIN, _LEAST_SIDE_GAIN = 1e3, 1e-4
 
 
 @dataclass
@@ -21,12 +24,32 @@ class Reading:
     limits: Limits
 
     @functools.cached_property
+    def depth(self) -> int:
+        """The hidden layers. Where there is no head, the last ones may narrow to the output."""
+        sizes = [layer.n_out for layer in self.session.layers]
+        if self.session.structure.has_head:
+            return len(sizes)
+        first = last_run(sizes, lambda size: size == sizes[-1])
+        return first if self.session.layers[first].n_in > sizes[-1] else len(sizes)
+
+    def hidden(self, values: Values) -> list[float]:
+        """The hidden layers' values, as far as they were measured."""
+        return leading(values[: self.depth])
+
+    @functools.cached_property
     def net_gains(self) -> list[float]:
-        return leading(net_gains(self.session, self.now))
+        return leading(net_gains(self.session, self.now)[: max(1, self.depth)])
 
     @functools.cached_property
     def gains(self) -> list[float]:
-        return leading(gain_per_unit(self.session, self.now))
+        return leading(gain_per_unit(self.session, self.now)[: max(1, self.depth)])
+
+    @functools.cached_property
+    def has_side_path(self) -> bool:
+        """Whether the output follows the input, though the layers that were measured do not."""
+        top = next(iter(self.now.singular_values), None) or 0
+        through_layers = (last_known(self.now.gain) or 0) * input_size(self.session)
+        return top**2 > max(_MOST_HEAD_GAIN * through_layers, _LEAST_SIDE_GAIN)
 
     @functools.cached_property
     def trunk(self) -> list[int]:
@@ -88,7 +111,7 @@ def first_where(values: Values | list[float], holds: Callable[[float], object]) 
     return next((i for i, value in enumerate(values) if value is not None and holds(value)), None)
 
 
-def last_run(values: list[float], holds: Callable[[float], object]) -> int:
+def last_run(values: Sequence[float], holds: Callable[[float], object]) -> int:
     """Where the values start to be so for good."""
     start = len(values) - 1
     while start and holds(values[start - 1]):

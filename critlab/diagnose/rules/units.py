@@ -11,10 +11,9 @@ from critlab.diagnose.rules.rule import (
     worst,
 )
 from critlab.formatting import percent
-from critlab.session.records import Severity
 
 _MOSTLY_DEAD, _ALL_BUT_DEAD = 0.9, 0.995
-_MOSTLY_FLAT, _ALL_BUT_FLAT = 0.8, 0.9
+_MOSTLY_FLAT = 0.8
 _FEWEST_INPUTS = 32  # with fewer, a sparse layer passes for a dead one
 
 
@@ -41,7 +40,8 @@ def _dead_layer(reading: Reading, index: int, share: float) -> Hit | None:
     def remedy() -> Remedy:
         return redraw(session, "Start the biases at zero and the weights at He's scale.")
 
-    if share == 1 and not (now.variation_output if is_head else now.chi[index]):
+    blocks = share == 1 and not (now.variation_output if is_head else now.chi[index])
+    if blocks and not reading.has_side_path:
         hidden = ("rate_too_low", *NO_SIGNAL)
         return Hit("fault", layer, f"{evidence}, so nothing passes it.", remedy, hidden)
     return Hit("warning", layer, f"{evidence}.", remedy)
@@ -51,7 +51,13 @@ def _dead_layer(reading: Reading, index: int, share: float) -> Hit | None:
 def saturation(reading: Reading) -> Hit | None:
     """Most of a bounded activation's values are at a bound, where it is flat."""
     session, now = reading.session, reading.now
-    layer = first_where(now.saturated, lambda share: share >= _MOSTLY_FLAT)
+    # A trained model's sigmoid output is meant to saturate.
+    shares = now.saturated[
+        : reading.depth
+        if session.structure.has_head
+        else min(reading.depth, len(now.saturated) - 1)
+    ]
+    layer = first_where(shares, lambda share: share >= _MOSTLY_FLAT)
     if layer is None:
         return None
     evidence = (
@@ -70,6 +76,5 @@ def saturation(reading: Reading) -> Hit | None:
             return redraw(session, "Start the biases at zero and the weights smaller.")
         return rescale(session)
 
-    flat = sum(share is not None and share >= _ALL_BUT_FLAT for share in now.saturated)
-    severity: Severity = "fault" if flat > max(1, len(now.saturated) / 2) else "warning"
-    return Hit(severity, layer, evidence, remedy, NO_SIGNAL if blocked else ())
+    # Trained units and gates often saturate. It counts by the harm that it explains.
+    return Hit("note", layer, evidence, remedy, NO_SIGNAL if blocked else ())

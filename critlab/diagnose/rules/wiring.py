@@ -1,14 +1,15 @@
 """Mistakes in how a model is put together or fed."""
 
-from critlab.activations import RECTIFIERS
+from critlab.activations import BOUNDS, RECTIFIERS
 from critlab.diagnose.remedies import Remedy, rerun
 from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, rule
 from critlab.formatting import number, printable
 from critlab.session.derived import input_size
 from critlab.session.records import Cut
 
-_USUAL_Q = (1e-4, 1e3)
+_USUAL_Q = (1e-5, 1e3)
 _TINY_Q = 1e-5
+_BEYOND_BOUNDS = 10  # a loss
 _OFTEN_FLAT = 0.5
 _ONE_FEATURE = 1.1  # dimensions
 _CAUSES = {"detach": "detach or stop_gradient", "no_grad": "no_grad", "rounding": "rounding"}
@@ -133,20 +134,19 @@ def input_scale(reading: Reading) -> Hit | None:
     size, first = now.q_input, next(iter(now.q), None)
     if session.structure.embedded or not size or low < size < high:
         return None
-    rescaled = first is not None and (first < high / 10 if size > 1 else first > 10 * low)
+    rescaled = first is not None and (first < high / 10 if size > 1 else first > 100 * low)
     # A bounded activation keeps the size down by going flat, or a sine by going round.
     flat = bool(now.saturated) and (now.saturated[0] or 0) > _OFTEN_FLAT
     winding = not session.normalised and size * next(iter(reading.gains), 0) > high
     if rescaled and not flat and not winding:
         return None
     evidence = (
-        f"The inputs' root mean square is {number(size**0.5)}, where the weights expect about 1,"
-        " and the model does not rescale them."
+        f"The first weights get inputs with a root mean square of {number(size**0.5)}, not about 1."
     )
     several = min(input_size(session), now.observed_inputs or 0) > 2
     if drowned := size > 1 and several and now.dimension_input < _ONE_FEATURE:
         evidence += " One feature drowns the others."
-    text = "Standardise each feature of the inputs to a mean of 0 and a deviation of 1."
+    text = "Standardise each feature to a mean of 0 and a deviation of 1, and only once."
     return Hit(
         "fault" if drowned or max(size, now.q[-1] or 0) < _TINY_Q else "warning",
         None,
@@ -158,9 +158,19 @@ def input_scale(reading: Reading) -> Hit | None:
 
 @rule("The output has an activation", explains=("stalled",), forecast=False)
 def output_activation(reading: Reading) -> Hit | None:
-    """A rectifier on the output that is off for every input, or a softmax that the loss repeats."""
+    """The last activation keeps the output from its targets, or the loss applies it again."""
     session, now = reading.session, reading.now
     kind = session.structure.output_activation
+    if kind == "softmax" and session.structure.classes == 1:
+        evidence = "The model ends in a softmax over one value, so its output is always 1."
+        return Hit("fault", None, evidence, lambda: Remedy("Use a sigmoid, or two outputs."))
+    if kind in BOUNDS and (now.last_loss or 0) > _BEYOND_BOUNDS:
+        evidence = (
+            f"The model ends in a {kind}, which keeps its output within {BOUNDS[kind]}, and the"
+            f" loss is {number(now.last_loss)}."
+        )
+        text = f"If the targets lie outside that range, remove the last {kind} or rescale them."
+        return Hit("note", None, evidence, lambda: Remedy(text))
     if kind == "softmax" and session.origin == "torch":  # Keras's losses expect one
         evidence = "The model ends in a softmax, which PyTorch's cross_entropy would apply again."
         text = "If the loss is cross_entropy, remove the softmax and return the logits."
