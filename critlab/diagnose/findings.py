@@ -96,7 +96,8 @@ def _causes_first(
     """What was wrong at the start comes before what has gone wrong since."""
     said: dict[str, Hit] = {}
     causes: dict[str, str] = {}
-    earliest = {code for code, hit in start.items() if hit.severity != "note"}
+    weighed = start | _causes_first(start, {})[0] if start else {}
+    earliest = {code for code, hit in weighed.items() if hit.severity != "note"}
     for code in sorted(hits, key=lambda code: (code not in earliest, _POSITION[code])):
         hiding = [cause for cause, hit in said.items() if code in hit.hides]
         explaining = [cause for cause in said if code in RULES[cause].explains]

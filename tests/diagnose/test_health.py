@@ -1,8 +1,10 @@
 """What must be called healthy, what training overrules, and what stays the same everywhere."""
 
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -101,6 +103,52 @@ def test_a_plateau_of_a_model_that_was_good_already_is_no_stall():
     assert found(trained(model, x, targets, Adam(model.parameters(), 1e-9)).verdict) == []
     fresh = mlp(2)
     assert "stalled" in found(trained(fresh, x, targets, Adam(fresh.parameters(), 1e-9)).verdict)
+
+
+def test_a_trained_model_whose_units_saturate_is_healthy():
+    model = mlp(2, nn.Tanh)
+    session = trained(model, *images(), Adam(model.parameters(), 0.05), steps=600)
+    assert max(session.snapshots[-1].saturated) > 0.8 and session.snapshots[-1].accuracy > 0.6
+    assert (session.verdict.health, verdict_on(model, images()[0]).health) == ("healthy",) * 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_narrow_outputs_and_bottlenecks_are_by_design(seed):
+    torch.manual_seed(seed)
+    widths = [49, 64, 12, 3, 12, 64, 49]
+    coder = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())]
+    for model in (
+        nn.Linear(49, 1),
+        nn.Sequential(nn.Linear(49, 1), nn.Sigmoid()),
+        nn.Sequential(*coder[:-1]),
+    ):
+        assert verdict_on(model, images()[0]).health == "healthy"
+
+
+def test_a_softmax_over_one_value():
+    verdict = verdict_on(
+        nn.Sequential(nn.Linear(49, 8), nn.ReLU(), nn.Linear(8, 1), nn.Softmax(1)), images()[0]
+    )
+    assert (verdict.health, found(verdict)) == ("failing", ["output_activation"])
+
+
+def test_memorising_shuffled_labels_is_not_learning(tmp_path):
+    random = np.random.default_rng(0)
+    np.savez(
+        tmp_path / "data.npz",
+        x=random.standard_normal((1500, 20)),
+        y=random.integers(10, size=1500),
+    )
+    session = critlab.run(
+        data=str(tmp_path / "data.npz"),
+        depth=2,
+        epochs=40,
+        probes=1,
+        probe_every=400,
+        progress=False,
+    )
+    assert (session.verdict.health, found(session.verdict)) == ("failing", ["stalled"])
+    assert "although the training loss has fallen" in session.verdict.findings[0].evidence
 
 
 def test_a_fall_from_a_spike_to_chance_is_not_learning():

@@ -204,6 +204,7 @@ def run(words, out):
         ("--norm none --depth 4 --lr 3", "rate_too_high"),
         ("--norm none --depth 4 --optimizer sgd --lr 1000", "rate_too_high"),
         ("--norm none --depth 2 --lr 1e-9", "rate_too_low"),
+        ("--norm none --depth 6 --width 1", "dead_units"),
     ],
 )
 def test_the_command_of_a_built_in_run_mends_it(options, code, tmp_path):

@@ -64,7 +64,7 @@ def test_rank(last, accuracy, classes, rank):
 
 
 def test_random_relu_layers_are_no_yardstick_for_a_users_model():
-    assert judged([1.0, 1.0], [33.0, 5.0], config={"framework": "torch"}).rank == "thins"
+    assert judged([1.0, 1.0], [33.0, 5.0], origin="torch").rank == "thins"
 
 
 MLP = {"arch": "mlp", "width": 128, "norm": "none"}

@@ -130,3 +130,11 @@ async def test_the_cosine_stands_beside_its_theory(tmp_path, depth):
         assert "History" not in user.text and "Overview" in await user.press("2")
         assert "0.750" in await user.press("6")
         assert ("◆ theory" if depth == 3 else "theory 0.250") in user.text
+
+
+async def test_a_long_command_that_drops_an_option_shows_its_default(tmp_path):
+    options = {"arch": "mlp", "data": "data" * 20 + ".csv"}
+    command = command_line(make_config({"depth": 4}, options))
+    made = found(rising(options=options | {"lr": 3}), replace(VANISHING, command=command))
+    async with watching(saved(tmp_path, made)) as user:
+        assert user.line_with("c copy").strip() == "critlab ... --lr 0.001  c copy"
