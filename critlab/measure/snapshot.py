@@ -69,6 +69,9 @@ def _measure(subject: Subject, seed: int, mapped: Sequence[int | None]) -> Snaps
     for key in _WITH_ERRORS:
         means[f"{key}_error"] = standard_error(by_input[key], by_input.pop(f"{key}_variance"))
     means |= {key: values.mean(axis=0) for key, values in by_input.items()}
+    for key in ("chi", "gain"):
+        # Where samples interact, noise can swamp a small estimate and even make it negative.
+        means[key] = np.where(means[key] < 0, means[f"{key}_error"], means[key])
     snapshot = _snapshot(outline, means, maps)
     activity = Activity(len(outline.layers))
     subject.observe(activity)

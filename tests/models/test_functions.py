@@ -38,7 +38,7 @@ def test_the_stack_in_numpy_gives_its_known_figures_at_initialisation():
     weights = np.load(SEED0)
     blocks = [block(weights[f"blocks.{index}.weight"]) for index in range(5)]
     images = load_dataset(make_config({"n_train": 20_000}), print).x_test
-    reading = critlab.probe(blocks, images)
+    reading = critlab.probe(blocks, images, probes=48)
     assert reading.chi == pytest.approx([8.36, 0.970, 1.240, 1.000, 1.541], rel=0.015)
     assert reading.gain == pytest.approx([8.36, 8.36, 10.57, 10.65, 18.3], rel=0.015)
     assert reading.probe_participation == pytest.approx([37.1, 45.8, 45.8, 45.9, 45.7], rel=0.06)

@@ -37,7 +37,7 @@ class LossGradients:
 
     def __call__(self) -> dict[str, Values]:
         adapter = self._adapter
-        size = max(_SMALLEST_BATCH, _HELD_VALUES // adapter.plan.outline.activations)
+        size = max(_SMALLEST_BATCH, _HELD_VALUES // adapter.plan.outline.cost.activations)
         totals: dict[int, Tensor] = {}
         with adapter.held():
             for rows in chunks(range(adapter.count), size if adapter.divisible else adapter.count):
