@@ -7,6 +7,7 @@ from critlab.session.measures import last_known
 
 # A trained model has a few hard heads with large logits, and soft ones beside them.
 _HARD = 0.15
+_FROZEN = 1e5  # a logit that no run will bring back into range
 
 
 @rule(
@@ -30,7 +31,8 @@ def attention_logits(reading: Reading) -> Hit | None:
     attending = sum(logit is not None for logit in now.attention_logit)
     # Other layers can make up for a few, unless those have left them only copies of one token.
     merged = reading.limits.token_merging.severity(1 - (last_known(now.token_cosine) or 0))
-    if len(hard) < 2 or (len(hard) < attending / 2 and merged != "fault"):
+    few = len(hard) < 2 or (len(hard) < attending / 2 and merged != "fault")
+    if few and hard[layer] < _FROZEN:
         severity = "warning"
     evidence = (
         f"The largest attention logit in {reading.name(layer)} is {number(hard[layer])}, and the"

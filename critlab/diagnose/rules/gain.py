@@ -13,6 +13,8 @@ from critlab.session.measures import last_known
 _BATCH_NORM_ALLOWANCE, _CONVOLUTION_ALLOWANCE, _SKIP_ALLOWANCE = 10, 10, 100
 _CARRIED_GEOMETRY = 0.1  # by CKA
 _BOUNDED = 10  # a mean square that a sine, a tanh or a norm stays under
+_LARGEST_FIRST_STEP = 1e4  # up to this factor, a first layer only sets the signal's unit
+_DROWNED = 1e-7  # a small signal can grow back, but not from under biases this much larger
 _MISLEADING = ("inputs_merge", "rate_too_low")
 
 
@@ -32,6 +34,9 @@ def vanishing(reading: Reading) -> Hit | None:
         evidence = f"No change of the input gets past {reading.name(gains.index(0))}."
     elif severity == "fault":
         evidence += f" Networks seldom train below {number(limit.fault, 1)}."
+    elif (variation := last_known(reading.now.variation)) is not None and variation < _DROWNED:
+        severity = "fault"
+        evidence += f" What differs between inputs is only {number(variation, 1)} of the signal."
     else:
         evidence += " Adam often copes with that, and plain SGD seldom does."
     layer = last_run(gains, limit.severity)
@@ -61,7 +66,8 @@ def _growth(reading: Reading) -> Hit | None:
     limit = limits.growth if session.structure.gives_scores else limits.growth_of_values
     severity, peak = limit.severity(size), max(sizes)
     # Whatever squashes it later, each branch that adds to such a signal is far off its scale.
-    if severity != "fault" and (inside := limits.inner_growth.severity(peak / max(1, sizes[0]))):
+    unit = min(max(1, sizes[0]), _LARGEST_FIRST_STEP * max(1, now.q_input or 0))
+    if severity != "fault" and (inside := limits.inner_growth.severity(peak / unit)):
         severity, limit = inside, limits.inner_growth
     if not severity:
         return None
