@@ -1,8 +1,8 @@
-"""A snapshot of a PyTorch model beside the plain torch.func way, and what watching costs.
+"""A default `critlab.probe`: its price in training steps, its errors, and torch.func beside it.
 
-    python benchmarks/models.py [--threads N] [--watch-seconds S]
+python -m benchmarks.models [--watch-seconds S] [NAME ...]
 
-All ways use the same inputs and numbers of probes, and so have the same sampling error.
+It needs `transformers`, and downloads the trained models from Hugging Face.
 """
 
 import argparse
@@ -13,13 +13,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
-from torch.func import jacrev, jvp, vmap
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import critlab
-from critlab.measure.participation import participation
+from benchmarks.contest import contest
+from benchmarks.diagnosis import stock
+from benchmarks.peers.torch_func import figures_of_sequence
+from critlab.models.model import OwnModel, make_choices
+from critlab.models.subject import ModelSubject
 
-INPUTS, FULLY_PROBED, PROBES, FEW = 256, 16, 48, 3
+FIGURES = ("chi", "gain", "participation", "surviving")
+REFERENCE_PROBES = 64
 
 
 def stack():
@@ -29,89 +32,115 @@ def stack():
         )
         for channels in (1, 16, 16, 16, 16)
     ]
-    return nn.Sequential(*blocks, nn.Sequential(nn.Flatten(), nn.Linear(3136, 10))), (1, 14, 14)
+    return nn.Sequential(*blocks, nn.Sequential(nn.Flatten(), nn.Linear(3136, 10))), torch.randn(
+        256, 1, 14, 14
+    )
 
 
 def mlp():
     blocks = [nn.Sequential(nn.Linear(512, 512), nn.Tanh()) for _ in range(12)]
-    return nn.Sequential(*blocks, nn.Linear(512, 10)), (512,)
+    return nn.Sequential(*blocks, nn.Linear(512, 10)), torch.randn(256, 512)
 
 
-def transformer():
-    blocks = [nn.TransformerEncoderLayer(64, 4, 256, 0.0, batch_first=True) for _ in range(4)]
-    return nn.Sequential(*blocks, nn.Sequential(nn.Flatten(), nn.Linear(32 * 64, 10))), (32, 64)
+class Residual(nn.Module):
+    def __init__(self, branch, width):
+        super().__init__()
+        self.branch, self.norm = branch, nn.LayerNorm(width)
+
+    def forward(self, x):
+        attends = isinstance(self.branch, nn.MultiheadAttention)
+        change = self.branch(x, x, x, need_weights=False)[0] if attends else self.branch(x)
+        return self.norm(x + change)
 
 
-def with_torch_func(model, inputs, tuned):
-    """chi, gain, both participation ratios and the spectrum, with vmap, jvp and jacrev.
-
-    Plainly, a layer's gain is the chi of the model up to it. `tuned` gets all gains in one pass.
-    """
-    blocks = list(model)[:-1]
-
-    def outputs(signal):
-        return [signal := block(signal) for block in blocks]
-
-    def responses(function, at, count):
-        signs = torch.randint(0, 2, (count, *at.shape)).float() * 2 - 1
-        return vmap(lambda tangent: jvp(function, (at,), (tangent,))[1])(signs)
-
-    squares, ratios = [], []
-    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH):
-        for batch, count in ((inputs[:FULLY_PROBED], PROBES), (inputs[FULLY_PROBED:], FEW)):
-            entering = [batch, *outputs(batch)]
-            local = [responses(block, at, count) for block, at in zip(blocks, entering)]  # noqa: B905
-            if tuned:
-                chained = responses(outputs, batch, count)
-            else:
-                chained = [responses(model[:end], batch, count) for end in range(1, len(model))]
-            rows = [each.flatten(2).double() for each in local + chained]
-            squares.append(torch.stack([each.square().sum(2).mean(0) for each in rows]))
-            if count == PROBES:
-                grams = (torch.einsum("inv,jnv->nij", each, each) for each in rows)
-                ratios = [participation(gram.numpy(), 2**31) for gram in grams]
-        jacobians = vmap(jacrev(lambda sample: model(sample[None])[0]))(inputs)
-        spectrum = torch.linalg.svdvals(jacobians.flatten(2).double()).mean(0)
-    sizes = [at[0].numel() for at in entering[:-1]] + [inputs[0].numel()] * len(blocks)
-    return torch.cat(squares, 1).mean(1).numpy() / sizes, np.array(ratios), spectrum.numpy()
+def transformer(width=64, depth=4, count=64):
+    blocks = []
+    for _ in range(depth):
+        attention = nn.MultiheadAttention(width, 4, batch_first=True)
+        dense = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width))
+        blocks += [Residual(attention, width), Residual(dense, width)]
+    head = nn.Sequential(nn.Flatten(), nn.Linear(32 * width, 10))
+    return nn.Sequential(*blocks, head), torch.randn(count, 32, width)
 
 
-def with_critlab(model, inputs):
-    reading = critlab.probe(model, inputs)
-    ratios = reading.participation + reading.surviving
-    return np.array(reading.chi + reading.gain), np.array(ratios), np.array(reading.singular_values)
+def wide_transformer():
+    return transformer(384, 6, 32)
 
 
-def fastest(function, *arguments, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = CLOCK()
-        result = function(*arguments)
-        times.append(CLOCK() - start)
-    return min(times), result
+SEQUENCES = {make.__name__: make for make in (stack, mlp, transformer, wide_transformer)}
+MODELS = {
+    **SEQUENCES,
+    **{name: stock.STOCK[name] for name in ("resnet-50", "vit", "llama")},
+    "trained-gpt-2": lambda: stock.trained_language("CausalLM", "openai-community/gpt2"),
+    "trained-resnet-50": stock.TRAINED["resnet-50"],
+}
 
 
-def compare_snapshots():
-    print(f"{'snapshot':<12}{'critlab':>10}{'plain torch.func':>20}{'tuned by hand':>20}")
-    for build in (stack, mlp, transformer):
-        torch.manual_seed(0)
-        model, shape = build()
-        inputs = torch.randn(INPUTS, *shape)
-        our_time, ours = fastest(with_critlab, model, inputs)
-        row = f"{build.__name__:<12}{our_time:>8.2f} s"
-        for tuned in (False, True):
-            their_time, theirs = fastest(with_torch_func, model, inputs, tuned)
-            for mine, other, tolerance in zip(ours, theirs, (0.03, 0.1, 1e-3), strict=True):
-                np.testing.assert_allclose(mine, other, rtol=tolerance)
-            row += f"{their_time:>12.2f} s{their_time / our_time:>5.1f}x"
-        print(row)
+def built(name):
+    torch.manual_seed(0)
+    return MODELS[name]()
+
+
+def stepping(name):
+    model, inputs = built(name)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-9)
+
+    def step():
+        optimizer.zero_grad()
+        scores = model(inputs).flatten(end_dim=-2)
+        nn.functional.cross_entropy(scores, torch.zeros(len(scores), dtype=torch.long)).backward()
+        optimizer.step()
+        return 1
+
+    return None, step
+
+
+def probed(model, inputs, **options):
+    reading = critlab.probe(model, inputs, **options)
+    return np.array([getattr(reading, figure) for figure in FIGURES])
+
+
+def probing(name):
+    model, inputs = built(name)
+    return probed(model, inputs), lambda: bool(critlab.probe(model, inputs))
+
+
+def with_torch_func(name):
+    """It gets critlab's own numbers of probes and inputs, and so the same sampling error."""
+    model, inputs = built(name)
+    own = OwnModel(model, inputs, make_choices())
+    with own.adapter.held():
+        budget = ModelSubject(own.adapter, own.choices).budget
+
+    def figures():
+        return figures_of_sequence(model, inputs, budget)[0]
+
+    return figures(), lambda: figures() is not None
+
+
+def errors(found, reference):
+    """Of chi at its worst layer, of the net gain, and of the ratios as a root mean square."""
+    chi, gain, *ratios = np.abs(found / reference - 1)
+    return f"{chi.max():7.1%}{gain[-1]:7.1%}{np.sqrt(np.square(ratios).mean()):7.1%}"
+
+
+def compare(name):
+    makers = [stepping, probing, *[with_torch_func] * (name in SEQUENCES)]
+    ways = {make.__name__: (f"benchmarks.models:{make.__name__}", (name,)) for make in makers}
+    step, probe, *peers = contest(ways, turns=3).values()
+    reference = probed(*built(name), probes=REFERENCE_PROBES)
+    row = f"{name:<18}{probe.seconds:8.2f}{probe.seconds / step.seconds:7.1f}"
+    row += f"{probe.peak_mb / step.peak_mb:7.2f}x{errors(probe.check, reference)}"
+    for peer in peers:
+        row += f"{peer.seconds / probe.seconds:11.1f}x{errors(peer.check, reference)}"
+    print(row, flush=True)
 
 
 def watch_overhead(seconds):
     """Time inside critlab over time in training steps: no drift between two runs blurs it."""
-    model, shape = stack()
+    model, inputs = stack()
     optimizer = torch.optim.Adam(model.parameters())
-    inputs, labels = torch.randn(INPUTS, *shape), torch.randint(10, (128,))
+    labels = torch.randint(10, (128,))
     training = 0.0
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
@@ -129,13 +158,17 @@ def watch_overhead(seconds):
     print(f"watching {lab.steps} steps ({training:.0f} s): {count} snapshots add {added:.1%}")
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--threads", type=int, help="with 1, snapshots are timed in CPU time")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS))
     parser.add_argument("--watch-seconds", type=float, default=120)
     args = parser.parse_args()
-    CLOCK = time.process_time if args.threads == 1 else time.perf_counter
-    torch.set_num_threads(args.threads or torch.get_num_threads())
-    compare_snapshots()
+    print(f"{'':<18} seconds  steps  memory    chi   gain ratios  torch.func, and its errors")
+    for name in args.names or MODELS:
+        compare(name)
     if args.watch_seconds:
         watch_overhead(args.watch_seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -20,6 +20,8 @@ from critlab.models.keras.file import import_keras
 
 Weights = Mapping[str, NDArray[Any]]
 
+_CHANNELS_LAST = {"data_format": "channels_last"}  # whatever the user's keras.json says
+
 
 def write_keras(model: Any, file: BinaryIO) -> None:
     with tempfile.TemporaryDirectory() as folder:
@@ -62,12 +64,13 @@ class _Builder:
 
     def scaled(self, signal: Any) -> Any:
         offset, scale = self._weights[f"{INPUT}offset"], self._weights[f"{INPUT}scale"]
+        ops = self.keras.ops
         if (fill := self._weights.get(f"{INPUT}fill")) is not None:
-            ops = self.keras.ops
             signal = ops.where(ops.isnan(signal), ops.convert_to_tensor(fill, "float32"), signal)
         # In two steps: scaling first would round away the differences between large values.
         signal = self._layers.Rescaling(1.0, (-offset).tolist(), name="input_shift")(signal)
-        return self._layers.Rescaling((1 / scale).tolist(), name="input_scale")(signal)
+        # Rescaling would take the axis of several factors from keras.json.
+        return ops.multiply(signal, ops.convert_to_tensor(1 / scale, "float32"))
 
     def resized(self, signal: Any, side: int) -> Any:
         """The area mean of --grid, as one fixed matrix for the rows and one for the columns."""
@@ -86,17 +89,19 @@ class _Builder:
             return self._affine(module, signal, name)
         if isinstance(module, Activate):
             return self._activate(module, signal, name)
-        return self._layers.MaxPooling2D(name=f"{name}_pool")(signal)
+        return self._layers.MaxPooling2D(**_CHANNELS_LAST, name=f"{name}_pool")(signal)
 
     def _affine(self, affine: Affine, signal: Any, name: str) -> Any:
         outputs, shared = affine.shape_out[2], {"use_bias": bool(affine.bias), "name": name}
         if affine.side:
             padding = "same" if affine.padded else "valid"
-            layer = self._layers.Conv2D(outputs, affine.side, padding=padding, **shared)
+            layer = self._layers.Conv2D(
+                outputs, affine.side, padding=padding, **_CHANNELS_LAST, **shared
+            )
         else:
             layer = self._layers.Dense(outputs, **shared)
             if len(signal.shape) > 2:
-                signal = self._layers.Flatten(name=f"{name}_flatten")(signal)
+                signal = self._layers.Flatten(**_CHANNELS_LAST, name=f"{name}_flatten")(signal)
         parameters = [affine.weight, affine.bias] if affine.bias else [affine.weight]
         return self._filled(layer, signal, parameters)
 

@@ -72,3 +72,14 @@ def test_a_saved_keras_file_gives_the_same_loss(tmp_path, shape, options):
     logits = model(inputs.reshape(-1, *model.input_shape[1:])).numpy()
     loss = nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(labels)).item()
     assert loss == pytest.approx(experiment.snapshot().loss, rel=1e-5)
+
+
+def test_a_keras_export_does_not_depend_on_the_global_image_format(tmp_path):
+    experiment, state, inputs, _ = experiment_on(tmp_path, (15, 13, 2), arch="lenet", probes=2)
+    state |= {"input.offset": np.float32([0.5, -1]), "input.scale": np.float32([2, 3])}
+    expected = to_keras(experiment.network, state)(inputs).numpy()
+    keras.config.set_image_data_format("channels_first")
+    try:
+        assert to_keras(experiment.network, state)(inputs).numpy() == pytest.approx(expected)
+    finally:
+        keras.config.set_image_data_format("channels_last")
