@@ -152,10 +152,10 @@ def next_token(seed: int, length: int, batch: int) -> Task:
     return split(text[:, :-1], text[:, 1:], batch=batch)
 
 
-def denoising() -> Task:
+def denoising(level: float = 0.4) -> Task:
     x, _, units = fashion(8)
     noise = torch.from_numpy(np.random.RandomState(8).randn(*x.shape))
-    return split(x + 0.4 * noise, x, batch=8, **units)
+    return split(x + level * noise, x, batch=8, **units)
 
 
 def adjacency() -> Tensor:
@@ -196,6 +196,25 @@ def point_sets() -> Task:
     return split(standard(x), y, batch=16, mean=320.0, deviation=100.0)
 
 
+def topics() -> Task:
+    """Six tokens on one of four topics. Each topic has its own words, among common ones."""
+    rng = np.random.RandomState(12)
+    y = rng.randint(4, size=TRAIN + TEST)
+    own = 4 * y[:, None] + rng.randint(4, size=(len(y), 6))
+    common = rng.randint(LETTERS, size=own.shape)
+    return split(np.where(rng.rand(*own.shape) < 0.45, own, common), y, batch=16)
+
+
+def series() -> Task:
+    """Six steps of three sensors, driven by four hidden numbers, to be given back."""
+    rng = np.random.RandomState(13)
+    time = np.arange(6)[:, None]
+    waves = np.sin(rng.uniform(0.1, 0.6, (4, 1, 3)) * time + rng.uniform(0, 6.3, (4, 1, 3)))
+    x = np.tensordot(rng.randn(TRAIN + TEST, 4), waves, 1)
+    x = standard(x + 0.1 * rng.randn(*x.shape))
+    return split(x, x, batch=16, mean=512.0, deviation=200.0)
+
+
 MAKERS: dict[str, Callable[[], Task]] = {
     "images": lambda: images(14),
     "small_images": lambda: images(7),
@@ -215,6 +234,10 @@ MAKERS: dict[str, Callable[[], Task]] = {
     "image_reconstruction": image_reconstruction,
     "reversal": reversal,
     "point_sets": point_sets,
+    "few_images": lambda: replace(images(14), batch=32),
+    "heavy_denoising": lambda: replace(denoising(1.0), batch=4),
+    "topics": topics,
+    "series": series,
 }
 
 
