@@ -9,12 +9,10 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from critlab.errors import InputError
 from critlab.measure.participation import ratio
 from critlab.measure.rademacher import Rademacher
 from critlab.measure.subject import Floats, LayerProducts, Observer, Vectors
 from critlab.models.budget import ModelBudget
-from critlab.models.guard import Replays
 from critlab.models.interface import Adapter, Array, Choices, ForwardPass
 
 _PILOT_PROBES = 3
@@ -65,26 +63,7 @@ class ModelSubject:
 
         tangent = of_first_sample(self.outline.n_input)
         jvps = [*forward.chained(tangent), forward.jvp(tangent)]
-        interact = any((arrays.dots(each, each)[:, 1:] > 0).any() for each in jvps)
-        # The statistics of only two samples leave derivatives that are mostly rounding.
-        guarded = isinstance(self._adapter, Replays)
-        if self.outline.has_vjp and not guarded and not (interact and rows == 2):
-            cotangent = of_first_sample(self.outline.n_output)
-            self._check_transposes(tangent, jvps[-1], cotangent, forward.vjp(cotangent))
-        return interact
-
-    def _check_transposes(self, tangent: Array, jvp: Array, cotangent: Array, vjp: Array) -> None:
-        """u·Jv = Jᵀu·v, unless a hand-written backward pass drops out of the jvp unseen."""
-        forward, backward, *squares = (
-            self._adapter.arrays.dots(*pair)[:, 0]
-            for pair in ((cotangent, jvp), (vjp, tangent), (jvp, jvp), (vjp, vjp))
-        )
-        # A Jacobian that is all but zero may be only rounding, and is ordered either way.
-        if abs(forward - backward).max() > 0.03 * np.sqrt(np.max(squares)) > 1e-6:
-            raise InputError(
-                "The gain cannot be measured: the model has a custom backward pass, or another"
-                " operation, that cannot be differentiated twice. Probe a copy without it."
-            )
+        return any((arrays.dots(each, each)[:, 1:] > 0).any() for each in jvps)
 
 
 class _Linearization:

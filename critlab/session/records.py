@@ -85,6 +85,8 @@ class Structure(Struct, frozen=True, kw_only=True):
     output_activation: str | None = None  # the function that the output comes straight from
     # What lets one sample affect another.
     mixing: Literal["batch_norm", "attention", "other"] | None = None
+    # The inputs' first axis could hold the samples, but the model keeps only the second apart.
+    mixes_first_axis: bool = False
     cuts: list[Cut] = []  # the gains are measured across them
     mismatch: Mismatch | None = None
 

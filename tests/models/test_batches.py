@@ -100,6 +100,20 @@ def test_sequence_first_inputs_have_their_samples_along_the_second_axis():
     assert reading.gain == pytest.approx([gain_of(lambda x: gru(x)[0], x)], rel=0.05)
 
 
+def test_a_sequence_first_layer_is_measured_as_it_runs_and_the_doubt_is_said():
+    gru, x = nn.GRU(4, 6), torch.randn(5, 9, 4)
+    reading = critlab.probe(gru, x, probes=200)
+    assert reading.layers[0].n_in == 20
+    assert reading.gain == pytest.approx([gain_of(lambda x: gru(x)[0], x)], rel=0.05)
+    assert "batch_first=True" in reading.verdict.findings[0].remedy
+
+
+def test_a_state_with_its_samples_second_does_not_make_time_the_samples():
+    gru = nn.GRU(4, 6, batch_first=True)
+    reading = critlab.probe(gru, (torch.randn(9, 3, 4), torch.randn(1, 9, 6)), probes=2)
+    assert reading.layers[0].n_in == 12 and reading.session.structure.mixing is None
+
+
 @pytest.mark.parametrize(("axis", "cause"), [(1, "batch_norm"), (0, "other")])
 def test_mixing_is_put_down_to_a_batch_norm_only_if_nothing_else_mixes(axis, cause):
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Softmax(axis), nn.Linear(4, 4))

@@ -97,6 +97,14 @@ def test_a_frozen_backbone_under_no_grad_is_measured_and_is_no_fault():
     assert said(critlab.probe(model, x), "cut_gradient").severity == "note"
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_with_quantised_kernels_has_the_gains_of_its_original():
+    model, x = residual(after(lambda h: h))
+    reading = critlab.probe(torch.ao.quantization.quantize_dynamic(model), x, probes=64)
+    assert reading.gain[-1] == pytest.approx(real_gain(), rel=0.1)
+    assert said(reading, "cut_gradient").severity == "note"
+
+
 @pytest.mark.parametrize(
     "function",
     [lambda h: (h - h.amax(1, keepdim=True).detach()).exp(), lambda h: h - h.floor()],

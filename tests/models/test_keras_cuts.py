@@ -60,6 +60,7 @@ def test_a_branch_with_no_gradient_counts_in_the_gain_and_is_found(style, throug
     real = tape_gain(residual(style, lambda h: h), INPUTS)
     assert reading.gain[-1] == pytest.approx(real, rel=0.1) and real > 3
     cuts = [(cut.kind, cut.before, cut.whole) for cut in reading.session.structure.cuts]
+    assert kind is None or reading.session.structure.mismatch is None
     assert cuts == ([(kind, "a", False), (kind, "b", False)] if kind else [])
     assert ("cut_gradient" in [each.code for each in reading.verdict.findings]) == bool(kind)
 

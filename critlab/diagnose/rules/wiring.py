@@ -51,6 +51,8 @@ def _flat_layer(reading: Reading) -> Hit | None:
     layer = next((i for i in reading.trunk if now.variation and now.chi[i] == 0), None)
     if layer is None or not now.variation[layer] or (now.weight and now.weight[layer] == 0):
         return None
+    if session.structure.mismatch and session.structure.mismatch.layer == layer:
+        return None
     if now.saturated and now.saturated[layer] == 1:  # flat on both sides, as a step is
         return None
     after = reading.name(layer + 1) if layer + 1 < len(session.layers) else "the head"
@@ -88,13 +90,20 @@ def wrong_derivative(reading: Reading) -> Hit | None:
         "Look there for a custom backward pass, or for a step outside the framework, as through"
         " NumPy. If it is meant, probe a copy with plain operations in its place."
     )
-    return Hit("warning", layer, evidence, lambda: Remedy(text))
+    hidden = NO_SIGNAL if mismatch.ratio is None else ()
+    return Hit("warning", layer, evidence, lambda: Remedy(text), hidden, is_final=True)
 
 
 @rule("Samples affect each other", explains=NO_PROGRESS, forecast=False)
 def samples_mix(reading: Reading) -> Hit | None:
     """A change of one sample moves the others of its batch, and no batch norm explains it."""
     mixing = reading.session.structure.mixing
+    if reading.session.structure.mixes_first_axis:
+        evidence = (
+            "The model mixes along the inputs' first axis, and was measured along the second."
+        )
+        text = "If the samples lie along the first, pass batch_first=True. If not, none is needed."
+        return Hit("warning", None, evidence, lambda: Remedy(text))
     if mixing in (None, "batch_norm"):
         return None
     text = "Check the axis of each softmax, mean and reshape: the first one holds the samples."

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,8 @@ from critlab.models.interface import (
 )
 from critlab.models.keras import gpu
 from critlab.models.keras.flow import has_channels_first, named_layers, recording, signal_in
-from critlab.models.keras.graphs import Graphs, Residuals
+from critlab.models.keras.graphs import Graphs, Residuals, flat
+from critlab.models.keras.replay import Replay
 from critlab.models.keras.state import half_precision_layers, tracing
 from critlab.models.tracing.batches import Traced, find_plan
 from critlab.models.tracing.cuts import described
@@ -101,8 +102,19 @@ class KerasAdapter:
                 return Residuals(graphs, *self.arguments(rows))
         except NotDivisible:
             self._inputs.keep_whole()
-            del self.plan, self._graphs
+            del self.plan, self._functions
             raise
+
+    def derivatives(self, rows: range, tangent: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        forward, places = self.forward(rows), self.plan.places
+        tensors, _ = self._graphs.observed(*self.arguments(rows))
+        by_tap = dict(zip((each.tap for each in self.plan.observed), tensors, strict=True))
+        jvps = [each[0] for each in (*forward.chained(tangent[None]), forward.jvp(tangent[None]))]
+        values = [flat(by_tap[tap], tap, self._dtype) for tap in places]
+        return values, [tangent, *jvps][: len(places)]
+
+    def replayed(self, rows: range, values: Sequence[Tensor]) -> list[Tensor | None]:
+        return self._replay(self.arguments(rows), values)
 
     def observe(self, observer: Observer, rows: range, shown: int) -> None:
         tensors, logits = self._graphs.observed(*self.arguments(rows))
@@ -146,8 +158,16 @@ class KerasAdapter:
         original = tf.identity(weight.value)
         return lambda scale: weight.assign(original * scale)
 
-    @functools.cached_property
+    @property
     def _graphs(self) -> Graphs:
+        return self._functions[0]
+
+    @property
+    def _replay(self) -> Replay:
+        return self._functions[1]
+
+    @functools.cached_property
+    def _functions(self) -> tuple[Graphs, Replay]:
         tensors: dict[Key, Tensor] = {}
 
         def tap(key: Key, tensor: Tensor) -> Tensor:
@@ -155,7 +175,9 @@ class KerasAdapter:
             return tensor
 
         plan = self.plan
-        return Graphs(self._trace(None, Dataflow(tap))[0], plan, tensors, self._dtype, self.model)
+        traced = self._trace(None, Dataflow(tap))[0]
+        graphs = Graphs(traced, plan, tensors, self._dtype, self.model)
+        return graphs, Replay(traced, plan.places, tensors, self.model)
 
     def _sent(self, array: Any) -> Tensor:
         is_real = array.dtype.kind == "f" or array.dtype == np.uint8 or self._declares_reals

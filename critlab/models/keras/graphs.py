@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.ops import array_grad
 
 from critlab.models.keras.operations import bridge
 from critlab.models.keras.state import Rewinding
@@ -19,7 +20,14 @@ def _resize(gradient: Any, probe: Tensor) -> list[Tensor | None]:
     return [resize(images=probe, size=tf.shape(gradient.inputs[0])[1:3], **options), None]
 
 
+def _gather(operation: Any, probe: Tensor) -> list[Tensor | None]:
+    """TensorFlow's own is sparse, which its second derivatives cannot take."""
+    gradient, *rest = array_grad._GatherV2Grad(operation, probe)
+    return [tf.convert_to_tensor(gradient), *rest]
+
+
 tf.RegisterGradient("CritlabResize")(_resize)
+tf.RegisterGradient("CritlabGather")(_gather)
 _RESIZES = {
     f"Resize{how}Grad": "CritlabResize" for how in ("Bilinear", "Bicubic", "NearestNeighbor")
 }
@@ -40,7 +48,10 @@ class Graphs:
         arguments = graph.inputs[: len(graph.inputs) - len(graph.internal_captures)]
         bridge(tensors[key] for key in plan.bridged)
         forward_operations = len(graph.get_operations())
-        with graph.as_default(), graph.gradient_override_map(_RESIZES):
+        with (
+            graph.as_default(),
+            graph.gradient_override_map(_RESIZES | {"GatherV2": "CritlabGather"}),
+        ):
             q = tf.stack([self._mean_square(tap) for tap in (plan.origin, *plan.ends)])
             outputs = self._flat(tensors[plan.output.key], plan.output)
             probe = tf.compat.v1.placeholder(dtype, (None, None))
@@ -90,12 +101,12 @@ class Graphs:
         return list(map(self._flat, tangent_out, ends))
 
     def _flat(self, tensor: Tensor, tap: Tap) -> Tensor:
-        return tf.cast(tf.reshape(_swapped(tensor, tap), (-1, tap.size)), self._dtype)
+        return flat(tensor, tap, self._dtype)
 
     def _shaped(self, probe: Tensor, tap: Tap) -> Tensor:
         like = self._tensors[tap.key]
-        batch_first = tf.reshape(probe[:, : tap.size], tf.shape(_swapped(like, tap)))
-        return tf.cast(tf.ensure_shape(_swapped(batch_first, tap), like.shape), like.dtype)
+        batch_first = tf.reshape(probe[:, : tap.size], tf.shape(swapped(like, tap)))
+        return tf.cast(tf.ensure_shape(swapped(batch_first, tap), like.shape), like.dtype)
 
 
 def _softmax_input(tensor: Tensor) -> Tensor | None:
@@ -111,7 +122,11 @@ def _softmax_input(tensor: Tensor) -> Tensor | None:
     return None
 
 
-def _swapped(tensor: Tensor, tap: Tap) -> Tensor:
+def flat(tensor: Tensor, tap: Tap, dtype: Any) -> Tensor:
+    return tf.cast(tf.reshape(swapped(tensor, tap), (-1, tap.size)), dtype)
+
+
+def swapped(tensor: Tensor, tap: Tap) -> Tensor:
     """With the batch axis and the first one exchanged."""
     return tf.experimental.numpy.swapaxes(tensor, 0, tap.batch_axis) if tap.batch_axis else tensor
 

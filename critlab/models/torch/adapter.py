@@ -106,7 +106,8 @@ class TorchAdapter:
 
     @functools.cached_property
     def plan(self) -> Plan:
-        plan = find_plan(self._trace, self._inputs, self._choices, 1, self._mixes)
+        batch_first = all(getattr(each, "batch_first", True) for each in self._model.modules())
+        plan = find_plan(self._trace, self._inputs, self._choices, 1, self._mixes, not batch_first)
         outline = plan.outline
         if outline.structure.mixing == "batch_norm" and outline.divisible and self._mixes(plan):
             cause = other_mixing(bool(plan.attention))
@@ -129,7 +130,7 @@ class TorchAdapter:
         return flow, flow.step_of(signal_in(flow, self._run(rows, flow)))
 
     def _mixes(self, plan: Plan) -> bool:
-        rows = range(2 if self._inputs.divisible else self.count)
+        rows = range(3 if self._inputs.divisible else self.count)
 
         def run(flow: Dataflow) -> None:
             with rewinding(self._model):  # so that both passes start from the same state

@@ -20,7 +20,7 @@ class Replay:
         if key not in self._values:
             return tensor
         tap, value = self._values[key]
-        self.arrived[key] = flat(tensor, tap, len(value)).clone()
+        self.arrived[key] = flat(tensor.detach(), tap, len(value)).clone()
         # In place, since the model may go on with a tensor that it has changed in place.
         tensor = tensor.clone() if 0 in tensor.stride() else tensor
         batch_first = tensor.movedim(tap.batch_axis, 0)

@@ -18,5 +18,5 @@ class LatestSoftmax(TorchDispatchMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func.__name__.startswith(("_softmax.", "_safe_softmax.")):
-            self.logits = args[0].movedim(args[1], -1)
+            self.logits = args[0].detach().movedim(args[1], -1)
         return func(*args, **(kwargs or {}))

@@ -99,8 +99,9 @@ def _isolate(module: nn.Module, stand_ins: dict[int, Tensor]) -> None:
 
 def _dequantised_linear(module: Any, signal: Tensor) -> Tensor:
     """The quantised kernel has no derivative and hides its weights."""
+    bias = None if module.bias() is None else module.bias().detach()
     with torch.no_grad():
-        return nn.functional.linear(signal, module.weight().dequantize(), module.bias())
+        return nn.functional.linear(signal, module.weight().dequantize(), bias)
 
 
 def _put_back(module: nn.Module, state: dict[str, object]) -> None:

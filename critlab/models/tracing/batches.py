@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from msgspec import structs
+
 from critlab.models.inputs import ProbeInputs
 from critlab.models.interface import Choices, NotDivisible
 from critlab.models.tracing.dataflow import Dataflow, Step, ancestors
@@ -22,11 +24,13 @@ def find_plan(
     choices: Choices,
     channel_axis: int,
     mixes: Callable[[Plan], bool],
+    sequence_first: bool = False,
 ) -> Plan:
     """Leaves `inputs` arranged as the plan needs them.
 
     `mixes` says whether one row moves another by more than a batch norm. Where a batch cannot be
     cut and its rows do that, as a graph's nodes do, all of it is one sample.
+    `sequence_first` says that the model has layers which expect their samples second.
     """
 
     def planned(traced: Traced, rows: int) -> Plan:
@@ -34,12 +38,25 @@ def find_plan(
         notes = plan.outline.notes + inputs.notes()
         return replace(plan, outline=replace(plan.outline, divisible=inputs.divisible, notes=notes))
 
-    for axis in inputs.possible_axes():
+    def along(axis: int) -> Plan | None:
+        if axis not in inputs.possible_axes():
+            return None
         inputs.cut_along(axis)
         try:
-            return planned(_at_two_sizes(trace), _MORE)
+            plan = planned(_at_two_sizes(trace), _MORE)
         except (NotDivisible, NoSamples):
-            continue
+            return None
+        return None if axis and mixes(plan) else plan
+
+    first = along(0)
+    if first and not (sequence_first and mixes(first)):
+        return first
+    if second := along(1):
+        structure = structs.replace(second.outline.structure, mixes_first_axis=first is not None)
+        return replace(second, outline=replace(second.outline, structure=structure))
+    if first:
+        inputs.cut_along(0)
+        return first
 
     inputs.keep_whole()
     flow, result = traced = trace(range(inputs.count))

@@ -198,6 +198,8 @@ class BlockFinder:
 
     def _split_if_dominant(self, block: Block) -> list[Block]:
         """Long skips, as in a U-Net, leave most of a model in one piece: take its modules."""
+        if not block.has_skip:
+            return [block]
         most = len(block.weighted) // 2
         if self._depth(block) < _SEVERAL_BLOCKS or len(block.weighted) <= len(self._weighted) / 2:
             return [block]

@@ -26,6 +26,7 @@ from critlab.models.tracing.dataflow import (
     descendants,
     segments,
 )
+from critlab.models.tracing.notes import input_notes, skipped_notes
 from critlab.models.tracing.roots import choose_root, roots_in
 from critlab.models.tracing.structure import (
     activation_of,
@@ -159,8 +160,8 @@ def make_plan(
     names = distinct([block.name for block in usable])
     notes = [
         measured_note(names),
-        *_input_notes(steps, roots, root, origin),
-        *_skipped_notes(steps, feeding, usable, chosen=layers is not None),
+        *input_notes(steps, roots, root, origin),
+        *skipped_notes(steps, feeding, usable, chosen=layers is not None),
     ]
     outline = ModelOutline(
         layers=[Layer(n, a.size, b.size) for n, a, b in zip(names, starts, ends, strict=True)],
@@ -287,47 +288,6 @@ def _nothing_to_measure(flow: Dataflow) -> str:
     names = [call.name for call in flow.calls if call.name and call.entry and call.exit]
     remedy = f" To measure other modules, name them in `layers`: {listed(names)}." if names else ""
     return f"There is nothing to measure: the input passes through no layer with weights.{remedy}"
-
-
-def _input_notes(steps: Sequence[Step], roots: list[int], root: int, origin: int) -> list[str]:
-    before = ancestors(steps, origin)
-    notes = []
-    if steps[root].kind == "embedding":
-        notes.append("Gain and singular values are measured from the embeddings, not the tokens.")
-    elif rescaled := [steps[i].kind for i in sorted(before) if _rescales(steps[i].kind)]:
-        notes.append(f"Gain is measured from after the input's preparation ({listed(rescaled)}).")
-    # An embedding with no samples, as of positions, is no input of the user's.
-    others = [steps[i].name for i in roots if i not in before and steps[i].batch_axis is not None]
-    if others := [name for name in dict.fromkeys(others) if name != steps[root].name]:
-        notes.append(
-            f"Gain is measured from the input {steps[root].name}, with {listed(others)} held"
-            " fixed. The option `input` names another."
-        )
-    return notes
-
-
-def _rescales(kind: str) -> bool:
-    return any(word in kind for word in ("scal", "norm", "mul", "div", "sub", "resiz"))
-
-
-def _skipped_notes(
-    steps: Sequence[Step], feeding: set[int], blocks: list[Block], chosen: bool
-) -> list[str]:
-    measured = {index for block in blocks for index in block.weighted}
-    if not chosen:  # with what a block does to another input, as cross-attention does
-        measured.update(index for block in blocks for index in range(block.weighted[0], block.end))
-    skipped = [i for i in sorted(feeding - measured) if steps[i].weights is not None]
-    notes = []
-    for reason, indices in (
-        ("but counted in the gain", [i for i in skipped if i < blocks[-1].end]),
-        (
-            "after the last block" if chosen else "as the head",
-            [i for i in skipped if i > blocks[-1].end],
-        ),
-    ):
-        if names := list(dict.fromkeys(steps[i].key[0] or steps[i].kind for i in indices)):
-            notes.append(f"Skipped {reason}: {listed(names)}.")
-    return notes
 
 
 def _gain_weights(steps: Sequence[Step], block: Block) -> list[tuple[Tensor, ...]]:
