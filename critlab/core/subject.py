@@ -67,6 +67,8 @@ class CoreSubject:
         )
         self.budget = _Budget(device, network, self.outline, inputs)
         self.rescalable = range(len(network.blocks))
+        self.compound = ()
+        self.stages = [range(index, index + 1) for index in self.rescalable]
         self._unscaled: dict[int, NDArray[np.float32]] = {}  # of the latest layer alone
         self._entering: tuple[int, Array, Array] | None = None  # a layer, its signal and tangents
 
@@ -107,19 +109,19 @@ class CoreSubject:
             self._unscaled = {layer: self._device.download(weight)}
         self._device.write(weight, self._unscaled[layer] * np.float32(scale))
 
-    def trial(self, layer: int, probes: Rademacher) -> Trial:
+    def trial(self, stage: range, probes: Rademacher) -> list[Trial]:
         """Carries the signal and its tangents forward, so that a trial costs one layer."""
         device, count = self._device, len(probes.inputs)
         if self._entering is None:
             x, _ = device.take(self._samples, 0, count)
             self._entering = 0, x, _rademacher(device, probes, self._network.shape)
         reached, x, tangents = self._entering
-        for index in range(reached, layer + 1):
+        for index in range(reached, stage.stop):
             self._entering = index, x, tangents
             x, memo = self._network.blocks[index].forward(device, x)
             tangents = self._network.blocks[index].jvp(device, tangents, memo)
         gain, q = (mean_squares(device, each, count).mean() for each in (tangents, x))
-        return Trial(float(gain), float(q))
+        return [Trial(float(gain), float(q))]
 
 
 class _Linearization:

@@ -131,19 +131,27 @@ class Trial(NamedTuple):
 
 
 class Rescalable(Subject, Protocol):
-    """A subject whose weights can be scaled, one layer after another."""
+    """A subject whose weights can be scaled."""
 
     @property
     def rescalable(self) -> Sequence[int]:
         """The layers that have weights of their own."""
+
+    @property
+    def compound(self) -> Sequence[int]:
+        """The layers with enough matrices for one of them to be a shortcut around the rest."""
+
+    @property
+    def stages(self) -> Sequence[range]:
+        """All the layers, in the shortest runs that can be measured without running the rest."""
 
     def q_input(self, inputs: range) -> float: ...
 
     def rescale(self, layer: int, scale: float) -> None:
         """Set this layer's weights to `scale` times their first values."""
 
-    def trial(self, layer: int, probes: Rademacher) -> Trial:
-        """Layers are tried in order and with the same probes, so earlier work may be kept."""
+    def trial(self, stage: range, probes: Rademacher) -> list[Trial]:
+        """Stages are tried in order and with the same probes, so earlier work may be kept."""
 
 
 def chunks(inputs: range, size: int) -> Iterator[range]:

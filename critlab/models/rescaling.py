@@ -26,6 +26,7 @@ class RescalableModel(ModelSubject):
                 )
             super().__init__(adapter, choices)
             weights = _weights_by_layer(adapter.plan)
+            self.compound = [index for index in weights if len(adapter.plan.matrices[index]) > 2]
         if not weights:
             names = listed([layer.name for layer in self.outline.layers])
             raise InputError(
@@ -34,6 +35,7 @@ class RescalableModel(ModelSubject):
             )
         self._rescalers = {index: [*map(adapter.rescaler, own)] for index, own in weights.items()}
         self.rescalable = list(weights)
+        self.stages = [range(len(self.outline.layers))]
 
     def q_input(self, inputs: range) -> float:
         with self._adapter.held():
@@ -46,16 +48,11 @@ class RescalableModel(ModelSubject):
         for rescale in self._rescalers[layer]:
             rescale(scale)
 
-    def trial(self, layer: int, probes: Rademacher) -> Trial:
+    def trial(self, stage: range, probes: Rademacher) -> list[Trial]:
         with self._adapter.held():
-            gains, q = zip(
-                *(
-                    self.linearize(part).gain(layer, probes.restarted(part))
-                    for part in self._parts(probes.inputs)
-                ),
-                strict=True,
-            )
-        return Trial(float(np.hstack(gains).mean()), float(np.hstack(q).mean()))
+            parts = self._parts(probes.inputs)
+            found = [self.linearize(part).gains(probes.restarted(part)) for part in parts]
+        return [Trial(*each) for each in np.concatenate(found, axis=2).mean(axis=2).T.tolist()]
 
     def _parts(self, inputs: range) -> Iterator[range]:
         return chunks(inputs, self.budget.chunk_size(1, gram=False))

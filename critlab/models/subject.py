@@ -88,11 +88,11 @@ class _Linearization:
             local.extend(reduce(product, probes.unpacked(self._budget.widest)))
         return map(LayerProducts, forward.q[:, self._rows], local, chained)
 
-    def gain(self, layer: int, probes: Rademacher) -> tuple[Floats, Floats]:
-        """One layer's gain per unit and its q, at each input."""
+    def gains(self, probes: Rademacher) -> tuple[Floats, Floats]:
+        """The gain per unit and q, each shaped (layers, inputs)."""
         squares = self._squared_norms(self._forward.chained, probes.unpacked(self._outline.n_input))
-        width = self._outline.layers[layer].n_out
-        return squares[layer].mean(axis=1) / width, self._forward.q[layer, self._rows]
+        widths = np.array([[layer.n_out] for layer in self._outline.layers])
+        return squares.mean(axis=2) / widths, self._forward.q[:, self._rows]
 
     def outputs(self) -> NDArray[Any]:
         return self._arrays.fetch(self._forward.outputs[self._rows])

@@ -1,28 +1,37 @@
-"""A critical start: each layer's weight scale in turn, so that the measured gain stays 1.
+"""A critical start: each layer's weight scale, so that the measured gain stays 1.
 
 Setting each layer's own chi to 1 is not enough, because layers are not independent: the gain of a
 padded convolutional stack would still grow. So every layer is tuned to the gain from the input.
+All the layers that one trial measures are tuned together, so more depth takes no more passes.
 """
 
-import functools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from critlab.diagnose.verdict import phase_of
 from critlab.formatting import listed
-from critlab.measure.rademacher import PACK, Rademacher
+from critlab.measure.rademacher import Rademacher
 from critlab.measure.subject import Rescalable, Trial
+from critlab.repair.search import Search, advance, ln
 
-_INPUTS, _PAIRS = 128, 512  # fixed, so that the probing options never change the start
+# The probing options never change the start.
+_FEWEST_INPUTS, _MOST_INPUTS, _MOST_PAIRS = 32, 128, 512
+_SAMPLING_ERROR = 0.02
 _PROBE_STREAM = 4
-_TOLERANCE = 0.002  # on ln(gain)
-_LONGEST_STEP, _FURTHEST = 3.0, 15.0  # on ln(scale)
-_MOST_TRIALS = 30
+# On ln(gain). The moves of one layer are noise to later ones, so the more of them are tuned
+# together, and the longer that takes, the looser the tolerance.
+_TOLERANCE_BY_LAYER, _FIRST_TOLERANCE, _EASING, _LOOSEST = 0.002, 0.01, 1.25, 0.1
+_NOISY_GAIN = 1e4  # past it, a small disturbance changes any layer's own gain
+_NO_CHANGE, _PLAIN_CHANGE = 0.01, 0.7  # in logarithms, when a scale is made 4 times as large
 # With full skips the gain can only grow; the branches share this much growth between them.
 _GROWTH_OVER_SKIPS = 2.0
+
+# From scales by layer, to what enters each layer of a stage and the one after them.
+Measure = Callable[[dict[int, float]], dict[int, Trial]]
 
 
 class Tuning(NamedTuple):
@@ -32,96 +41,130 @@ class Tuning(NamedTuple):
 
 def start_critically(subject: Rescalable, seed: int) -> Tuning:
     """Rescale the weights in place."""
-    layers, q_input = subject.outline.layers, subject.q_input(_inputs(subject))
-    measured = functools.partial(_trial, subject, seed)
+    outline, probes, rescalable = subject.outline, _probes(subject, seed), set(subject.rescalable)
+    layers, skips = outline.layers, set(outline.structure.skips)
+    bypassed = skips.union(subject.compound)
+    relative = (outline.structure.normalised_layers or 0) if outline.normalised else 0
+    growth, q_input = _GROWTH_OVER_SKIPS ** (1 / len(rescalable)), subject.q_input(probes.inputs)
+    scales, entering = [1.0] * len(layers), {0: Trial(1.0, q_input)}
 
-    def net_gain(layer: int, trial: Trial) -> float:
-        q = trial.q if layer < (subject.outline.structure.normalised_layers or 0) else 1.0
-        return trial.gain * q_input / q if subject.outline.normalised and q else trial.gain
+    def rescale(wanted: dict[int, float]) -> None:
+        for layer, scale in wanted.items():
+            if scales[layer] != scale:
+                scales[layer] = scale
+                subject.rescale(layer, scale)
 
-    scales = [1.0] * len(layers)
-    shrunk, immune, short, dead = (list[str]() for _ in range(4))
-    depth, reached = len(subject.rescalable), Trial(1.0, q_input)
-    for index in subject.rescalable:
-        trial = functools.cache(functools.partial(measured, index))
-        skip_alone = trial(0.0).gain
-        if skip_alone >= 0.99 * reached.gain > 0:
-            scales[index] = _branch_scale(trial, _GROWTH_OVER_SKIPS ** (1 / depth))
-            shrunk.append(layers[index].name)
-        elif _same(trial(1.0), trial(4.0)):
-            (immune if trial(1.0).gain else dead).append(layers[index].name)
-        else:
-            scales[index], solved = _solve(trial, functools.partial(net_gain, index))
-            if not solved:
-                short.append(layers[index].name)
-        reached = trial(scales[index])
-        subject.rescale(index, scales[index])
+    def measure(stage: range, wanted: dict[int, float]) -> dict[int, Trial]:
+        rescale(wanted)
+        with np.errstate(all="ignore"):
+            trials = subject.trial(stage, probes)
+        return dict(enumerate([entering[stage.start], *trials], stage.start))
 
-    notes = _notes(net_gain(subject.rescalable[-1], reached), depth, shrunk, immune, short)
-    if dead:
+    shrunk, immune, short = (list[str]() for _ in range(3))
+    for stage in subject.stages:
+        measured = partial(measure, stage)
+        unscaled = {layer: 1.0 for layer in stage if layer in rescalable}
+        alone = _skips_alone(measured, [layer for layer in unscaled if layer in bypassed], skips)
+        trials = measured(unscaled)
+        ignoring = _immune(measured, [layer for layer in unscaled if layer not in alone], trials)
+        searches = {
+            layer: Search(
+                unit=q_input if layer < relative else None,
+                skip=alone.get(layer, 0.0),
+                growth=growth if alone.get(layer, 0.0) >= 0.99 else None,
+            )
+            for layer in unscaled
+            if layer not in ignoring
+        }
+        wanted, tolerance = unscaled, _FIRST_TOLERANCE
+        loosest = min(_TOLERANCE_BY_LAYER * len(searches), _LOOSEST)
+        while advance(searches, trials, min(tolerance, loosest)):
+            wanted = unscaled | {layer: math.exp(search.at) for layer, search in searches.items()}
+            trials, tolerance = measured(wanted), tolerance * _EASING
+        rescale(wanted)
+        entering |= trials
+        immune += [layers[layer].name for layer in ignoring]
+        for layer, search in searches.items():
+            if search.growth or search.short:
+                (shrunk if search.growth else short).append(layers[layer].name)
+
+    net_gain, q = entering[subject.rescalable[-1] + 1]
+    if outline.normalised and q:
+        net_gain *= q_input / (q if subject.rescalable[-1] < relative else 1.0)
+    notes = _notes(net_gain, len(rescalable), shrunk, immune, short)
+    if dead := [layer.name for i, layer in enumerate(layers) if not entering[i + 1].gain]:
         notes.insert(0, f"Nothing passes {dead[0]}, at any scale of its weights.")
-    if fixed := [layer.name for i, layer in enumerate(layers) if i not in subject.rescalable]:
+    if fixed := [layer.name for i, layer in enumerate(layers) if i not in rescalable]:
         notes.insert(0, f"Not tuned, having no stored weights of their own: {listed(fixed)}.")
     return Tuning([float(f"{scale:.5g}") for scale in scales], notes)
 
 
 def is_critical_past_input_stage(subject: Rescalable, seed: int) -> bool:
     """Whether the gain is large only by a first layer that is meant so, as a SIREN's is."""
-    first, last = (_trial(subject, seed, subject.rescalable[end], 1.0) for end in (0, -1))
-    staged = subject.outline.structure.input_stage and len(subject.rescalable) > 1
-    steep = first.q < 1 and phase_of(first.gain) == "chaotic"
-    return staged and steep and phase_of(last.gain / first.gain) == "critical"
-
-
-def _inputs(subject: Rescalable) -> range:
-    return range(min(subject.budget.inputs, _INPUTS))
-
-
-def _trial(subject: Rescalable, seed: int, layer: int, scale: float) -> Trial:
-    inputs = _inputs(subject)
-    count = _PAIRS // (PACK * math.ceil(len(inputs) / PACK))
-    probes = Rademacher(lambda pack: [seed, _PROBE_STREAM, pack], inputs, count)
-    subject.rescale(layer, scale)
+    if not subject.outline.structure.input_stage or len(subject.rescalable) == 1:
+        return False
+    probes = _probes(subject, seed)
     with np.errstate(all="ignore"):
-        return subject.trial(layer, probes)
+        trials = [each for stage in subject.stages for each in subject.trial(stage, probes)]
+    first, last = (trials[subject.rescalable[end]] for end in (0, -1))
+    steep = first.q < 1 and phase_of(first.gain) == "chaotic"
+    return steep and phase_of(last.gain / first.gain) == "critical"
 
 
-def _branch_scale(trial: Callable[[float], Trial], growth: float) -> float:
-    """Solved on the branch's own share of the gain, which follows a power law."""
-    skip_alone = trial(0.0).gain
-    return _solve(trial, lambda found: (found.gain / skip_alone - 1) / (growth - 1))[0]
+def _probes(subject: Rescalable, seed: int) -> Rademacher:
+    """Few where many directions survive, since one probe then averages over them all."""
+    outline, skips = subject.outline, set(subject.outline.structure.skips)
+    losses = ((0.5 if i in skips else 2) / layer.n_out for i, layer in enumerate(outline.layers))
+    per_direction = 1 / outline.n_input + sum(losses)
+    pairs = min(math.ceil(2 * per_direction / _SAMPLING_ERROR**2), _MOST_PAIRS)
+    inputs = range(min(subject.budget.inputs, _MOST_INPUTS, max(_FEWEST_INPUTS, pairs)))
+    count = math.ceil(pairs / len(inputs))
+    return Rademacher(lambda pack: [seed, _PROBE_STREAM, pack], inputs, count)
 
 
-def _same(first: Trial, second: Trial) -> bool:
-    return all(math.isclose(a, b, rel_tol=0.01) for a, b in zip(first, second, strict=True))
+def _skips_alone(measure: Measure, layers: list[int], certain: set[int]) -> dict[int, float]:
+    """Each one's own gain with no branch. Past an overflow it is taken to be the one before's."""
+    trials = measure(dict.fromkeys(layers, 0.0)) if layers else {}
+    if plain := [layer for layer in layers if layer not in certain and not trials[layer + 1].gain]:
+        layers = [layer for layer in layers if layer not in plain]
+        trials = measure(dict.fromkeys(layers, 0.0) | dict.fromkeys(plain, 1.0))
+    gains, gain = {}, 1.0
+    for layer in layers:
+        if math.isfinite(own := ln(trials[layer + 1].gain) - ln(trials[layer].gain)):
+            gain = math.exp(own)
+        gains[layer] = gain
+    return gains
 
 
-def _solve(trial: Callable[[float], Trial], ratio: Callable[[Trial], float]) -> tuple[float, bool]:
-    """The scale at which a rising `ratio` is 1, or the mildest that gets closest."""
-    misses: dict[float, float] = {}  # ln(ratio) by ln(scale)
-    at = 0.0
-    while abs(at) <= _FURTHEST and len(misses) < _MOST_TRIALS and at not in misses:
-        value = ratio(trial(math.exp(at)))
-        # NaN comes from an overflow, so it counts as too large.
-        misses[at] = -math.inf if value <= 0 else math.log(value) if value < math.inf else math.inf
-        if abs(misses[at]) < _TOLERANCE:
-            return math.exp(at), True
-        at = _next_guess(misses)
-    best = min(map(abs, misses.values()))
-    good = (at for at, miss in misses.items() if abs(miss) <= best + 5 * _TOLERANCE)
-    return math.exp(min(good, key=abs)), best < 5 * _TOLERANCE
+def _immune(measure: Measure, layers: list[int], unscaled: dict[int, Trial]) -> list[int]:
+    """The layers whose q, and whose own gain relative to the signal, ignore their scale.
 
+    Those that plainly do not are put back, since they disturb the rest. The rest are judged by
+    their first few, since a chaotic network makes noise of the least disturbance.
+    """
 
-def _next_guess(misses: dict[float, float]) -> float:
-    """A secant step, kept inside the bracket once there is one."""
-    *earlier, (at, miss) = misses.items()
-    slope = 2.0  # of a homogeneous layer
-    if earlier and math.isfinite(rise := miss - earlier[-1][1]):
-        slope = max(rise / (at - earlier[-1][0]), 1e-6)
-    guess = at - min(max(miss / slope, -_LONGEST_STEP), _LONGEST_STEP)
-    low = max((at for at, miss in misses.items() if miss < 0), default=-math.inf)
-    high = min((at for at, miss in misses.items() if miss > 0), default=math.inf)
-    return guess if low < guess < high else (low + high) / 2
+    def marks(trials: dict[int, Trial], layer: int) -> tuple[float, float]:
+        before, after = trials[layer], trials[layer + 1]
+        return ln(after.q), ln(after.gain) - ln(after.q) - ln(before.gain) + ln(before.q)
+
+    def quiet(scaled: list[int]) -> dict[int, tuple[float, float]]:
+        """The change in q and in all, where it is not plain. Past an overflow it is not finite."""
+        trials = measure(dict.fromkeys(layers, 1.0) | dict.fromkeys(scaled, 4.0))
+        changes, noisy = {}, False
+        for layer in scaled:
+            now, then = marks(trials, layer), marks(unscaled, layer)
+            in_q, in_all = abs(now[0] - then[0]), math.dist(now, then)
+            noisy |= unscaled[layer].gain > _NOISY_GAIN
+            if not _PLAIN_CHANGE < (in_q if noisy else in_all) < math.inf:
+                changes[layer] = in_q, in_all
+        return changes
+
+    changes = quiet(layers) if layers else {}
+    if 0 < len(changes) < len(layers):
+        changes = quiet(list(changes))
+    known = [layer for layer, (in_q, _) in changes.items() if math.isfinite(in_q)]
+    unchanged = [changes[layer][1] < _NO_CHANGE for layer in known[:5]]
+    return known if 2 * sum(unchanged) > len(unchanged) else []
 
 
 def _notes(

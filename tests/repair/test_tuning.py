@@ -1,7 +1,10 @@
 """The critical start, judged by a snapshot with other probes and inputs."""
 
 import pytest
+import torch
+from torch import nn
 
+import critlab
 from critlab.activations import ACTIVATIONS
 from critlab.config import make_config
 from critlab.diagnose.verdict import judge
@@ -69,3 +72,68 @@ def test_fifty_layers_learn_from_a_critical_start(activation, sigma_w2, epochs):
     experiment = Experiment(make_config(options))
     experiment.train(experiment.total_steps)
     assert experiment.snapshot().accuracy > 0.75
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+def stack(depth, activation, sigma_w2):
+    model = nn.Sequential()
+    for _ in range(depth):
+        model.extend([nn.Linear(48, 48, bias=False), activation()])
+        nn.init.normal_(model[-2].weight, std=(sigma_w2 / 48) ** 0.5)
+    return model
+
+
+def tuned_model(model):
+    """The forward passes that `tune` took, and the result's gain by PyTorch's own jvp."""
+    inputs, passes = torch.randn(128, 48), []
+    model.register_forward_pre_hook(lambda *_: passes.append(None))
+    critlab.tune(nn.Sequential(model, nn.Linear(48, 3)), inputs, probes=1)
+    count, inputs = len(passes), inputs.repeat(16, 1)
+    _, tangents = torch.func.jvp(model, (inputs,), (torch.randn_like(inputs),))
+    return count, tangents.square().mean().item()
+
+
+@pytest.mark.parametrize("sigma_w2", [1e-6, 1e6])
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU, nn.GELU, nn.SELU])
+def test_layers_that_are_tuned_together_get_a_gain_of_one_from_any_start(activation, sigma_w2):
+    assert tuned_model(stack(20, activation, sigma_w2))[1] == pytest.approx(1, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("make", "gain"),
+    [
+        (lambda depth: stack(depth, nn.Tanh, 6), 1),
+        (lambda depth: stack(depth, nn.ReLU, 1e6), 1),
+        (lambda depth: nn.Sequential(*(Residual(*stack(1, nn.Tanh, 1)) for _ in range(depth))), 2),
+    ],
+    ids=["chaos", "overflow", "skips"],
+)
+def test_eight_times_the_depth_takes_under_twice_the_passes(make, gain):
+    (shallow, _), (deep, reached) = tuned_model(make(8)), tuned_model(make(64))
+    assert deep < 2 * shallow
+    assert reached == pytest.approx(gain, rel=0.3)
+
+
+def test_a_branch_beside_a_projection_is_shrunk_and_a_plain_compound_layer_is_not():
+    class Projected(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.branch, self.shortcut = stack(2, nn.Tanh, 4)[:-1], nn.Linear(48, 48)
+            nn.init.orthogonal_(self.shortcut.weight)
+
+        def forward(self, x):
+            return self.shortcut(x) + self.branch(x)
+
+    model = nn.Sequential(Projected(), stack(3, nn.ReLU, 1), Residual(*stack(1, nn.Tanh, 1)))
+    reading = critlab.tune(model, torch.randn(128, 48), layers=["0", "1", "2"], probes=8)
+    growth = 2 ** (1 / 3)
+    assert reading.gain == pytest.approx([growth, 1, growth], rel=0.1)
+
+
+def test_norms_deep_in_chaos_are_still_seen_to_cancel_the_scale():
+    model = stack(100, lambda: nn.Sequential(nn.BatchNorm1d(48), nn.Tanh()), 1)
+    assert critlab.tune(model, torch.randn(32, 48), probes=1).scales == [1] * 100
