@@ -36,8 +36,11 @@ class Replays(Protocol):
     def derivatives(self, rows: range, tangent: Array) -> tuple[list[Array], list[Array]]:
         """The values, and the jvps as the measurements would find them."""
 
-    def replayed(self, rows: range, values: Sequence[Array]) -> list[Array | None]:
-        """What arrives at each place, when the model goes on from each with `values` instead."""
+    def replayed(self, rows: range, values: Sequence[Array], last: int) -> list[Array | None]:
+        """What arrives at each place, when the model goes on from each with `values` instead.
+
+        The pass may end at place `last`.
+        """
 
 
 def find_mismatch(adapter: Adapter, seed: int) -> Mismatch | None:
@@ -138,7 +141,7 @@ class _Check:
         for place, step in enumerate(steps):
             if step:
                 nudged[place] = nudged[place] + self._jvps[place] * float(step)
-        pairs = zip(self._model.replayed(self._rows, nudged), self._values, strict=True)
+        pairs = zip(self._model.replayed(self._rows, nudged, len(steps)), self._values, strict=True)
         return [None if now is None else now - then for now, then in pairs][1:]
 
     def _compared(self, layer: int, step: float, change: Array) -> tuple[float, float]:

@@ -113,7 +113,7 @@ class KerasAdapter:
         values = [flat(by_tap[tap], tap, self._dtype) for tap in places]
         return values, [tangent, *jvps][: len(places)]
 
-    def replayed(self, rows: range, values: Sequence[Tensor]) -> list[Tensor | None]:
+    def replayed(self, rows: range, values: Sequence[Tensor], last: int) -> list[Tensor | None]:
         return self._replay(self.arguments(rows), values)
 
     def observe(self, observer: Observer, rows: range, shown: int) -> None:

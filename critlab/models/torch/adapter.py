@@ -161,9 +161,9 @@ class TorchAdapter:
         jvps = [each[0] for each in graph.chained(tangent[None])]
         return [values[tap.key] for tap in places], [tangent, *jvps]
 
-    def replayed(self, rows: range, values: Sequence[Tensor]) -> list[Tensor | None]:
-        replay = Replay(self.plan.places, values)
-        # A model may refuse a signal that is not its own. What it then skips goes unchecked.
+    def replayed(self, rows: range, values: Sequence[Tensor], last: int) -> list[Tensor | None]:
+        replay = Replay(self.plan.places[: last + 1], values[: last + 1])
+        # The replay ends by raising. If the model does so first, the rest goes unchecked.
         with rewinding(self._model), contextlib.suppress(Exception):
             self._run(rows, Dataflow(replay), self.plan.bridged)
         return [replay.arrived.get(tap.key) for tap in self.plan.places]

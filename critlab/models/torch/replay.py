@@ -9,6 +9,10 @@ from critlab.models.tracing.dataflow import Key
 from critlab.models.tracing.plan import Tap
 
 
+class Done(Exception):
+    """Spares the rest of a pass."""
+
+
 class Replay:
     """A `Dataflow`'s tap."""
 
@@ -21,6 +25,8 @@ class Replay:
             return tensor
         tap, value = self._values[key]
         self.arrived[key] = flat(tensor.detach(), tap, len(value)).clone()
+        if len(self.arrived) == len(self._values):
+            raise Done
         # In place, since the model may go on with a tensor that it has changed in place.
         tensor = tensor.clone() if 0 in tensor.stride() else tensor
         batch_first = tensor.movedim(tap.batch_axis, 0)
