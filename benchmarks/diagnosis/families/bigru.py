@@ -85,5 +85,4 @@ FAMILY = Family(
     ],
     more="huhuhhuhuhhuhuh",
     mistakes=knobs.WEIGHT_MISTAKES,
-    split="held_out",
 )

@@ -66,5 +66,4 @@ FAMILY = Family(
     ],
     more="uhuhuhuhuhuhuhu",
     mistakes=knobs.WEIGHT_MISTAKES,
-    split="held_out",
 )

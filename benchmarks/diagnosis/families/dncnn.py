@@ -72,5 +72,4 @@ FAMILY = Family(
     more="uhuuhuuhuuhuuhu",
     # The targets keep their units, so a rescaled input would spoil the skip, whatever the start.
     mistakes=knobs.WEIGHT_MISTAKES,
-    split="held_out",
 )

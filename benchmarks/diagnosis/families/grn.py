@@ -72,5 +72,4 @@ FAMILY = Family(
     ],
     more="huhuhhuhuhhuhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

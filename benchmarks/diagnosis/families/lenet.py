@@ -63,5 +63,4 @@ FAMILY = Family(
     ],
     more="uhuhuhuhuhuhuhu",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

@@ -121,5 +121,4 @@ FAMILY = Family(
         {"quirk": ["zero_layer", "one_unit"]},
         {"skip": False},
     ],
-    split="held_out",
 )

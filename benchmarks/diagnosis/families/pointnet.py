@@ -58,5 +58,4 @@ FAMILY = Family(
     ],
     more="huhuhhuhuhhuhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

@@ -87,5 +87,4 @@ FAMILY = Family(
     ],
     more="huhuhhuhuhhuhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

@@ -101,5 +101,4 @@ FAMILY = Family(
     ],
     more="huhuhhuhuhhuhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )

@@ -111,5 +111,4 @@ FAMILY = Family(
     ],
     more="huhuhhuhuhhuhuh",
     mistakes=knobs.MISTAKES,
-    split="held_out",
 )
