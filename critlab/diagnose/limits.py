@@ -23,13 +23,15 @@ class Limit(NamedTuple):
 
 class Limits(NamedTuple):
     vanishing: Limit = Limit(5e-7, 1e-11)  # the net gain
-    chaos: Limit = Limit(3e3, 3e4)  # the gain relative to the signal
+    chaos: Limit = Limit(6e2, 3e4)  # the gain relative to the signal
+    chaos_by_batch_norm: Limit = Limit(3e4, 3e5)
     # The part of the output's q that differs between inputs. A squared loss bears less of it.
     growth: Limit = Limit(3e3, 1e7)
     growth_of_values: Limit = Limit(1e3, 5e3)
     inner_growth: Limit = Limit(1e6, 1e8)  # the largest q over the first layer's
     merging: Limit = Limit(1.5e-2, 7e-3)  # the last layer's variation, times its CKA
     token_merging: Limit = Limit(3e-2, 1e-2)  # 1 less the cosine between tokens
+    undropped: Limit = Limit(5e-2, 2e-3)
     attention: Limit = Limit(5e1, 1e2)  # the largest logit, where the entropy is low
 
 

@@ -83,6 +83,7 @@ class Structure(Struct, frozen=True, kw_only=True):
     has_head: bool = True  # or the last layer gives the output itself
     per_token: bool = False  # there is an output for each token
     output_activation: str | None = None  # the function that the output comes straight from
+    undropped: float = 1.0  # the product of 1 − rate over the dropouts that the signal must pass
     # What lets one sample affect another.
     mixing: Literal["batch_norm", "attention", "other"] | None = None
     # The inputs' first axis could hold the samples, but the model keeps only the second apart.

@@ -13,6 +13,7 @@ RULES = {
         wiring.samples_mix,
         wiring.input_scale,
         wiring.output_activation,
+        units.heavy_dropout,
         training.rate_too_high,
         units.saturation,
         gain.exploding,

@@ -7,6 +7,7 @@ from critlab.session.measures import last_known
 
 # A trained model has a few hard heads with large logits, and soft ones beside them.
 _HARD = 0.15
+_CARRIED = 0.8  # by CKA
 _FROZEN = 1e5  # a logit that no run will bring back into range
 
 
@@ -32,7 +33,8 @@ def attention_logits(reading: Reading) -> Hit | None:
     # Other layers can make up for a few, unless those have left them only copies of one token.
     merged = reading.limits.token_merging.severity(1 - (last_known(now.token_cosine) or 0))
     few = len(hard) < 2 or (len(hard) < attending / 2 and merged != "fault")
-    if few and hard[layer] < _FROZEN:
+    carried = (last_known(now.cka) or 0) > _CARRIED  # by skips, to the other layers
+    if (few or carried) and hard[layer] < _FROZEN:
         severity = "warning"
     evidence = (
         f"The largest attention logit in {reading.name(layer)} is {number(hard[layer])}, and the"

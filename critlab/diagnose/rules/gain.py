@@ -10,11 +10,14 @@ from critlab.session.measures import last_known
 
 # Chaos that batch norms cause fades in the first steps, the sooner where each weight sees many
 # positions. And skips carry a signal past chaos of any kind.
-_BATCH_NORM_ALLOWANCE, _CONVOLUTION_ALLOWANCE, _SKIP_ALLOWANCE = 10, 10, 100
+_CONVOLUTION_ALLOWANCE, _SKIP_ALLOWANCE = 10, 100
 _CARRIED_GEOMETRY = 0.1  # by CKA
 _BOUNDED = 10  # a mean square that a sine, a tanh or a norm stays under
 _LARGEST_FIRST_STEP = 1e4  # up to this factor, a first layer only sets the signal's unit
 _DROWNED = 1e-7  # a small signal can grow back, but not from under biases this much larger
+# Adam soon regrows a few small layers whose signal is intact. One or two rows that lose that much
+# hide many layers inside them.
+_FEW_LAYERS, _INTACT, _REGROWN = range(3, 9), 1e-3, 1e-23
 _MISLEADING = ("inputs_merge", "rate_too_low")
 
 
@@ -29,12 +32,15 @@ def vanishing(reading: Reading) -> Hit | None:
         gains[last] *= q / (q + NORM_EPSILON)  # a norm cannot enlarge what is below its epsilon
     if not (severity := limit.severity(gains[last])):
         return None
+    variation = last_known(reading.now.variation)
+    if len(gains) in _FEW_LAYERS and (variation or 0) > _INTACT and gains[last] > _REGROWN:
+        severity = "warning"
     evidence = f"The net gain falls to {_course(reading, gains)}."
     if gains[last] == 0:
         evidence = f"No change of the input gets past {reading.name(gains.index(0))}."
     elif severity == "fault":
         evidence += f" Networks seldom train below {number(limit.fault, 1)}."
-    elif (variation := last_known(reading.now.variation)) is not None and variation < _DROWNED:
+    elif variation is not None and variation < _DROWNED:
         severity = "fault"
         evidence += f" What differs between inputs is only {number(variation, 1)} of the signal."
     else:
@@ -118,7 +124,7 @@ def chaos_limit(reading: Reading) -> Limit:
     structure, limit = reading.session.structure, reading.limits.chaos
     by_batch = structure.mixing == "batch_norm"
     if by_batch:
-        limit = limit.times(_BATCH_NORM_ALLOWANCE)
+        limit = reading.limits.chaos_by_batch_norm
         if structure.convolutional:
             limit = limit.times(_CONVOLUTION_ALLOWANCE)
     # Where norms stand on the skips too, the geometry shows that nothing gets past them.

@@ -2,7 +2,7 @@
 
 from critlab.diagnose.progress import predicts_a_constant
 from critlab.diagnose.remedies import Remedy, add_skips, redraw, rescale
-from critlab.diagnose.rules.gain import chaos_limit, relative_gains
+from critlab.diagnose.rules.gain import chaos_limit, relative_gains, vanishing
 from critlab.diagnose.rules.rule import (
     NO_PROGRESS,
     Hit,
@@ -17,7 +17,7 @@ from critlab.session.records import Severity
 
 _FEWEST_INPUTS = 32  # with fewer, CKA is mostly noise
 _KEPT_GEOMETRY, _LOST_GEOMETRY = 0.35, 0.1  # by CKA
-_ALIKE = 0.05  # of the input's variation
+_ALIKE, _FAINT = 0.05, 1e-5  # of the input's variation
 _ONE_LINE, _SEVERAL = 1.1, 2  # dimensions
 _LOW_GAIN = 0.01
 _DEEP = 8  # layers
@@ -36,9 +36,6 @@ def _inputs(reading: Reading) -> Hit | None:
     variations, likeness = reading.hidden(now.variation), reading.hidden(now.cka)
     if not likeness or not now.variation_input or (now.observed_inputs or 0) < _FEWEST_INPUTS:
         return None
-    # Where the gain is low, that is why they look alike, and it has limits of its own.
-    if not reading.net_gains or reading.net_gains[-1] < _LOW_GAIN:
-        return None
     if reading.session.structure.input_stage:  # it may reshape them by design
         if likeness[0] < _LOST_GEOMETRY:
             return None
@@ -52,6 +49,10 @@ def _inputs(reading: Reading) -> Hit | None:
         severity := reading.limits.merging.severity(kept[-1] * max(likeness[-1], _LOST_GEOMETRY))
     ):
         return None
+    if _has_low_gain(reading):
+        if kept[-1] > _FAINT or vanishing.check(reading):
+            return None
+        severity = "warning"
     last = len(kept) - 1
     evidence = (
         f"The cosine between different inputs rises from {now.cosine_input:.2f} to"
@@ -62,6 +63,11 @@ def _inputs(reading: Reading) -> Hit | None:
     return Hit(severity, layer, evidence, lambda: add_skips(reading.session), ("inputs_scatter",))
 
 
+def _has_low_gain(reading: Reading) -> bool:
+    """Then that is why inputs look alike, and it has limits of its own."""
+    return not reading.net_gains or reading.net_gains[-1] < _LOW_GAIN
+
+
 def _tokens(reading: Reading) -> Hit | None:
     """A classifier pools its tokens anyway, but without skips attention soon has no more to do."""
     session, now, limit = reading.session, reading.now, reading.limits.token_merging
@@ -69,6 +75,8 @@ def _tokens(reading: Reading) -> Hit | None:
     if not cosines or cosines[-1] is None or not (severity := limit.severity(1 - cosines[-1])):
         return None
     attending = sum(logit is not None for logit in now.attention_logit)
+    if not attending and _has_low_gain(reading):
+        return None
     shallow = attending < _DEEP / 2 if attending else len(cosines) < _DEEP
     if per_token and shallow and not predicts_a_constant(now):  # it soon learns to part them
         severity = "warning"

@@ -1,4 +1,4 @@
-"""Units that have stopped responding."""
+"""Units that have stopped responding, or that are mostly dropped."""
 
 from critlab.diagnose.remedies import Remedy, built_in_config, redraw, rescale
 from critlab.diagnose.rules.rule import (
@@ -10,7 +10,7 @@ from critlab.diagnose.rules.rule import (
     rule,
     worst,
 )
-from critlab.formatting import percent
+from critlab.formatting import number, percent
 
 _MOSTLY_DEAD, _ALL_BUT_DEAD = 0.9, 0.995
 _MOSTLY_FLAT = 0.8
@@ -78,3 +78,19 @@ def saturation(reading: Reading) -> Hit | None:
 
     # Trained units and gates often saturate. It counts by the harm that it explains.
     return Hit("note", layer, evidence, remedy, NO_SIGNAL if blocked else ())
+
+
+@rule("Dropout drowns the signal", explains=("inputs_scatter", "exploding", *NO_PROGRESS))
+def heavy_dropout(reading: Reading) -> Hit | None:
+    """Dropouts in a row leave far more noise than signal."""
+    structure = reading.session.structure
+    if not (severity := reading.limits.undropped.severity(structure.undropped)):
+        return None
+    evidence = (
+        "The shares that the dropouts keep multiply to"
+        f" {number(structure.undropped, 2)}, and no skip goes around them."
+    )
+    remedy = Remedy("Use fewer dropouts or lower rates. A rate is the share that is dropped.")
+    # A convolution averages the noise over its positions.
+    severity = "warning" if structure.convolutional else severity
+    return Hit(severity, None, evidence, lambda: remedy)

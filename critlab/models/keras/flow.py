@@ -92,6 +92,8 @@ def _record_result(flow: Dataflow, layer: Any, result: Any) -> None:
         else:
             named = kind if activation == "linear" else f"{kind} {activation}"
             flow.operation(named, sources_of(flow, tensor), [tensor], weights)
+        if isinstance(layer, keras.layers.Dropout):  # when it is off, it makes no new tensor
+            flow.mark_dropout(tensor, layer.rate)
 
 
 def _is_built_in(layer: Any) -> bool:

@@ -135,7 +135,10 @@ class _Operations(TorchFunctionMode):
         weights = tuple(map(_stored, fixed)) if fixed and _MIXES.search(kind) else None
         if NORMALISES.search(kind) and kwargs:
             weights = tuple(reals_in(kwargs.get("weight")))
-        return _swap(result, made, self._flow.operation(kind, inputs, made, weights, cut_by(kind)))
+        tapped = self._flow.operation(kind, inputs, made, weights, cut_by(kind))
+        if "dropout" in kind and kwargs.get("training"):
+            self._flow.mark_dropout(tapped[0], kwargs["p"])
+        return _swap(result, made, tapped)
 
     def _is_bridged(self, kind: str) -> bool:
         return bool(self._bridged) and self._flow.place(kind) in self._bridged

@@ -4,7 +4,7 @@ import re
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from critlab.session.records import CutKind
@@ -40,6 +40,7 @@ class Step:
     is_batch_norm: bool = False
     cut: CutKind | None = None  # how it stops the gradient
     name: str = ""  # of a root: the input that it comes from
+    dropped: float = 0.0  # the rate of a dropout that is on
     batch_axis: int | None = None  # None if no one axis holds the samples
 
 
@@ -107,6 +108,10 @@ class Dataflow:
         if not sources:
             return list(results)
         return [self._add(result, "operation", kind, sources, weights, cut) for result in results]
+
+    def mark_dropout(self, result: Tensor, rate: float) -> None:
+        if (index := self.step_of(result)) is not None:
+            self.steps[index] = replace(self.steps[index], dropped=rate)
 
     def enter(self, name: str, kind: str, signal: Tensor | None) -> Tensor | None:
         call = Call(name, kind, first=len(self.steps))

@@ -73,6 +73,7 @@ def structure_of(
         and (embedded or math.prod(shape) != math.prod(steps[min(path)].shape)),
         per_token=holds_tokens(steps, result),
         output_activation=activation_of(last),
+        undropped=_undropped(steps, path),
         mixing="batch_norm"
         if has_batch_norm
         else other_mixing(any(is_attention(steps, i) for i in path)),
@@ -82,6 +83,15 @@ def structure_of(
 def other_mixing(has_attention: bool) -> Literal["attention", "other"]:
     """The likely cause of mixing that no batch norm explains."""
     return "attention" if has_attention else "other"
+
+
+def _undropped(steps: Sequence[Step], path: set[int]) -> float:
+    """Along the route with the least dropout, so that a skip goes around it."""
+    kept: dict[int, float] = {}
+    for index in sorted(path):
+        before = (kept[source] for source in steps[index].sources if source in kept)
+        kept[index] = max(before, default=1.0) * (1 - steps[index].dropped)
+    return float(f"{kept[max(path)]:.3g}")
 
 
 def _has_skip(steps: Sequence[Step], block: Block) -> bool:
