@@ -76,7 +76,8 @@ def probe(model: Any, inputs: Any, **options: Any) -> Reading:
     training: whether dropout and batch statistics are on. Unset: PyTorch's own modes; on for Keras.
     head: for a list of functions, the one from the last layer's output to the logits.
     normalised: whether the output's scale is arbitrary. Unset: whether the model has a norm.
-    probes, probe_inputs, seed: as for a run (48, 256 and 0).
+    probes: at each of the first 16 inputs. Unset: up to 48, for about ten training steps in all.
+    probe_inputs, seed: as for a run (256 and 0).
     """
     return Reading.of(*OwnModel(model, inputs, make_choices(**options)).snapshot())
 

@@ -13,10 +13,10 @@ VERBOSE_HELP = "no screen: print every table and the whole readout"
 
 
 def add_run_options(
-    parser: argparse.ArgumentParser, only: Collection[str] | None = None
+    parser: argparse.ArgumentParser, only: Collection[str] | None = None, **shown_defaults: str
 ) -> dict[str, Any]:
     """`--config` and every option but `--theme`, or `only` those named. Returns the groups."""
-    defaults = make_config().to_dict()
+    defaults = make_config().to_dict() | shown_defaults
     names = [name for name in OPTIONS if (name != "theme" if only is None else name in only)]
     groups = {title: parser.add_argument_group(title) for title in _groups(names)}
     for name in names:

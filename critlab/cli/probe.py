@@ -53,7 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="print every layer and measure")
     parser.add_argument("--out", metavar="FILE.json", help="also save the session")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
-    add_run_options(parser, only=_DATA_OPTIONS + _PROBE_OPTIONS)
+    add_run_options(parser, only=_DATA_OPTIONS + _PROBE_OPTIONS, probes="by the model's size")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -213,3 +213,26 @@ def test_the_command_of_a_built_in_run_mends_it(options, code, tmp_path):
     assert (found(broken.verdict)[0], broken.verdict.health) == (code, "failing")
     assert mended.verdict.health == "healthy"
     assert accuracy(mended) > max(0.6, (accuracy(broken) or 0) + 0.2)
+
+
+def with_dropout(rate):
+    parts = [part for layer in mlp(3) for part in (layer, nn.Dropout(rate))]
+    return nn.Sequential(*(part for index, part in enumerate(parts[:-1]) if index % 4 != 1))
+
+
+def test_a_share_to_keep_given_as_a_dropout_rate():
+    broken, mended = (with_adam(with_dropout(rate), rate=1e-3) for rate in (0.9, 0.1))
+    assert (broken.structure.undropped, mended.structure.undropped) == (0.001, 0.729)
+    assert_mended(broken, mended, "heavy_dropout")
+    assert verdict_on(with_dropout(0.9).eval(), images()[0]).health == "healthy"
+
+
+def test_a_few_tiny_layers_are_only_doubtful_since_adam_regrows_them():
+    model = mlp(3)
+    for linear in model[::2]:
+        nn.init.normal_(linear.weight, std=1e-3)
+        nn.init.zeros_(linear.bias)
+    verdict = verdict_on(model, images()[0])
+    assert verdict.net_gain < 1e-13
+    assert (found(verdict), verdict.health) == (["vanishing"], "doubtful")
+    assert accuracy(with_adam(model, rate=1e-2)) > 0.5

@@ -90,3 +90,13 @@ def test_a_mean_that_a_variance_holds_constant_is_no_cut():
     reading = critlab.probe(model, INPUTS, probes=100)
     assert reading.session.structure.cuts == []
     assert reading.gain[-1] == pytest.approx(tape_gain(model, INPUTS), rel=0.1)
+
+
+@pytest.mark.parametrize(("training", "undropped"), [(True, 0.5), (False, 1)])
+def test_only_dropout_that_is_on_and_has_no_skip_around_it_counts(training, undropped):
+    inputs = keras.Input((6,))
+    trunk = layers.Dropout(0.5)(layers.Dense(6, "relu")(inputs))
+    joined = layers.Add()([trunk, layers.Dropout(0.9)(layers.Dense(6, "relu")(trunk))])
+    model = keras.Model(inputs, layers.Dense(3)(joined))
+    reading = critlab.probe(model, INPUTS, probes=2, training=training)
+    assert reading.session.structure.undropped == undropped

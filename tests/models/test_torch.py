@@ -266,3 +266,11 @@ def test_a_reading_is_a_snapshot_that_prints_and_pickles():
     assert "[b]<i>" in repr(reading) and "Verdict" in str(reading)
     assert "[b]&lt;i&gt;" in reading._repr_html_()
     assert pickle.loads(pickle.dumps(reading)).verdict == reading.verdict
+
+
+def test_a_gain_that_leaks_between_samples_have_swamped_stays_positive():
+    for seed in range(3):
+        torch.manual_seed(seed)
+        blocks = (nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.ReLU()) for _ in range(30))
+        reading = critlab.probe(nn.Sequential(*blocks), torch.randn(32, 4), probes=2)
+        assert min(reading.chi + reading.gain) > 0
