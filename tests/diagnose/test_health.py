@@ -188,3 +188,11 @@ def test_a_part_of_the_benchmark():
     rates = shares(pairs)
     assert rates["trains"]["healthy"] >= 0.85 and rates["trains"]["failing"] <= 0.05
     assert rates["fails"]["failing"] >= 0.8 and rates["fails"]["healthy"] <= 0.1
+
+
+@pytest.mark.parametrize(("norm", "health"), [("none", "healthy"), ("layer", "failing")])
+def test_noise_gets_the_health_that_real_data_does(norm, health):
+    network = {"arch": "mlp", "depth": 60, "width": 256, "norm": norm, "probes": 1, "epochs": 0}
+    for data in ("noise", "fashion"):
+        session = critlab.run(**network, data=data, n_test=64, progress=False)
+        assert session.verdict.health == health

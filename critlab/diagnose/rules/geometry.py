@@ -13,6 +13,7 @@ from critlab.diagnose.rules.rule import (
     worst,
 )
 from critlab.formatting import number
+from critlab.session.derived import input_size
 from critlab.session.records import Severity
 
 _FEWEST_INPUTS = 32  # with fewer, CKA is mostly noise
@@ -60,7 +61,20 @@ def _inputs(reading: Reading) -> Hit | None:
         f" inputs (CKA {max(now.cka[last], 0):.2f})."
     )
     layer = last_run(kept, lambda share: share <= _ALIKE)
+    # Real inputs differ in size, which keeps them apart unless a norm takes it out.
+    if _is_white_noise(reading) and not reading.session.normalised and kept[-1] > _FAINT:
+        evidence += " But the inputs are white noise, which merges sooner than real data."
+        remedy = Remedy("Measure it on a batch of real data.")
+        return Hit("note", layer, evidence, lambda: remedy, ("inputs_scatter",), is_final=True)
     return Hit(severity, layer, evidence, lambda: add_skips(reading.session), ("inputs_scatter",))
+
+
+def _is_white_noise(reading: Reading) -> bool:
+    """As a dummy batch is. It has no geometry for CKA to follow."""
+    size, now = input_size(reading.session), reading.now
+    white = 1 / (1 / size + 1 / (now.observed_inputs - 1))  # the dimension of such a sample
+    real = size < _FEWEST_INPUTS or reading.session.structure.embedded
+    return not real and bool(now.dimension_input > 0.9 * white)
 
 
 def _has_low_gain(reading: Reading) -> bool:
@@ -122,6 +136,7 @@ def inputs_scatter(reading: Reading) -> Hit | None:
     # Convolutions and skips find the inputs again, and a deep stack with neither may not.
     structure = reading.session.structure
     plain = not structure.skips and not structure.convolutional and len(likeness) > _DEEP
+    plain = plain and not _is_white_noise(reading)
     lost_in_depth = plain and likeness[0] > _KEPT_GEOMETRY and likeness[-1] < _LOST_GEOMETRY
     if not lost_in_depth and not (chaotic and likeness[-1] < _LOST_GEOMETRY / 2):
         return None
