@@ -215,6 +215,49 @@ def series() -> Task:
     return split(x, x, batch=16, mean=512.0, deviation=200.0)
 
 
+def pixel_levels() -> Task:
+    """Each pixel of an image as one of three shades, to be told from the pixels before it."""
+    x, _, units = fashion(6)
+    return split(x, torch.bucketize(x[:, 0], torch.tensor([-0.5, 0.5])), batch=8, **units)
+
+
+def reaction_diffusion() -> Task:
+    """From a smooth state on a ring of 16 points to that state after it has reacted and spread."""
+    rng = np.random.RandomState(14)
+    angles = np.arange(4)[:, None] * np.arange(16) * np.pi / 8
+    u = x = standard(rng.randn(TRAIN + TEST, 8) @ np.vstack([np.sin(angles), np.cos(angles)]))
+    for _ in range(30):
+        left, right = np.roll(u, 1, 1), np.roll(u, -1, 1)
+        u = u + 0.05 * (u - u**3 + left + right - 2 * u - (u - left))
+    return split(x[:, None], standard(u)[:, None], batch=8, mean=300.0, deviation=50.0)
+
+
+def added_noise() -> Task:
+    """A noised point of four clusters, then its time in [0, 1]. The target is the noise."""
+    rng = np.random.RandomState(15)
+    clean = rng.randn(4, 6)[rng.randint(4, size=TRAIN + TEST)] + 0.1 * rng.randn(TRAIN + TEST, 6)
+    time, noise = rng.uniform(0.1, 0.7, (len(clean), 1)), rng.randn(*clean.shape)
+    noised = np.cos(time * np.pi / 2) * standard(clean) + np.sin(time * np.pi / 2) * noise
+    return split(np.hstack([noised, time]), noise)
+
+
+def pairs() -> Task:
+    """Two rows of 10 columns, and whether they come from the same one of six clusters."""
+    rng = np.random.RandomState(16)
+    first, same = rng.randint(6, size=TRAIN + TEST), rng.randint(2, size=TRAIN + TEST)
+    second = np.where(same, first, (first + rng.randint(1, 6, size=len(first))) % 6)
+    x = rng.randn(6, 10)[np.stack([first, second], 1)] + 0.5 * rng.randn(len(first), 2, 10)
+    return split(standard(x), same, batch=32, **column_units(rng, 10))
+
+
+def next_frame() -> Task:
+    """Three noisy frames of an image that slides to the right, and the clean fourth."""
+    image, _, units = fashion(5)
+    frames = torch.stack([image.roll(step, 3) for step in range(4)], 1)
+    noise = torch.from_numpy(np.random.RandomState(17).randn(*frames[:, :3].shape))
+    return split(frames[:, :3] + 0.3 * noise, frames[:, 3], batch=4, **units)
+
+
 MAKERS: dict[str, Callable[[], Task]] = {
     "images": lambda: images(14),
     "small_images": lambda: images(7),
@@ -238,6 +281,12 @@ MAKERS: dict[str, Callable[[], Task]] = {
     "heavy_denoising": lambda: replace(denoising(1.0), batch=4),
     "topics": topics,
     "series": series,
+    "pixel_levels": pixel_levels,
+    "reaction_diffusion": reaction_diffusion,
+    "added_noise": added_noise,
+    "pairs": pairs,
+    "next_frame": next_frame,
+    "short_next_token": lambda: next_token(18, length=4, batch=16),
 }
 
 
