@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from types import FrameType
 from typing import Any
 
@@ -24,6 +24,7 @@ _MIXES = re.compile(r"linear|^conv|matmul|mm$|einsum|tensordot|^lstm|^gru|^rnn|^
 _READS_ONLY_THE_SHAPE = re.compile(r"_like$|^new_")
 _CASTS = re.compile(r"^(to|type|long|int|short|char|byte|quantize_per_\w+)$")
 _RESTORES = re.compile(r"^(to|type|type_as|float|double|dequantize|mul|div|truediv|add|sub)$")
+_PLAIN = {int, float, bool, str, slice, type(None), torch.Size, torch.dtype, torch.device}
 _LIBRARIES = tuple(folder + os.sep for folder in (*torch.__path__, *critlab.models.__path__))
 
 
@@ -31,11 +32,24 @@ def reals_in(values: Any) -> list[Tensor]:
     """The tensors of real numbers in a call's arguments or result. Logits come first."""
     if isinstance(values, Tensor):
         return [values] if values.is_floating_point() else []
-    logits = values.get("logits") if isinstance(values, Mapping) else None
-    fields = vars(values) if hasattr(values, "__dataclass_fields__") else None
-    values = [logits, fields and fields.get("logits"), values, fields]
-    leaves = (leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor))
-    return list({id(leaf): leaf for leaf in leaves if leaf.is_floating_point()}.values())
+    if type(values) not in (tuple, list):
+        logits = values.get("logits") if isinstance(values, Mapping) else None
+        fields = vars(values) if hasattr(values, "__dataclass_fields__") else None
+        values = [logits, fields and fields.get("logits"), values, fields]
+    return list(
+        {id(leaf): leaf for leaf in _tensors_in(values) if leaf.is_floating_point()}.values()
+    )
+
+
+def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    """This runs twice for every operation, and `tree_leaves` alone would be a quarter of a pass."""
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif type(value) in (tuple, list, dict):
+            yield from _tensors_in(value.values() if type(value) is dict else value)
+        elif type(value) not in _PLAIN:
+            yield from (leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor))
 
 
 def signal_in(flow: Dataflow, values: Any) -> Tensor | None:

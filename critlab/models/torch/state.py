@@ -1,7 +1,6 @@
 """Runs a PyTorch model on stand-ins for all its state, so that a probe leaves no mark on it."""
 
 import contextlib
-import copy
 import functools
 import sys
 from collections import OrderedDict, deque
@@ -79,7 +78,7 @@ def _isolate(module: nn.Module, stand_ins: dict[int, Tensor]) -> None:
     state = vars(module)
     for name, value in state.items():
         if type(value) in (list, dict, set, OrderedDict, deque):
-            state[name] = copy.copy(value)
+            state[name] = value.copy()
         elif isinstance(value, Tensor):
             state[name] = _stand_in(value, own=True)
     for tensors in (state["_parameters"], state["_buffers"]):
