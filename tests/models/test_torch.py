@@ -274,3 +274,28 @@ def test_a_gain_that_leaks_between_samples_have_swamped_stays_positive():
         blocks = (nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.ReLU()) for _ in range(30))
         reading = critlab.probe(nn.Sequential(*blocks), torch.randn(32, 4), probes=2)
         assert min(reading.chi + reading.gain) > 0
+
+
+class Fourier(nn.Module):
+    def __init__(self, stored_as):
+        super().__init__()
+        weights = torch.randn(4, 4, 3, dtype=torch.cfloat) / 2
+        self.weights = nn.Parameter(stored_as(weights))
+
+    def forward(self, x):
+        weights = self.weights if self.weights.is_complex() else torch.view_as_complex(self.weights)
+        modes = torch.fft.rfft(x)
+        kept = torch.zeros_like(modes)
+        kept[..., :3] = torch.einsum("bim,iom->bom", modes[..., :3], weights)
+        return torch.fft.irfft(kept).tanh()
+
+
+@pytest.mark.parametrize("stored_as", [torch.clone, torch.view_as_real])
+def test_a_signal_is_followed_through_complex_numbers(stored_as):
+    torch.manual_seed(0)
+    blocks = [Fourier(stored_as) for _ in range(3)]
+    head, inputs = nn.Sequential(nn.Flatten(), nn.Linear(32, 3)), torch.randn(16, 4, 8)
+    reading = critlab.probe(nn.Sequential(*blocks, head), inputs, probes=128)
+    assert_matches(reading, dense_figures(blocks, head, inputs))
+    parts = torch.view_as_real(blocks[0].weights) if stored_as is torch.clone else blocks[0].weights
+    assert reading.weight[0] == pytest.approx(parts.square().mean().sqrt().item(), rel=1e-4)

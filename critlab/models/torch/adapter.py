@@ -237,7 +237,8 @@ class TorchAdapter:
         show_weights(observer, plan, self.arrays, self.values_of)
 
     def values_of(self, weight: Tensor) -> Tensor:
-        return weight.detach().to(self._sample_weight.device, torch.float32).reshape(-1)
+        values = torch.view_as_real(weight.resolve_conj()) if weight.is_complex() else weight
+        return values.detach().to(self._sample_weight.device, torch.float32).reshape(-1)
 
     def gradient_of(self, weight: Tensor) -> Tensor | None:
         return None if weight.grad is None else self.values_of(weight.grad.to_dense())

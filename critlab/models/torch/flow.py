@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 import critlab.models
+from critlab.models.torch.complex import ComplexStretches, Past
 from critlab.models.torch.cuts import bridging, cut_by, standing_for, with_gradients
 from critlab.models.torch.recurrent import RECURRENT, is_stacked, layer_by_layer
 from critlab.models.tracing.dataflow import NORMALISES, Dataflow, Key
@@ -114,6 +115,7 @@ class _Operations(TorchFunctionMode):
         # Of tensors of whole numbers: the input that each is from, or the signal that it rounds.
         self._names: Any = WeakIdKeyDictionary()
         self._signals: Any = WeakIdKeyDictionary()
+        self._complex = ComplexStretches()
         for name, each in tokens.items():
             self._names[each] = name
 
@@ -128,8 +130,10 @@ class _Operations(TorchFunctionMode):
         if first is not None and kind in ("numpy", "array"):  # it may follow a bridged detach
             return func(first.detach(), *args[1:], **kwargs)
         result = self._call(kind, func, *args, **kwargs)
-        made = reals_in(first if kind == "setitem" else result)
-        if not made:
+        changed = first if kind == "setitem" else result
+        if not (made := reals_in(changed)):
+            if complexes := [each for each in _tensors_in([changed]) if each.is_complex()]:
+                self._complex.extend(complexes, self._past(kind, args, kwargs))
             if first is not None and isinstance(result, Tensor):
                 self._follow_whole_numbers(kind, first, result)
             return result
@@ -144,15 +148,27 @@ class _Operations(TorchFunctionMode):
         if kind in ("embedding", "embedding_bag"):
             name = self._names.get(first, "")
             return _swap(result, made[:1], [self._flow.root("embedding", made[0], name)])
-        inputs = reals_in((args, kwargs))
-        fixed = [each for each in inputs if each.ndim > 1 and self._flow.step_of(each) is None]
-        weights = tuple(map(_stored, fixed)) if fixed and _MIXES.search(kind) else None
+        inputs, met = self._past(kind, args, kwargs)
+        weights = met or None
         if NORMALISES.search(kind) and kwargs:
             weights = tuple(reals_in(kwargs.get("weight")))
         tapped = self._flow.operation(kind, inputs, made, weights, cut_by(kind))
         if "dropout" in kind and kwargs.get("training"):
             self._flow.mark_dropout(tapped[0], kwargs["p"])
         return _swap(result, made, tapped)
+
+    def _past(self, kind: str, args: Any, kwargs: Any) -> Past:
+        """The signals that an operation works on, and the weights that it mixes them by."""
+        if _READS_ONLY_THE_SHAPE.search(kind):
+            return Past()
+        operands = list({id(each): each for each in _tensors_in((args, kwargs))}.values())
+        reals, weights = self._complex.past_of(operands)
+        for each in operands:
+            if self._flow.step_of(each) is not None:
+                reals += (each,)
+            elif each.ndim > 1 and _MIXES.search(kind) and each not in self._complex:
+                weights += (_stored(each),) if each.is_floating_point() or each.is_complex() else ()
+        return Past(reals, weights)
 
     def _is_bridged(self, kind: str) -> bool:
         return bool(self._bridged) and self._flow.place(kind) in self._bridged
