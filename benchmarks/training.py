@@ -77,8 +77,7 @@ def time_snapshot(case: Case, device: str) -> None:
     results = contest(
         {
             "critlab": ("peers.core:snapshot", (case, device)),
-            "torch.func, all probes": ("peers.with_torch:snapshot", (case, device, False)),
-            "torch.func, critlab's probes": ("peers.with_torch:snapshot", (case, device, True)),
+            "torch.func": ("peers.with_torch:snapshot", (case, device)),
         },
         turns=3,
     )

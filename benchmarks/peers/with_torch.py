@@ -123,8 +123,8 @@ def training(case: Case, device: str, steps: int, mode: str) -> tuple[Any, Any]:
     return losses, work
 
 
-def snapshot(case: Case, device: str, frugal: bool) -> tuple[Any, Any]:
-    """By torch.func: 48 probes of all 256 inputs, or if `frugal`, only the probes critlab uses."""
+def snapshot(case: Case, device: str) -> tuple[Any, Any]:
+    """By torch.func: with the probes that critlab uses."""
     model = Model(case, device, last=False)
     for weight in model.weights.values():
         weight.requires_grad_(False)
@@ -157,7 +157,7 @@ def snapshot(case: Case, device: str, frugal: bool) -> tuple[Any, Any]:
         )
 
     def figures() -> list[float]:
-        parts = [responses(x[:16], 48), responses(x[16:], 3)] if frugal else [responses(x, 48)]
+        parts = [responses(x[:16], 48), responses(x[16:], 3)]
         layers = list(enumerate(model.network.layers))
 
         def mean(index: int, kind: int) -> float:

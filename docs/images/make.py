@@ -26,7 +26,7 @@ SHOTS = [
     ("fan.png", "replay relu50", 130, 40, "3"),
 ]
 # The one session that is not shipped, and is made for the picture.
-FAILING = {"arch": "mlp", "depth": 30, "width": 64, "norm": "none", "sigma_w2": 0.5, "epochs": 0}
+FAILING = {"arch": "mlp", "depth": 30, "width": 64, "norm": "none", "sigma_w2": 0.5, "epochs": 1}
 
 WIDTH, HEIGHT = 10, 20  # of a cell, in pixels
 MARGIN = 12

@@ -1,4 +1,4 @@
-"""Files written in format 1 must go on working. Never make these fixtures again."""
+"""Files written in each format must go on working. Never make these fixtures again."""
 
 import shutil
 from pathlib import Path
@@ -12,21 +12,22 @@ from critlab.runs.feed import load
 from tests.run.small import resume
 from tests.session.recording import steps
 
-SESSION = Path(__file__).parents[1] / "fixtures" / "format1.json"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+pytestmark = pytest.mark.parametrize("path", [FIXTURES / "format1.json", FIXTURES / "format2.json"])
 
 
-def test_the_checkpoint_is_the_network_that_the_session_measured_last():
-    session = load(SESSION)
+def test_the_checkpoint_is_the_network_that_the_session_measured_last(path):
+    session = load(path)
     experiment = Experiment(make_config(session.config))
-    experiment.restore(read_checkpoint(SESSION).state)
+    experiment.restore(read_checkpoint(path).state)
     now, then = experiment.snapshot(), session.snapshots[-1]
     assert (now.step, now.accuracy) == (then.step, then.accuracy)
     assert [now.loss, *now.q] == pytest.approx([then.loss, *then.q], rel=1e-4)
 
 
-def test_the_session_can_be_extended(tmp_path):
-    for file in SESSION.parent.glob("format1.json*"):
+def test_the_session_can_be_extended(path, tmp_path):
+    for file in FIXTURES.glob(f"{path.name}*"):
         shutil.copyfile(file, tmp_path / file.name)
-    session = resume(tmp_path / SESSION.name, epochs=3)
+    session = resume(tmp_path / path.name, epochs=3)
     assert (session.status, steps(session)) == ("finished", [0, 1, 2, 4, 6])
-    assert session.snapshots[:-1] == load(SESSION).snapshots
+    assert session.snapshots[:-1] == load(path).snapshots
