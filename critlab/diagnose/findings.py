@@ -1,5 +1,6 @@
 """From what the rules find to what is said: training has the last word, and causes come first."""
 
+import re
 from bisect import bisect_left
 
 from critlab.diagnose import progress
@@ -56,12 +57,20 @@ def weighed_hits(
         or "stalled" in hits
         or ("rate_too_high" in hits and not progress.has_learned(session, snapshot))
     ):
-        hits |= start
+        hits |= {code: _as_at_start(hit, hits.get(code)) for code, hit in start.items()}
     return _causes_first(hits, start)
 
 
 def _hits(reading: Reading) -> dict[str, Hit]:
     return {code: hit for code, rule in RULES.items() if (hit := rule.check(reading))}
+
+
+def _as_at_start(hit: Hit, now: Hit | None) -> Hit:
+    """Its figures will stand beside those of a later snapshot."""
+    if now and now.evidence == hit.evidence:
+        return hit
+    evidence = re.sub(r"^[A-Z][a-z]* ", lambda word: word[0].lower(), hit.evidence)
+    return hit._replace(evidence=f"At the start, {evidence}")
 
 
 def _refuted(hits: dict[str, Hit], loss_fall: float | None) -> dict[str, Hit]:

@@ -132,7 +132,8 @@ class Experiment:
         scores = evaluate(self.device, self.network, self._test)
         snapshot.step, snapshot.epoch = self.step, round(self.step / self.steps_per_epoch, 6)
         snapshot.loss, snapshot.accuracy = map(recorded, scores)
-        if snapshot.loss is not None and (self._trainer or self.config.data != "noise"):
+        # A start on noise has only random labels, and sweeps measure hundreds of those.
+        if snapshot.loss is not None and (self.step or self.config.data != "noise"):
             gradients = gradient_norms(self.device, self.network, self._test, _GRADIENT_INPUTS)
             snapshot.measures["gradient"] = recorded_list(gradients)
             if self._trainer and self.step:

@@ -52,7 +52,12 @@ async def test_replay_plays_pauses_steps_and_scrubs(tmp_path):
 
 async def test_comma_and_full_stop_go_to_changes_of_health(tmp_path):
     chis = [1.0, 1.0, 1e-4, 1e-4, 1.0, 1.0]
-    made = session(*(snapshot([chi] * 10, step=500 * at) for at, chi in enumerate(chis)))
+    made = session(
+        *(
+            snapshot([chi] * 10, step=500 * at, singular_values=[chi**5])
+            for at, chi in enumerate(chis)
+        )
+    )
     async with watching(saved(tmp_path, made)) as user:
         assert "FAILING" in await user.press("home", "full_stop") and "step 1,000" in user.lines[-2]
         assert "HEALTHY" in await user.press("full_stop") and "step 2,000" in user.lines[-2]
