@@ -29,7 +29,7 @@ def attention_logits(reading: Reading) -> Hit | None:
     layer = max(hard, key=hard.__getitem__, default=None)
     if layer is None or not (severity := reading.limits.attention.severity(hard[layer])):
         return None
-    attending = sum(logit is not None for logit in now.attention_logit)
+    attending = reading.attention_layers
     # Other layers can make up for a few, unless those have left them only copies of one token.
     merged = reading.limits.token_merging.severity(1 - (last_known(now.token_cosine) or 0))
     few = len(hard) < 2 or (len(hard) < attending / 2 and merged != "fault")

@@ -16,7 +16,7 @@ from critlab.formatting import number
 from critlab.session.derived import input_size
 from critlab.session.records import Severity
 
-_FEWEST_INPUTS = 32  # with fewer, CKA is mostly noise
+_FEW_FEATURES = 32  # a real table this narrow may be as white as noise
 _KEPT_GEOMETRY, _LOST_GEOMETRY = 0.35, 0.1  # by CKA
 _ALIKE, _FAINT = 0.05, 1e-5  # of the input's variation
 _ONE_LINE, _SEVERAL = 1.1, 2  # dimensions
@@ -35,7 +35,7 @@ def _inputs(reading: Reading) -> Hit | None:
     """Small differences can be enlarged again, but only if they still mirror the inputs'."""
     now = reading.now
     variations, likeness = reading.hidden(now.variation), reading.hidden(now.cka)
-    if not likeness or not now.variation_input or (now.observed_inputs or 0) < _FEWEST_INPUTS:
+    if not likeness or not now.variation_input or reading.has_few_inputs:
         return None
     if reading.session.structure.input_stage:  # it may reshape them by design
         if likeness[0] < _LOST_GEOMETRY:
@@ -73,7 +73,7 @@ def _is_white_noise(reading: Reading) -> bool:
     """As a dummy batch is. It has no geometry for CKA to follow."""
     size, now = input_size(reading.session), reading.now
     white = 1 / (1 / size + 1 / (now.observed_inputs - 1))  # the dimension of such a sample
-    real = size < _FEWEST_INPUTS or reading.session.structure.embedded
+    real = size < _FEW_FEATURES or reading.session.structure.embedded
     return not real and bool(now.dimension_input > 0.9 * white)
 
 
@@ -88,7 +88,7 @@ def _tokens(reading: Reading) -> Hit | None:
     cosines, per_token = now.token_cosine, session.structure.per_token
     if not cosines or cosines[-1] is None or not (severity := limit.severity(1 - cosines[-1])):
         return None
-    attending = sum(logit is not None for logit in now.attention_logit)
+    attending = reading.attention_layers
     if not attending and _has_low_gain(reading):
         return None
     shallow = attending < _DEEP / 2 if attending else len(cosines) < _DEEP
@@ -130,9 +130,10 @@ def inputs_scatter(reading: Reading) -> Hit | None:
     """Inputs that were alike are no longer alike, through chaos or through depth."""
     now, gains = reading.now, relative_gains(reading)
     likeness = reading.hidden(now.cka)
-    if not gains or not likeness or (now.observed_inputs or 0) < _FEWEST_INPUTS:
+    if not gains or not likeness or reading.has_few_inputs:
         return None
-    chaotic = gains[-1] > chaos_limit(reading).warning / _NEAR_CHAOS
+    limit = chaos_limit(reading)
+    chaotic = gains[-1] > limit.warning / _NEAR_CHAOS
     # Convolutions and skips find the inputs again, and a deep stack with neither may not.
     structure = reading.session.structure
     plain = not structure.skips and not structure.convolutional and len(likeness) > _DEEP
@@ -146,6 +147,6 @@ def inputs_scatter(reading: Reading) -> Hit | None:
         f" {reading.name(layer)} on, and ends at {max(likeness[-1], 0):.2f}."
     )
     # A high gain alone is a doubt, and one that has really lost the inputs is a fault.
-    severity: Severity = "fault" if chaos_limit(reading).severity(gains[-1]) else "warning"
+    severity: Severity = "fault" if limit.severity(gains[-1]) else "warning"
     remedy = rescale if chaotic else add_skips
     return Hit(severity, layer, evidence, lambda: remedy(reading.session))

@@ -12,6 +12,7 @@ from critlab.session.derived import gain_per_unit, input_size, net_gains
 from critlab.session.measures import last_known
 from critlab.session.records import Session, Severity, Snapshot, Values
 
+_FEWEST_INPUTS = 32
 _MOST_HEAD_GAIN, _LEAST_SIDE_GAIN = 1e3, 1e-4
 
 
@@ -56,6 +57,15 @@ class Reading:
         """The layers that the whole signal must pass through."""
         skips = set(self.session.structure.skips)
         return [index for index in range(len(self.session.layers)) if index not in skips]
+
+    @property
+    def has_few_inputs(self) -> bool:
+        """Then CKA is mostly noise, and a sparse layer passes for a dead one."""
+        return (self.now.observed_inputs or 0) < _FEWEST_INPUTS
+
+    @property
+    def attention_layers(self) -> int:
+        return sum(logit is not None for logit in self.now.attention_logit)
 
     def name(self, layer: int) -> str:
         return printable(self.session.layers[layer].name)

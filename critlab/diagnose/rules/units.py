@@ -14,7 +14,6 @@ from critlab.formatting import number, percent
 
 _MOSTLY_DEAD, _ALL_BUT_DEAD = 0.9, 0.995
 _MOSTLY_FLAT = 0.8
-_FEWEST_INPUTS = 32  # with fewer, a sparse layer passes for a dead one
 
 
 @rule("Units are dead", explains=NO_PROGRESS, forecast=False)
@@ -32,7 +31,7 @@ def _dead_layer(reading: Reading, index: int, share: float) -> Hit | None:
     # A branch that starts at zero has nothing to turn its units on, and is meant so.
     if bypassed and now.weight and now.weight[index] == 0:
         return None
-    if share < _ALL_BUT_DEAD and (bypassed or (now.observed_inputs or 0) < _FEWEST_INPUTS):
+    if share < _ALL_BUT_DEAD and (bypassed or reading.has_few_inputs):
         return None
     layer, where = (None, "the head") if is_head else (index, reading.name(index))
     evidence = f"{percent(share)} of the units of {where} are off for every input"

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from critlab.models.tracing.dataflow import each_once
+
 
 class Past(NamedTuple):
     reals: tuple[Tensor, ...] = ()  # the signals that it was made from
@@ -24,15 +26,11 @@ class ComplexStretches:
     def past_of(self, operands: Sequence[Tensor]) -> Past:
         pasts = [self._pasts[each] for each in operands if each.is_complex() and each in self]
         return Past(
-            _distinct([real for past in pasts for real in past.reals]),
-            _distinct([weight for past in pasts for weight in past.weights]),
+            tuple(each_once(real for past in pasts for real in past.reals)),
+            tuple(each_once(weight for past in pasts for weight in past.weights)),
         )
 
     def extend(self, results: Sequence[Tensor], past: Past) -> None:
         if past.reals:
             for each in results:
                 self._pasts[each] = past
-
-
-def _distinct(tensors: list[Tensor]) -> tuple[Tensor, ...]:
-    return tuple({id(each): each for each in tensors}.values())

@@ -19,7 +19,7 @@ import critlab.models
 from critlab.models.torch.complex import ComplexStretches, Past
 from critlab.models.torch.cuts import bridging, cut_by, standing_for, with_gradients
 from critlab.models.torch.recurrent import RECURRENT, is_stacked, layer_by_layer
-from critlab.models.tracing.dataflow import NORMALISES, Dataflow, Key
+from critlab.models.tracing.dataflow import NORMALISES, Dataflow, Key, each_once
 
 _MIXES = re.compile(r"linear|^conv|matmul|mm$|einsum|tensordot|^lstm|^gru|^rnn|^multi_head")
 _READS_ONLY_THE_SHAPE = re.compile(r"_like$|^new_")
@@ -37,9 +37,7 @@ def reals_in(values: Any) -> list[Tensor]:
         logits = values.get("logits") if isinstance(values, Mapping) else None
         fields = vars(values) if hasattr(values, "__dataclass_fields__") else None
         values = [logits, fields and fields.get("logits"), values, fields]
-    return list(
-        {id(leaf): leaf for leaf in _tensors_in(values) if leaf.is_floating_point()}.values()
-    )
+    return each_once(leaf for leaf in _tensors_in(values) if leaf.is_floating_point())
 
 
 def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
@@ -161,7 +159,7 @@ class _Operations(TorchFunctionMode):
         """The signals that an operation works on, and the weights that it mixes them by."""
         if _READS_ONLY_THE_SHAPE.search(kind):
             return Past()
-        operands = list({id(each): each for each in _tensors_in((args, kwargs))}.values())
+        operands = each_once(_tensors_in((args, kwargs)))
         reals, weights = self._complex.past_of(operands)
         for each in operands:
             if self._flow.step_of(each) is not None:

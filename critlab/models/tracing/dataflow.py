@@ -3,7 +3,7 @@
 import re
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -167,6 +167,11 @@ class Dataflow:
             )
         )
         return tensor
+
+
+def each_once(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """By identity, since tensors compare by their values."""
+    return list({id(tensor): tensor for tensor in tensors}.values())
 
 
 def ancestors(steps: Sequence[Step], last: int) -> set[int]:

@@ -1,7 +1,7 @@
 """What to measure in a model: which tensors bound its blocks, and what to tell its user."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -24,6 +24,7 @@ from critlab.models.tracing.dataflow import (
     Tensor,
     ancestors,
     descendants,
+    each_once,
     segments,
 )
 from critlab.models.tracing.notes import input_notes, skipped_notes
@@ -189,8 +190,8 @@ def make_plan(
         ends,
         output_tap,
         weights,
-        matrices=[_distinct(steps[i].weights or () for i in own) for own in inside],
-        gammas=[_distinct(steps[i].gammas for i in own) for own in inside],
+        matrices=[each_once(w for i in own for w in steps[i].weights or ()) for own in inside],
+        gammas=[each_once(g for i in own for g in steps[i].gammas) for own in inside],
         observed=[
             Observed(0, "input", origin_tap),
             *_outputs(steps, [end for _, end in spans], [*ends, output_tap]),
@@ -207,10 +208,6 @@ def make_plan(
         bridged=cut_finder.bridged,
         visits=flow.visits,
     )
-
-
-def _distinct(groups: Iterable[tuple[Tensor, ...]]) -> list[Tensor]:
-    return list({id(tensor): tensor for group in groups for tensor in group}.values())
 
 
 def _outputs(steps: Sequence[Step], ends: list[int], taps: list[Tap]) -> Iterator[Observed]:
