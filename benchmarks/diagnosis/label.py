@@ -42,11 +42,11 @@ def reference(family: str) -> float:
     return score
 
 
-def label(case: Case) -> Outcome:
+def label(case: Case, start: torch.nn.Module | None = None, warm_up: int = 0) -> Outcome:
     low, high = case.task.constant_score(), reference(case.family)
     progress: dict[float, float] = {}
     for rate in RATES:
-        progress[rate] = round((run(case, rate) - low) / (high - low), 3)
+        progress[rate] = round((run(case, rate, start, warm_up) - low) / (high - low), 3)
         if progress[rate] >= TRAINS:
             break
     rate, best = max(progress.items(), key=lambda item: item[1])

@@ -1,5 +1,6 @@
 """One short training run, and its score on data that it has not seen."""
 
+import copy
 import math
 
 import torch
@@ -10,13 +11,18 @@ from benchmarks.diagnosis.corpus import Case
 STEPS = 400
 
 
-def run(case: Case, rate: float) -> float:
-    """The score after `STEPS` Adam steps; that of a constant if the run did not stay finite."""
-    task, model = case.task, case.build()
+def run(case: Case, rate: float, start: nn.Module | None = None, warm_up: int = 0) -> float:
+    """The score after `STEPS` Adam steps; that of a constant if the run did not stay finite.
+
+    A copy of `start` is trained in place of the case's own. The rate rises for `warm_up` steps.
+    """
+    task, model = case.task, case.build() if start is None else copy.deepcopy(start)
     x = task.rescale(task.x_train, case.knobs.scale)
     optimiser = torch.optim.Adam(model.parameters(), rate, fused=True)
     torch.manual_seed(case.seed)
-    for rows in torch.randint(len(x), (STEPS, task.batch)):
+    for step, rows in enumerate(torch.randint(len(x), (STEPS, task.batch)), 1):
+        if step <= warm_up:
+            optimiser.param_groups[0]["lr"] = rate * step / warm_up
         loss = task.loss(model(x[rows]), task.y_train[rows])
         if not math.isfinite(loss.item()):
             return task.constant_score()

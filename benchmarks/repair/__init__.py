@@ -1,0 +1,1 @@
+"""How many failing networks each repair gets to train."""
