@@ -1,4 +1,4 @@
-"""Refusing data that would not fit, before it is allocated."""
+"""Refusing what would not fit, before it is allocated."""
 
 from critlab.errors import InputError
 
@@ -8,11 +8,7 @@ _SURELY_FITS = 64 << 20
 def require_memory(size: int, what: str, remedy: str) -> None:
     if size <= _SURELY_FITS:
         return
-    import psutil
+    from critlab.machine import own_memory
 
-    free = psutil.virtual_memory().available
-    if size > free:
-        raise InputError(
-            f"{what} needs {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
-            f"{remedy}"
-        )
+    if size > (memory := own_memory()).free:
+        raise InputError(f"{what} needs {size / 1e9:,.1f} GB of memory, and {memory}. {remedy}")
