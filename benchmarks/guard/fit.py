@@ -1,0 +1,125 @@
+"""The families on which a guard's rules may be fitted."""
+
+from functools import cache, partial
+
+import numpy as np
+
+from benchmarks.diagnosis import tasks
+from benchmarks.diagnosis.families import conv, gpt, lstm, mlp, regression, resnet, tagger, vit
+from benchmarks.diagnosis.knobs import Knobs
+from benchmarks.guard.training import Family
+
+
+@cache
+def repetition() -> tasks.Task:
+    """Three random tokens said three times. Only attention can tell the next one."""
+    text = np.tile(np.random.RandomState(20).randint(8, size=(tasks.TRAIN + tasks.TEST, 3)), 3)
+    return tasks.split(text[:, :-1], text[:, 1:], batch=16)
+
+
+def task(name: str) -> partial[tasks.Task]:
+    return partial(tasks.load, name)
+
+
+transformer = partial(Knobs, act="gelu", norm="ln", place="pre", skip=True)
+LAYER_NORM = {"overflow": {"norm": "ln"}, "large_inputs": {"norm": "ln"}}
+
+FAMILIES = [
+    Family(
+        name="mlp",
+        split="fit",
+        task=task("images"),
+        model=mlp.MLP,
+        knobs=Knobs(4, 48),
+        adam_rate=3e-3,
+        sgd_rate=0.03,
+        plan="noisy near_cliff spike slow_start fine_tuning large_inputs half_weights "
+        "rate_at_once rate_ramp dying_slowly dying_slowly dying_suddenly overflow_slowly "
+        "overflow_at_once",
+        variants=LAYER_NORM,
+        attempts=20,
+    ),
+    Family(
+        name="gpt",
+        split="fit",
+        task=repetition,
+        model=gpt.GPT,
+        knobs=transformer(2, 32),
+        adam_rate=3e-3,
+        sgd_rate=0.1,
+        plan="plain near_cliff long_ramp spike bfloat16 warmed_post_norm "
+        "growing_logits growing_logits growing_logits no_warm_up no_warm_up rate_at_once",
+    ),
+    Family(
+        name="regression",
+        split="fit",
+        task=task("table_regression"),
+        model=regression.Regressor,
+        knobs=Knobs(3, 32),
+        adam_rate=4e-3,
+        sgd_rate=0.03,
+        plan="plain noisy near_cliff long_ramp scaler slow_start "
+        "rate_at_once rate_ramp dying_slowly dying_suddenly dead_at_once overflow_slowly",
+        variants=LAYER_NORM,
+        attempts=20,
+    ),
+    Family(
+        name="conv",
+        split="fit",
+        task=task("few_small_images"),
+        model=conv.ConvNet,
+        knobs=Knobs(3, 12, "stride"),
+        adam_rate=4e-3,
+        sgd_rate=0.03,
+        plan="plain dropout near_cliff spike long_ramp bfloat16 "
+        "rate_at_once rate_ramp dying_slowly dying_suddenly dead_at_once overflow_slowly",
+        variants={"overflow": {"norm": "bn", "depth": 2, "width": 8}, "dying": {"width": 6}},
+        attempts=10,
+    ),
+    Family(
+        name="bert",
+        split="fit",
+        task=task("tagging"),
+        model=tagger.Tagger,
+        knobs=transformer(2, 24, "bert", place="post"),
+        adam_rate=3e-3,
+        sgd_rate=0.05,
+        plan="plain dropout slow_start fine_tuning warmed_post_norm scaler "
+        "no_warm_up no_warm_up growing_logits growing_logits rate_at_once",
+        variants={"growing_logits": {"style": "llama", "place": "pre"}},
+    ),
+    Family(
+        name="resnet",
+        split="fit",
+        task=task("few_small_images"),
+        model=resnet.ResNet,
+        knobs=Knobs(2, 8, "v1", norm="bn", skip=True),
+        adam_rate=6e-3,
+        sgd_rate=0.05,
+        plan="plain noisy near_cliff spike fine_tuning large_inputs "
+        "rate_at_once rate_ramp overflow_slowly overflow_slowly overflow_at_once",
+        variants={"overflow": {"depth": 1}, "large_inputs": {"depth": 1}},
+    ),
+    Family(
+        name="lstm",
+        split="fit",
+        task=task("image_rows"),
+        model=lstm.Recurrent,
+        knobs=Knobs(1, 24, "lstm", "tanh"),
+        adam_rate=8e-3,
+        sgd_rate=0.15,
+        plan="plain noisy near_cliff long_ramp spike slow_start "
+        "rate_at_once rate_at_once rate_ramp rate_ramp rate_ramp",
+    ),
+    Family(
+        name="vit",
+        split="fit",
+        task=task("few_images"),
+        model=vit.ViT,
+        knobs=transformer(2, 24, "stock"),
+        adam_rate=3e-3,
+        sgd_rate=0.03,
+        plan="plain dropout near_cliff long_ramp bfloat16 warmed_post_norm "
+        "growing_logits growing_logits no_warm_up no_warm_up rate_at_once rate_ramp",
+    ),
+]
