@@ -11,14 +11,22 @@ from benchmarks.diagnosis.corpus import Case
 STEPS = 400
 
 
-def run(case: Case, rate: float, start: nn.Module | None = None, warm_up: int = 0) -> float:
-    """The score after `STEPS` Adam steps; that of a constant if the run did not stay finite.
+def make_optimiser(method: str, model: nn.Module, rate: float) -> torch.optim.Optimizer:
+    if method == "adam":
+        return torch.optim.Adam(model.parameters(), rate, fused=True)
+    return torch.optim.SGD(model.parameters(), rate, momentum=0.9, fused=True)
+
+
+def run(
+    case: Case, rate: float, start: nn.Module | None = None, warm_up: int = 0, method: str = "adam"
+) -> float:
+    """The score after `STEPS` steps; that of a constant if the run did not stay finite.
 
     A copy of `start` is trained in place of the case's own. The rate rises for `warm_up` steps.
     """
     task, model = case.task, case.build() if start is None else copy.deepcopy(start)
     x = task.rescale(task.x_train, case.knobs.scale)
-    optimiser = torch.optim.Adam(model.parameters(), rate, fused=True)
+    optimiser = make_optimiser(method, model, rate)
     torch.manual_seed(case.seed)
     for step, rows in enumerate(torch.randint(len(x), (STEPS, task.batch)), 1):
         if step <= warm_up:
