@@ -1,0 +1,60 @@
+import errno
+from pathlib import Path
+
+import pytest
+
+from critlab.core.devices import kernel_cache
+from critlab.core.devices.kernel_cache import cached
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernel_cache, "cache_folder", lambda device: tmp_path / "cache" / device)
+    return tmp_path / "cache" / "cpu"
+
+
+def fetch(target="avx2", build=None):
+    return cached("cpu", "tile", target, build or (lambda: f"code for {target}".encode()))
+
+
+def test_each_target_is_built_once_and_gets_its_own_code(folder):
+    for build in (None, pytest.fail):
+        assert fetch("avx2", build) == b"code for avx2"
+        assert fetch("avx512", build) == b"code for avx512"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda whole, other: b"",
+        lambda whole, other: whole[:-1],
+        lambda whole, other: bytes(len(whole)),
+        lambda whole, other: whole[:-1] + b"?",
+        lambda whole, other: other,
+    ],
+    ids=["emptied", "cut", "zeroed", "changed", "swapped"],
+)
+def test_a_damaged_entry_is_built_again_and_mended(folder, damage):
+    fetch()
+    (file,) = folder.iterdir()
+    fetch("avx512")
+    (other,) = set(folder.iterdir()) - {file}
+    file.write_bytes(damage(file.read_bytes(), other.read_bytes()))
+    assert fetch() == fetch(build=pytest.fail) == b"code for avx2"
+
+
+def test_a_cache_that_cannot_be_made_costs_only_the_building(folder):
+    folder.parent.touch()
+    assert fetch() == b"code for avx2"
+
+
+@pytest.mark.parametrize("cause", [errno.EDQUOT, errno.EROFS])
+def test_a_cache_that_takes_no_more_serves_what_it_has(folder, monkeypatch, cause):
+    def refuse(path, _):
+        path.touch()
+        raise OSError(cause, "refused")
+
+    fetch()
+    monkeypatch.setattr(Path, "write_bytes", refuse)
+    assert (fetch(build=pytest.fail), fetch("neon")) == (b"code for avx2", b"code for neon")
+    assert len(list(folder.iterdir())) == 1
