@@ -55,7 +55,7 @@ def detach(module: str, work: msgspec.Struct, live: LiveFile) -> None:
         pass_fds=[live.descriptor],
         start_new_session=True,
     )
-    live.close()
+    live.hand_to(process.pid)
     assert process.stdin is not None
     with process.stdin:
         process.stdin.write(msgspec.json.encode(work))
@@ -66,9 +66,8 @@ def take_over(kind: type[_Work]) -> tuple[_Work, LiveFile]:
     """The other end of `detach`."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     path, descriptor = sys.argv[1:]
-    return msgspec.json.decode(sys.stdin.buffer.read(), type=kind), LiveFile(
-        Path(path), int(descriptor)
-    )
+    work = msgspec.json.decode(sys.stdin.buffer.read(), type=kind)  # sent after the lock
+    return work, LiveFile.inherit(Path(path), int(descriptor))
 
 
 def clear_refusal(path: Path, new_folders: Sequence[Path] = ()) -> None:

@@ -15,7 +15,6 @@ from critlab.session.storage import (
     CHECKPOINT,
     COMPANIONS,
     JOURNAL,
-    LIVE,
     PARTIAL,
     StrPath,
     beside,
@@ -94,12 +93,10 @@ def locking(path: Path, rename: bool = False) -> Iterator[LiveFile]:
     try:
         new_folders = [folder for folder in path.parents if not folder.exists()]
         path.parent.mkdir(parents=True, exist_ok=True)
-        if rename:
-            path = _reserve_free_name(path)
-        elif path.exists() and not path.is_file():
+        if not rename and path.exists() and not path.is_file():
             raise InputError(f"{path} is not a file: give --out a name such as run.json.")
         with ExitStack() as undo:
-            live = LiveFile.lock(path)
+            live = _lock_free_name(path) if rename else LiveFile.lock(path)
             live.new_folders = new_folders
             undo.callback(live.remove)
             yield live
@@ -111,17 +108,27 @@ def locking(path: Path, rename: bool = False) -> Iterator[LiveFile]:
         raise InputError(f"A session cannot hold the name {error.object!r}: rename it.") from None
 
 
+@contextmanager
+def holding(path: Path) -> Iterator[None]:
+    """Be the one writer of a session for a moment. Raises Busy if it has one."""
+    live = LiveFile.lock(path)
+    try:
+        yield
+    finally:
+        live.remove()
+
+
 def _dated(name: str) -> Path:
     return sessions_folder() / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}.json"
 
 
-def _reserve_free_name(wanted: Path) -> Path:
+def _lock_free_name(wanted: Path) -> LiveFile:
     path, count = wanted, 1
     while True:
         with suppress(FileExistsError):
-            beside(path, LIVE).touch(exist_ok=False)
+            live = LiveFile.lock(path, unused=True)
             if not any(beside(path, end).exists() for end in ("", JOURNAL, CHECKPOINT)):
-                return path
-            beside(path, LIVE).unlink()
+                return live
+            live.remove()
         count += 1
         path = wanted.with_stem(f"{wanted.stem}-{count}")

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -14,9 +14,13 @@ StrPath = str | os.PathLike[str]
 
 JOURNAL = ".journal"
 LIVE = ".live"
+REQUEST = ".request"
 CHECKPOINT = ".checkpoint.npz"
 PARTIAL = ".partial"
-COMPANIONS = (JOURNAL, LIVE, CHECKPOINT)
+COMPANIONS = (JOURNAL, LIVE, REQUEST, CHECKPOINT)
+
+# For each session that this process has locked: a check that raises if the lock is lost.
+write_guards: dict[Path, Callable[[], None]] = {}
 
 
 def session_path(path: StrPath) -> Path:
@@ -26,6 +30,11 @@ def session_path(path: StrPath) -> Path:
 
 def beside(path: Path, suffix: str) -> Path:
     return Path(f"{path}{suffix}")
+
+
+def _session_of(file: Path) -> Path:
+    suffix = next((end for end in COMPANIONS if file.name.endswith(end)), "")
+    return Path(str(file).removesuffix(suffix))
 
 
 def is_session(path: Path) -> bool:
@@ -55,22 +64,27 @@ def link_in_state(name: str, target: Path) -> None:
 
 def keep_permissions(descriptor: int, path: Path, writable: bool = False) -> None:
     """Give an open file those of `path`. A session's new companion gets the session's."""
-    sessions = [Path(str(path).removesuffix(end)) for end in COMPANIONS if path.name.endswith(end)]
-    for model in (path, *sessions):
+    session = _session_of(path)
+    writable = writable or session != path
+    for model in (path, session):
         with suppress(FileNotFoundError):
             found = model.stat()
             mode = stat.S_IMODE(found.st_mode)
             with suppress(OSError):  # not every user may, and not every file system can
                 os.fchown(descriptor, -1, found.st_gid)
             with suppress(OSError):
-                os.fchmod(descriptor, mode | stat.S_IWUSR if writable or sessions else mode)
+                os.fchmod(descriptor, mode | stat.S_IWUSR if writable else mode)
             return
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place once it is whole and on the disk, or never."""
-    partial = beside(path, PARTIAL)
+    """A file that takes `path`'s place once it is whole and on the disk, or never.
+
+    A run can be suspended at any point, and wake to find that its session is another's.
+    """
+    partial, require_lock = beside(path, PARTIAL), write_guards.get(_session_of(path), bool)
+    require_lock()
     try:
         partial.unlink(missing_ok=True)
         with partial.open("xb") as file:
@@ -78,9 +92,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        require_lock()
         partial.replace(path)
-    finally:
+    except BaseException:
+        require_lock()  # or else the partial file may be the other run's
         partial.unlink(missing_ok=True)
+        raise
 
 
 def outer_lines(file: BinaryIO, count: int) -> list[bytes]:

@@ -23,8 +23,9 @@ from msgspec.structs import replace
 
 from critlab.errors import CritlabError, InputError
 from critlab.runs.task import Result, Task
-from critlab.session.live import Request
-from critlab.session.storage import CHECKPOINT, JOURNAL, LIVE, beside, replacing
+from critlab.session.claim import holding
+from critlab.session.live import Busy, Request
+from critlab.session.storage import CHECKPOINT, JOURNAL, beside, replacing
 from critlab.sweeps.pool import Worker, devices
 
 Files = dict[str, bytes]  # by suffix
@@ -49,9 +50,8 @@ def _write_files(path: Path, files: Files) -> None:
         if suffix in files:
             with replacing(beside(path, suffix)) as file:
                 file.write(files[suffix])
-    if "" in files:
-        for suffix in {JOURNAL, LIVE} - files.keys():
-            beside(path, suffix).unlink(missing_ok=True)
+    if "" in files and JOURNAL not in files:
+        beside(path, JOURNAL).unlink(missing_ok=True)
 
 
 def _this_threads_worker(device: str) -> Worker:
@@ -144,7 +144,11 @@ class ClusterPool:
         except Exception as error:
             result, files = Result.of(error), {}
         task = self._tasks.pop(future)
-        _write_files(Path(task.path), files)
+        try:
+            with holding(Path(task.path)):
+                _write_files(Path(task.path), files)
+        except Busy as error:
+            result = Result.of(error)
         return [(task, result)]
 
     def _look_around(self) -> None:

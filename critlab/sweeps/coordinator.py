@@ -6,7 +6,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -17,10 +17,11 @@ from critlab.runs.control import detach, take_over
 from critlab.runs.interrupts import Interrupts
 from critlab.runs.task import Result, Task
 from critlab.session import index
+from critlab.session.claim import holding
 from critlab.session.files import save
-from critlab.session.live import PAUSE, RUN, LiveFile, Progress
+from critlab.session.live import PAUSE, RUN, Busy, LiveFile, Progress
 from critlab.session.records import Session
-from critlab.session.storage import JOURNAL, LIVE, beside
+from critlab.session.storage import JOURNAL, beside
 from critlab.sweeps.feed import Outcome, SweepFeed
 from critlab.sweeps.plan import run_config
 from critlab.sweeps.pool import LocalPool, Pool
@@ -127,9 +128,7 @@ class Coordinator:
         self.problems[path] = result
         outcome = self._outcomes[path]
         self.feed.refresh(outcome)
-        if not outcome.history and outcome.state != "running":
-            for suffix in (JOURNAL, LIVE):
-                beside(path, suffix).unlink(missing_ok=True)
+        if not outcome.history:
             failed = Session(
                 status="failed",
                 message=result.problem,
@@ -137,7 +136,9 @@ class Coordinator:
                 config=task.options,
                 inputs=task.inputs,
             )
-            save(failed, path)
+            with suppress(Busy), holding(path):
+                beside(path, JOURNAL).unlink(missing_ok=True)
+                save(failed, path)
 
     def _report(self, pool: Pool, elapsed: float) -> None:
         self._seconds += 0 if self._paused else elapsed

@@ -14,7 +14,7 @@ from critlab.config import OPTIONS, Config, changed_options, make_config
 from critlab.config.resolve import given_options, parse_options, refuse_idle
 from critlab.errors import InputError
 from critlab.session.claim import locking
-from critlab.session.live import LiveFile, is_alive
+from critlab.session.live import Busy, LiveFile
 from critlab.session.records import Session, Values, recorded
 from critlab.session.storage import StrPath, session_path, sessions_folder
 from critlab.session.sweep import (
@@ -190,16 +190,17 @@ def folder_for(sweep: Sweep, out: StrPath | None) -> Path:
 
 def claim_folder(sweep: Sweep, folder: Path) -> LiveFile:
     """Become the one process that works on `folder`, if it is this sweep's or holds no sessions."""
-    if folder.is_dir() and is_alive(folder):
+    try:
+        with locking(folder / MANIFEST) as live:
+            whole = _joined(sweep.placed_in(folder), folder)
+            if not is_sweep(folder) or whole != read_sweep(folder):
+                write_sweep(whole, folder)
+            live.reset(Session())
+    except Busy:
         raise InputError(
             f"A sweep is running in {folder}. Watch it with `critlab attach` or end it with "
             "`critlab stop`, giving that folder."
-        )
-    with locking(folder / MANIFEST) as live:
-        whole = _joined(sweep.placed_in(folder), folder)
-        if not is_sweep(folder) or whole != read_sweep(folder):
-            write_sweep(whole, folder)
-        live.reset(Session())
+        ) from None
     return live
 
 

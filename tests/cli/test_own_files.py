@@ -331,7 +331,9 @@ def test_permissions_survive_and_pass_to_a_sessions_other_files(project):
     run_task(*resumed_task(path, epochs=2), Interrupts(), look)
     look()
     assert seen.pop("r.json.checkpoint.npz") == 0o640
-    assert seen == dict.fromkeys(["r.json", "r.json.journal", "r.json.live"], 0o600)
+    assert seen == dict.fromkeys(
+        ["r.json", "r.json.journal", "r.json.live", "r.json.request"], 0o600
+    )
 
 
 async def test_the_maps_page_shows_a_sample_only_where_the_data_is(shell, project):

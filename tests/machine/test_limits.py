@@ -38,12 +38,13 @@ def host(tmp_path, monkeypatch):
 
 
 def v2(folder, *, cpu="max", most="max", high="max", used=0, cached=0):
+    stat = f"anon 5\nactive_file {cached // 4}\ninactive_file {cached * 3 // 4}"
     return {
         f"{folder}/cpu.max": f"{cpu} 100000",
         f"{folder}/memory.max": most,
         f"{folder}/memory.high": high,
         f"{folder}/memory.current": used,
-        f"{folder}/memory.stat": f"anon 5\nactive_file {cached // 4}\ninactive_file {cached * 3 // 4}",
+        f"{folder}/memory.stat": stat,
     }
 
 
