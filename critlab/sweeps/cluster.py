@@ -109,6 +109,7 @@ class ClusterPool:
         self._tasks: dict[Any, Task] = {}
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._deadline = float("inf")
+        self._patience = _CONNECT_SECONDS
 
     @property
     def has_room(self) -> bool:
@@ -135,13 +136,17 @@ class ClusterPool:
         if future not in self._tasks:
             return []
         try:
-            result, files = future.result(timeout=_CONNECT_SECONDS)
-        except TimeoutError:  # its worker was lost with the result, so it is being done again
-            future.add_done_callback(self._ended.put)
-            return []
-        except CancelledError:
-            raise self._lost() from None
+            result, files = future.result(timeout=self._patience)
         except Exception as error:
+            # A task can raise the very errors by which Dask speaks of itself.
+            from_dask = future.status != "error"
+            if from_dask and isinstance(error, CancelledError):
+                raise self._lost() from None
+            if from_dask and isinstance(error, TimeoutError):
+                if future.done():  # a large checkpoint is on its way; else the run is done again
+                    self._patience *= 2
+                future.add_done_callback(self._ended.put)
+                return []
             result, files = Result.of(error), {}
         task = self._tasks.pop(future)
         try:

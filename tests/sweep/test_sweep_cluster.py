@@ -4,14 +4,19 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, closing
 
 import pytest
+from distributed import LocalCluster
 
 from critlab.cli.main import main
 from critlab.runs.checkpoint import read_checkpoint
+from critlab.runs.task import Result, Task
+from critlab.sweeps.cluster import ClusterPool
 from critlab.sweeps.feed import SweepFeed
 from tests.run.small import ENDLESS, outcome, run, spawn, wait_until
+from tests.session.recording import begun
 from tests.sweep.sweeping import kill_tree, supervised, words
 
 
@@ -69,6 +74,39 @@ def test_results_come_back_a_stop_saves_and_a_lost_workers_run_is_done_again(clu
     for depth in (1, 2):
         run(tmp_path / f"{depth}.json", depth=depth, **long)
         assert outcome(folder / f"depth={depth},seed=0.json") == outcome(tmp_path / f"{depth}.json")
+
+
+@pytest.fixture(scope="module")
+def scheduler_in_this_process():
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **local) as cluster:
+        yield cluster.scheduler_address
+
+
+def result_of(path, address):
+    with closing(ClusterPool(address, "cpu")) as pool:
+        pool.start(Task({}, str(path)))
+        ((_, result),) = wait_until(lambda: pool.wait(0.1), seconds=20)
+    return result
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, CancelledError, OSError])
+def test_a_tasks_own_error_fails_that_run(scheduler_in_this_process, tmp_path, monkeypatch, kind):
+    def fail(device):
+        raise kind("the file server is away")
+
+    monkeypatch.setattr("critlab.sweeps.cluster._this_threads_worker", fail)
+    result = result_of(tmp_path / "run.json", scheduler_in_this_process)
+    assert result == Result(f"{kind.__name__}: the file server is away", 1)
+
+
+def test_a_result_never_replaces_a_session_that_is_being_written(
+    scheduler_in_this_process, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("critlab.sweeps.cluster._run_there", lambda *_: (Result(), {"": b"theirs"}))
+    with begun(path := tmp_path / "run.json", 1):
+        assert "another process" in result_of(path, scheduler_in_this_process).problem
+        assert path.read_bytes() != b"theirs"
 
 
 def test_a_bad_address_is_one_line_and_leaves_nothing(tmp_path, capsys, monkeypatch):
