@@ -6,8 +6,11 @@ BIN := $(VENV)/bin
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
 EXTRAS ?= $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && echo cuda13 || echo cuda12))
 COMMA := ,
+FLOORS ?= .venv-floors
+ONE_THREAD := NUMBA_NUM_THREADS=1 OMP_NUM_THREADS=1
+PYTEST_FLAGS := -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: run install test lint bench
+.PHONY: run install test floors lint bench
 
 run: install  ## start the bench; pass options as ARGS="--depth 8"
 	@$(BIN)/critlab $(ARGS)
@@ -16,7 +19,11 @@ install: $(VENV)/installed-$(EXTRAS)
 
 # Each test process gets one thread, since together they fill the cores.
 test: $(VENV)/installed-test
-	NUMBA_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+	$(ONE_THREAD) $(BIN)/pytest $(PYTEST_FLAGS) $(ARGS)
+
+# The tests again, on the oldest version of each library that pyproject.toml allows.
+floors: $(FLOORS)/installed
+	$(ONE_THREAD) $(FLOORS)/bin/pytest $(PYTEST_FLAGS) $(ARGS)
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .
@@ -40,4 +47,13 @@ $(VENV)/installed-$(EXTRAS): pyproject.toml | $(BIN)/pip
 # With no GPU, the GPU kernels are still compiled and simulated, which needs a CUDA compiler.
 $(VENV)/installed-test: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[test,$(or $(EXTRAS),simulator)]"
+	@touch $@
+
+# Each floor is pinned before any is resolved, so one that cannot be installed is an error.
+$(FLOORS)/installed: pyproject.toml
+	$(PYTHON) -m venv $(FLOORS)
+	$(FLOORS)/bin/pip install -q uv
+	$(FLOORS)/bin/uv pip compile -q pyproject.toml --python $(FLOORS) --resolution lowest-direct \
+		--no-deps $(addprefix --extra=,cluster figures keras torch) > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/uv pip install -q --python $(FLOORS) -c $(FLOORS)/floors.txt -e ".[test]"
 	@touch $@

@@ -95,6 +95,15 @@ def test_a_keras_file_is_measured_at_its_own_shape_and_its_code_is_never_run(cap
     assert "cut off" in refusal(capsys, "cut.keras")
 
 
+def test_a_keras_whose_safe_mode_is_not_safe_is_given_no_file(capsys, monkeypatch):
+    import keras
+
+    keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]).save("plain.keras")
+    monkeypatch.setattr(keras, "__version__", "3.9.2")
+    monkeypatch.setattr(keras.saving, "load_model", pytest.fail)
+    assert "pip install --upgrade keras" in refusal(capsys, "plain.keras")
+
+
 @pytest.mark.parametrize("file", ["my-models.py", "json.py"])
 def test_a_file_may_have_any_name(capsys, tmp_path, file):
     (tmp_path / file).write_text(MODELS)

@@ -10,6 +10,8 @@ from typing import Any
 
 from critlab.errors import InputError
 
+_SAFE_KERAS = (3, 14)  # as in pyproject.toml, which binds only those who install the extra
+
 
 def import_keras() -> Any:
     """On TensorFlow, without the notices that its C++ prints while it starts."""
@@ -34,6 +36,12 @@ def load_keras(path: Path) -> Any:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a .keras file, or is cut off: save the model again.")
     keras = import_keras()
+    if tuple(map(int, keras.__version__.split(".")[:2])) < _SAFE_KERAS:
+        raise InputError(
+            f"Keras {keras.__version__} can run code from a file even in safe mode: "
+            f"pip install --upgrade keras. Or, if you trust {path}, load it in a function and use"
+            " `critlab probe module:function`."
+        )
     try:
         return keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
     except Exception as error:
