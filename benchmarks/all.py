@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from critlab.core.devices import open_device
-from critlab.sweeps.pool import cores
+from critlab.machine import cores
 
 BENCHMARKS = {
     "training": ["training.py"],

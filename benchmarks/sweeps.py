@@ -18,8 +18,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from critlab.machine import cores
 from critlab.sweeps.plan import plan_sweep
-from critlab.sweeps.pool import cores
 
 DEPTH, WIDTH, CLASSES, INPUTS, PROBES = 30, 256, 10, 16, 1
 OPTIONS = {

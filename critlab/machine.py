@@ -54,6 +54,10 @@ def shared_memory() -> Memory:
     return min([machine, *_cgroup_memory(), *_slurm_memory()])
 
 
+def used_memory() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
 def _count(variable: str) -> int:
     value = os.environ.get(variable, "")
     return int(value) if value.isdecimal() else 0
@@ -79,7 +83,7 @@ def _slurm_memory() -> Iterator[Memory]:
     """Where Slurm uses no cgroups, it polls a job's memory and kills it."""
     by_cpu = _count("SLURM_MEM_PER_CPU") * _count("SLURM_CPUS_ON_NODE")
     if megabytes := _count("SLURM_MEM_PER_NODE") or by_cpu:
-        yield _left(megabytes << 20, psutil.Process().memory_info().rss, "Slurm's limit")
+        yield _left(megabytes << 20, used_memory(), "Slurm's limit")
 
 
 def _cgroup_cores() -> Iterator[int]:

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from critlab.config import make_config
+from critlab.data.memory import OverShare
 from critlab.errors import CritlabError, InputError
 from critlab.runs.control import take_over
 from critlab.runs.inputs import checked_inputs
@@ -101,6 +102,8 @@ def _serve() -> None:
             result = Result()
             try:
                 _run_for_sweep(msgspec.json.decode(line, type=Task), interrupts)
+            except OverShare as over:
+                result = Result(needs_memory=over.needed)
             except Exception as error:
                 result = Result.of(error)
             if interrupts.pending:

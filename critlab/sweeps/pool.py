@@ -5,13 +5,16 @@ import multiprocessing.connection
 import os
 import signal
 import subprocess
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
 import msgspec
-import psutil
 
+from critlab import machine
+from critlab.data.memory import SHARE_VARIABLE
+from critlab.formatting import counted
 from critlab.runs.control import WORKER, spawn
 from critlab.runs.task import Result, Task
 from critlab.session.live import Request, send
@@ -19,25 +22,35 @@ from critlab.session.live import Request, send
 _THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # glibc would give one run's memory back and fault it in again for the next: 13% of a small run.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+_WORKER_BYTES = 500_000_000  # of a worker with a small run, while it compiles
+_MARGIN = 1.25  # a run's estimate of its memory can be low by this much
 
 
 class Worker:
-    """A warm worker process. Its `fileno` is readable when `result` would not wait."""
+    """A process that starts with its first task and stays warm.
 
-    def __init__(self, threads: int, device: str) -> None:
-        self._threads, self._device = threads, device
-        self._process = self._spawn()
+    Its `fileno` is readable when `result` would not wait.
+    """
+
+    def __init__(self, threads: int, device: str, memory: tuple[int, int] | None = None) -> None:
+        """`memory` is its share in bytes, and what all workers have together."""
+        self._threads, self._device, self.memory = threads, device, memory
+        self._process: subprocess.Popen[bytes] | None = None
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
-        threads = dict.fromkeys(_THREAD_VARIABLES, str(self._threads))
-        return spawn(WORKER, stdout=subprocess.PIPE, env=os.environ | _KEEP_MEMORY | threads)
+        environment = os.environ | _KEEP_MEMORY
+        for name in _THREAD_VARIABLES:
+            environment[name] = str(min(self._threads, machine.threads(name)))
+        if self.memory:
+            environment[SHARE_VARIABLE] = "{} {}".format(*self.memory)
+        return spawn(WORKER, stdout=subprocess.PIPE, env=environment)
 
     def fileno(self) -> int:
-        assert self._process.stdout is not None
+        assert self._process and self._process.stdout
         return self._process.stdout.fileno()
 
     def start(self, task: Task) -> None:
-        if self._process.poll() is not None:
+        if self._process is None or self._process.poll() is not None:
             self.close()
             self._process = self._spawn()
         assert self._process.stdin is not None
@@ -47,7 +60,7 @@ class Worker:
             self._process.stdin.flush()
 
     def result(self) -> Result:
-        assert self._process.stdout is not None
+        assert self._process and self._process.stdout
         line = self._process.stdout.readline()
         if line.endswith(b"\n"):
             return msgspec.json.decode(line, type=Result)
@@ -59,12 +72,14 @@ class Worker:
 
     def interrupt(self, number: int = signal.SIGTERM) -> None:
         """Have it save the run that it is on, and end."""
-        self._process.send_signal(number)
+        if self._process:
+            self._process.send_signal(number)
 
     def close(self) -> None:
-        self.interrupt()
-        with suppress(BrokenPipeError), self._process:
-            pass
+        if self._process:
+            self.interrupt()
+            with suppress(BrokenPipeError), self._process:
+                pass
 
 
 def devices(wanted: str) -> list[str]:
@@ -100,36 +115,60 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-def cores() -> int:
-    """Those that this process may use, which under a batch scheduler are not all."""
-    process = psutil.Process()
-    return (
-        len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
-    )
-
-
 class LocalPool:
-    """Runs side by side scale better than threads within one, so each worker has one thread
-    unless there are cores to spare. A run gives the same bits with any number."""
+    """As many workers as there are cores or GPUs, unless memory has room for fewer.
 
-    activity = ""
+    Each gets an equal share of the memory. A run that needs more says so before it takes any,
+    and then waits for a place among fewer workers.
+    """
 
     def __init__(self, device: str, runs: int, workers: int | None = None) -> None:
-        places = devices(device)
-        on_gpus = places[0].startswith("gpu")
-        count = min(runs, workers or (len(places) if on_gpus else cores()))
-        share, spare = divmod(cores(), count)
-        threads = [share + 1] * spare + [max(1, share)] * (count - spare)
-        self._idle = list(map(Worker, threads, itertools.cycle(places)))
+        self.activity = ""
+        self._places = devices(device)
+        self._memory = machine.shared_memory().free
+        self._idle: list[Worker] = []
         self._working: dict[Worker, Task] = {}
+        self._waiting: deque[Task] = deque()
+        on_gpus = self._places[0].startswith("gpu")
+        self._count = min(runs, workers or (len(self._places) if on_gpus else machine.cores()))
+        self._stopping = False
+        self._hire()
+        self._make_room(_WORKER_BYTES)
+
+    @property
+    def _share(self) -> int:
+        return self._memory // self._count
+
+    def _hire(self) -> None:
+        """Runs side by side scale better than threads within one, so each worker has one thread
+        unless there are cores to spare. A run gives the same bits with any number."""
+        for worker in self._idle:
+            worker.close()
+        each, spare = divmod(machine.cores(), self._count)
+        threads = [each + 1] * spare + [max(1, each)] * (self._count - spare)
+        self._idle = [
+            Worker(count, place, (self._share, self._memory))
+            for count, place in zip(threads, itertools.cycle(self._places), strict=False)
+        ]
+
+    def _make_room(self, needed: int) -> None:
+        if (count := max(1, self._memory // needed)) < self._count:
+            self._count = count
+            self.activity = f"Memory has room for {counted(count, 'run')} at a time"
+            self._hire()
+
+    def _can_start(self) -> bool:
+        """Workers from before the shares grew keep theirs until their runs end."""
+        promised = sum(worker.memory[0] for worker in self._working if worker.memory)
+        return bool(self._idle) and promised + self._share <= self._memory
 
     @property
     def has_room(self) -> bool:
-        return bool(self._idle)
+        return self._can_start() and not self._waiting
 
     @property
     def busy(self) -> bool:
-        return bool(self._working)
+        return bool(self._working or self._waiting)
 
     def start(self, task: Task) -> None:
         worker = self._idle.pop()
@@ -137,11 +176,24 @@ class LocalPool:
         worker.start(task)
 
     def wait(self, seconds: float) -> list[tuple[Task, Result]]:
+        while self._waiting and self._can_start():
+            self.start(self._waiting.popleft())
         by_descriptor = {worker.fileno(): worker for worker in self._working}
         ready = multiprocessing.connection.wait(by_descriptor, seconds)
-        done = [worker for descriptor, worker in by_descriptor.items() if descriptor in ready]
-        self._idle += done
-        return [(self._working.pop(worker), worker.result()) for worker in done]
+        ended = []
+        for worker in [worker for number, worker in by_descriptor.items() if number in ready]:
+            task, result = self._working.pop(worker), worker.result()
+            if worker.memory == (self._share, self._memory):
+                self._idle.append(worker)
+            else:
+                worker.close()
+            if not result.needs_memory:
+                self.activity = ""
+                ended.append((task, result))
+            elif not self._stopping:
+                self._waiting.append(task)
+                self._make_room(int(result.needs_memory * _MARGIN))
+        return ended
 
     def steer(self, request: Request) -> bool:
         for task in self._working.values():
@@ -149,6 +201,8 @@ class LocalPool:
         return True
 
     def stop(self, signal_number: int) -> None:
+        self._stopping = True
+        self._waiting.clear()
         for worker in self._working:
             worker.interrupt(signal_number)
 
