@@ -37,7 +37,6 @@ FAMILIES = [
         "rate_at_once rate_ramp dying_slowly dying_slowly dying_suddenly overflow_slowly "
         "overflow_at_once",
         variants=LAYER_NORM,
-        attempts=20,
     ),
     Family(
         name="gpt",
@@ -61,7 +60,6 @@ FAMILIES = [
         plan="plain noisy near_cliff long_ramp scaler slow_start "
         "rate_at_once rate_ramp dying_slowly dying_suddenly dead_at_once overflow_slowly",
         variants=LAYER_NORM,
-        attempts=20,
     ),
     Family(
         name="conv",
@@ -74,7 +72,6 @@ FAMILIES = [
         plan="plain dropout near_cliff spike long_ramp bfloat16 "
         "rate_at_once rate_ramp dying_slowly dying_suddenly dead_at_once overflow_slowly",
         variants={"overflow": {"norm": "bn", "depth": 2, "width": 8}, "dying": {"width": 6}},
-        attempts=10,
     ),
     Family(
         name="bert",

@@ -40,7 +40,6 @@ FAMILIES = [
         "rate_at_once rate_ramp dying_slowly dying_slowly dying_suddenly dead_at_once "
         "overflow_slowly",
         variants=LAYER_NORM,
-        attempts=18,
     ),
     Family(
         name="llama",
@@ -63,7 +62,6 @@ FAMILIES = [
         sgd_rate=0.03,
         plan="noisy near_cliff spike fine_tuning scaler large_inputs "
         "rate_at_once rate_ramp no_warm_up overflow_slowly overflow_slowly overflow_at_once",
-        attempts=10,
     ),
     Family(
         name="albert",
@@ -87,7 +85,6 @@ FAMILIES = [
         sgd_rate=0.04,
         plan="plain dropout near_cliff long_ramp slow_start bfloat16 "
         "rate_at_once rate_ramp dying_slowly dying_slowly dying_suddenly dead_at_once",
-        attempts=10,
     ),
     Family(
         name="mixer",

@@ -32,6 +32,7 @@ from benchmarks.guard.training import Family, Recipe
 from benchmarks.guard.trial import LOST, TAIL, Trial, leaky_relus, qk_norm, train
 
 LARGE_LOGIT, MOSTLY_DEAD, HIGH_RATE = 100, 0.8, 4
+ATTEMPTS = 24  # draws for each planned run, before it is dropped
 MENDED = 0.6  # the final progress from which a doomed run's twin counts as training
 
 
@@ -88,7 +89,7 @@ def draw(family: Family, kind: str, name: str, attempt: int, harshness: float) -
 def search(family: Family, kind: str, name: str, reference: float) -> dict[str, object] | None:
     """The row of the first draw that ends as the scenario says."""
     scenario, harshness, stride, was_mild = SCENARIOS[kind], 1.0, 2.0, None
-    for attempt in range(family.attempts):
+    for attempt in range(ATTEMPTS):
         recipe = draw(family, kind, name, attempt, harshness)
         trial = train(family, recipe, reference)
         cause, mended, twins = None, None, {}

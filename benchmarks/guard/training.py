@@ -32,7 +32,6 @@ class Family:
     plan: str  # the scenario of each run, with spaces between
     # Changes to the recipes of the scenarios whose names hold the key.
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    attempts: int = 6  # draws for each run, before it is given up
 
     def sound_rate(self, optimizer: str) -> float:
         return self.sgd_rate if optimizer == "momentum" else self.adam_rate
