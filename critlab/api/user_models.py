@@ -6,11 +6,12 @@ from msgspec.structs import asdict
 from rich.console import RenderableType
 
 from critlab.models.model import OwnModel, make_choices
+from critlab.repair.attempts import Method
 from critlab.repair.user_model import tune_model
 from critlab.report.tables import as_html, as_text, snapshot_report
 from critlab.runs.recorder import Recorder
 from critlab.runs.watch import Watcher
-from critlab.session.records import Layer, Session, Snapshot, Verdict
+from critlab.session.records import Layer, Repair, Session, Snapshot, Verdict
 from critlab.session.storage import StrPath
 
 
@@ -50,8 +51,18 @@ class Reading(Snapshot, kw_only=True, dict=True):
 
     @property
     def scales(self) -> list[float]:
-        """What `tune` multiplied each layer's weights by."""
+        """What `tune` multiplied each layer's weights by, with `method="scale"`."""
         return self.session.scales
+
+    @property
+    def repair(self) -> Repair | None:
+        """What `tune` did."""
+        return self.session.repair
+
+    @property
+    def suggested_lr(self) -> float | None:
+        """For Adam, if `tune` changed the model."""
+        return self.repair.suggested_lr if self.repair else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._of_session, (self.session,)
@@ -109,13 +120,17 @@ def watch(
     )
 
 
-def tune(model: Any, inputs: Any, **options: Any) -> Reading:
-    """Give a fresh PyTorch or Keras model a critical start, by rescaling its weights in place.
+def tune(model: Any, inputs: Any, method: Method = "auto", **options: Any) -> Reading:
+    """Repair the start of a fresh PyTorch or Keras model in place, and measure the result.
 
-    Each block in turn gets the scale that keeps the gain from the input at 1; a residual branch is
-    shrunk. The result measures the tuned model, and has its `scales` and `notes` on where scale
-    could not help. `options` are those of `probe`, but `training` is on unless turned off. An error
+    auto: leaves a healthy or a trained model alone, and else takes the least change that clears
+        its findings.
+    scale: scales each block's last weights until the gain from the input stays at 1.
+    isometric: draws new weights, with which a network of any depth passes its signal unchanged.
+
+    The result's `notes` say what was changed and what is left to do, and `suggested_lr` is a rate
+    for Adam. `options` are those of `probe`, but `training` is on unless turned off. An error
     leaves every weight as it was.
     """
     choices = make_choices(**{"training": True} | options)
-    return Reading.of(*tune_model(OwnModel(model, inputs, choices)))
+    return Reading.of(*tune_model(OwnModel(model, inputs, choices), method))

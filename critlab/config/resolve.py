@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from critlab.config.option import did_you_mean
+from critlab.config.rates import default_rate
 from critlab.config.schema import FILE_OPTIONS, NAMED_DATA, OPTIONS, PRESETS, STACK_CUT, Config
 from critlab.errors import InputError
 
@@ -34,7 +35,8 @@ def _unchecked(sources: Sequence[Mapping[str, object]]) -> Config:
     is_own_data = values.get("data", Config.data) not in NAMED_DATA
     if values.get("arch", "auto") == "auto":
         values["arch"] = "auto" if is_own_data else Config.arch
-    return Config(**values)
+    config = Config(**values)
+    return config if "lr" in values else replace(config, lr=default_rate(config))
 
 
 def given_config(*sources: Mapping[str, object]) -> Config:
@@ -137,6 +139,7 @@ def changed_options(config: Config) -> dict[str, Any]:
     plain = make_config({"preset": config.preset})
     same_data = make_config({"preset": config.preset, "data": config.data})
     baseline = same_data.to_dict() | {"preset": Config.preset, "data": plain.data}
+    baseline["lr"] = default_rate(config)
     return {
         name: value
         for name, value in config.to_dict().items()

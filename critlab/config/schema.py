@@ -33,8 +33,15 @@ _STACK = Need(lambda c: c.arch != "lenet", "on LeNet, whose layers are fixed")
 _CONV = Need(lambda c: c.arch in ("conv", "auto"), "without --arch conv")
 _DENSE = Need(lambda c: c.arch in ("mlp", "auto"), "without --arch mlp")
 _SECOND_BLOCK = Need(lambda c: c.depth > 1 or not c.residual, "at depth 1: block 1 has no skip")
-_DRAWN = Need(lambda c: not c.weights or c.fan, "with --weights, which are not drawn")
-_DRAWN_OR_TUNED = Need(lambda c: not c.weights or c.init != "orthogonal", _DRAWN.otherwise)
+_DRAWN = Need(
+    lambda c: (not c.weights and c.init != "isometric") or c.fan,
+    "with --weights or --init isometric, which set their own scales",
+)
+_BIASED = Need(lambda c: c.init != "isometric", "with --init isometric, whose biases are zero")
+_DRAWN_OR_TUNED = Need(
+    lambda c: not c.weights or c.init in ("gaussian", "critical"),
+    "with --weights, which are not drawn",
+)
 _IMAGES = Need(lambda c: (c.data, c.arch) != ("noise", "mlp"), "on noise for --arch mlp")
 _SPLIT = Need(lambda c: c.data != "noise" or c.split == "own", "on noise")
 _UNSCALED = Need(lambda c: c.data != "noise" or not c.standardize, "on noise")
@@ -77,13 +84,13 @@ class Config:
         "gaussian",
         "Start",
         "initial weights",
-        choices=("gaussian", "orthogonal", "critical"),
+        choices=("gaussian", "orthogonal", "critical", "isometric"),
         needs=_DRAWN_OR_TUNED,
     )
     sigma_w2: float = _option(
         2.0, "Start", "weight variance times fan-in", limits=(0, 1e8), needs=_DRAWN
     )
-    sigma_b2: float = _option(0.0, "Start", "bias variance", limits=(0, 1e8))
+    sigma_b2: float = _option(0.0, "Start", "bias variance", limits=(0, 1e8), needs=_BIASED)
     weights: str | None = _option(None, "Start", "start from these weights", metavar="FILE.npz")
 
     data: str = _option(
@@ -117,7 +124,13 @@ class Config:
     batch_size: int = _option(
         128, "Training", "samples per step", limits=(1, 10**6), needs=_TRAINED
     )
-    lr: float = _option(1e-3, "Training", "learning rate", limits=(0, 1e38), needs=_TRAINED)
+    lr: float = _option(
+        1e-3,
+        "Training",
+        "learning rate; unset, --init isometric lowers it with depth",
+        limits=(0, 1e38),
+        needs=_TRAINED,
+    )
     optimizer: str = _option(
         "adam", "Training", "update rule", choices=("adam", "sgd", "momentum"), needs=_TRAINED
     )

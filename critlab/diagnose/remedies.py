@@ -51,7 +51,7 @@ def rescale(session: Session) -> Remedy:
     plain = len(structure.skips) < depth / 2
     if structure.mixing == "batch_norm" and plain:
         return Remedy("Put skips around the layers, or use fewer: a norm undoes any rescaling.")
-    if session.scales or (plain and normalised_layers(session) == depth):
+    if session.scales or session.repair or (plain and normalised_layers(session) == depth):
         return add_skips(session)
     if session.origin in ("torch", "keras"):
         return Remedy(

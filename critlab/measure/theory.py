@@ -74,6 +74,8 @@ def _why_not(config: Config) -> str:
         return "it has no account of max-pooling, and LeNet is too narrow and too short for it"
     if config.init == "critical":
         return "a critical start fits each layer's scale to the data"
+    if config.init == "isometric":
+        return "an isometric start is built to pass the signal unchanged, not drawn independently"
     return ""
 
 

@@ -20,18 +20,16 @@ class RescalableModel(ModelSubject):
 
     def __init__(self, adapter: Adapter, choices: Choices) -> None:
         with adapter.held():
-            if not isinstance(adapter, HasWeights):
-                raise InputError(
-                    "critlab cannot reach the weights inside functions: scale them yourself."
-                )
+            assert isinstance(adapter, HasWeights)
             super().__init__(adapter, choices)
             weights = _weights_by_layer(adapter.plan)
             self.compound = [index for index in weights if len(adapter.plan.matrices[index]) > 2]
         if not weights:
             names = listed([layer.name for layer in self.outline.layers])
             raise InputError(
-                f"There is nothing to tune: the weights of {names} are computed from others, or"
-                " there are none. Tune the model before adding weight or spectral normalisation."
+                f"There is nothing to tune: the weights of {names} are frozen or computed from"
+                " others, or there are none. Tune the model before adding weight or"
+                " spectral normalisation."
             )
         self._rescalers = {index: [*map(adapter.rescaler, own)] for index, own in weights.items()}
         self.rescalable = list(weights)
@@ -63,8 +61,13 @@ def _weights_by_layer(plan: Plan) -> dict[int, list[Any]]:
     seen: set[int] = set()
     by_layer = {}
     for index, operations in enumerate(plan.weights):
-        own = {id(w): w for weights in operations for w in weights[-1:] if id(w) not in seen}
+        last = (weights[-1] for weights in operations if weights and _trains(weights[-1]))
+        own = {id(weight): weight for weight in last if id(weight) not in seen}
         seen.update(own)
         if own:
             by_layer[index] = list(own.values())
     return by_layer
+
+
+def _trains(weight: Any) -> bool:
+    return bool(weight.trainable if hasattr(weight, "trainable") else weight.requires_grad)

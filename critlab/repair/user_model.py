@@ -1,65 +1,42 @@
-"""`critlab.tune`: a critical start for a user's model, undone if anything goes wrong."""
+"""`critlab.tune`: a new start for a user's model, undone if anything goes wrong."""
 
 import contextlib
-from typing import TYPE_CHECKING
+from typing import get_args
 
-from critlab.formatting import listed
-from critlab.models.model import OwnModel, blaming_the_model, on_a_batch_it_takes
-from critlab.models.rescaling import RescalableModel
-from critlab.repair.scaling import Tuning, is_critical_past_input_stage, start_critically
+import msgspec
+
+from critlab.config.option import did_you_mean
+from critlab.errors import InputError
+from critlab.models.model import OwnModel, blaming_the_model
+from critlab.models.replicas import replicas_of
+from critlab.repair.attempts import Attempts, Method, Outcome
+from critlab.repair.auto import least_change
 from critlab.session.records import Session, Snapshot
 
-if TYPE_CHECKING:
-    from critlab.models.torch.replicas import Replicas
 
+def tune_model(model: OwnModel, method: Method = "auto") -> tuple[Snapshot, Session]:
+    """The tuned model's snapshot, and its session with what was done.
 
-def tune_model(model: OwnModel) -> tuple[Snapshot, Session]:
-    """The tuned model's snapshot, and its session with the scales.
-
-    Under DistributedDataParallel, every replica gets the scales that rank 0 finds.
+    In a job of several processes, every replica gets the weights that rank 0 finds.
     """
-    replicas = _replicas_of(model)
-    undo = contextlib.ExitStack()
-
-    def attempt() -> tuple[RescalableModel, Tuning | None]:
-        undo.close()
-        subject = RescalableModel(model.adapter, model.choices)
-        for layer in subject.rescalable:
-            undo.callback(subject.rescale, layer, 1.0)
-        is_first = not replicas or replicas.rank == 0
-        return subject, _tune(subject, model.choices.seed) if is_first else None
-
-    with undo:
-        with contextlib.ExitStack() as together:
-            if replicas:
-                together.callback(replicas.leave)
-                together.enter_context(replicas.all_or_none())
-            together.enter_context(blaming_the_model())
-            subject, tuning = on_a_batch_it_takes(attempt)
-            if replicas:
-                tuning = Tuning(*replicas.from_first(tuning))
-            assert tuning, "a process on its own is the first"
-            for layer in subject.rescalable:
-                subject.rescale(layer, tuning.scales[layer])
-            snapshot, session = model.snapshot()
+    if method not in (methods := get_args(Method)):
+        hint = did_you_mean(str(method), methods)
+        raise InputError(f"Unknown method {method!r}: use {', '.join(methods)}.{hint}")
+    replicas = replicas_of(model)
+    with contextlib.ExitStack() as undo:
+        with replicas.all_or_none(), blaming_the_model():
+            attempts = Attempts(model)
+            undo.callback(attempts.undo)
+            found = None
+            if replicas.rank == 0:
+                found = least_change(attempts) if method == "auto" else attempts.asked_for(method)
+            shared = replicas.from_first(found and msgspec.to_builtins(found.outcome))
+            outcome = msgspec.convert(shared, Outcome)
+            if outcome.repair.changed:
+                attempts.keep_originals()
+                replicas.share_weights()
+            snapshot, session = (found.snapshot, found.session) if found else model.snapshot()
         undo.pop_all()
-    session.scales = tuning.scales
-    session.notes += tuning.notes
+    session.repair, session.scales = outcome.repair, outcome.scales
+    session.notes += outcome.notes
     return snapshot, session
-
-
-def _tune(subject: RescalableModel, seed: int) -> Tuning:
-    if is_critical_past_input_stage(subject, seed):
-        note = "Nothing was changed: past its first layer, the model is critical."
-        return Tuning([1.0] * len(subject.outline.layers), [note])
-    scales, notes = start_critically(subject, seed)
-    note = f"Weights were scaled by {listed([f'{scale:.3g}' for scale in scales])}."
-    return Tuning(scales, [note, *notes])
-
-
-def _replicas_of(model: OwnModel) -> "Replicas | None":
-    if model.adapter.framework != "torch":
-        return None
-    from critlab.models.torch.replicas import replicas_of
-
-    return replicas_of(model.original)

@@ -28,6 +28,7 @@ from critlab.measure.snapshot import measure
 from critlab.measure.spectrum import spectrum_notes
 from critlab.measure.subject import OBSERVED_INPUTS
 from critlab.measure.theory import predict
+from critlab.repair.built_in import isometric_notes, isometric_values
 from critlab.repair.scaling import start_critically
 from critlab.session.records import Session, Snapshot, recorded, recorded_list
 
@@ -53,7 +54,12 @@ class Experiment:
         require_room(device, network, data)
 
         announce("Building the network")
-        flat = initial_values(network)
+        input_q = float(np.mean(np.square(data.x_train[:1024], dtype=np.float64)))
+        if config.init == "isometric" and not given:
+            flat = isometric_values(network, input_q)
+            self._notes += isometric_notes(config)
+        else:
+            flat = initial_values(network)
         network.parameters.fill(flat, given)
         network.parameters.place(device, flat, trainable=config.epochs > 0)
         self._test = Samples(device.share(data.x_test), device.share(data.y_test))
@@ -71,7 +77,6 @@ class Experiment:
         self._trainer = None
         if config.epochs:
             train = Samples(device.share(data.x_train), device.share(data.y_train))
-            input_q = float(np.mean(np.square(data.x_train[:1024], dtype=np.float64)))
             self._trainer = Trainer(device, network, train, input_q)
         self.steps_per_epoch = steps_per_epoch(len(data.y_train), config.batch_size)
         self.total_steps = config.epochs * self.steps_per_epoch

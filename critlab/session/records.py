@@ -21,6 +21,8 @@ Rank = Literal["holds", "thins", "collapses"]
 Health = Literal["healthy", "doubtful", "failing"]
 Severity = Literal["note", "warning", "fault"]
 CutKind = Literal["detach", "no_grad", "rounding", "straight_through"]
+# Nothing was changed for `none` and for `trained`. The rest go from the least change to the most.
+RepairKind = Literal["none", "trained", "scale", "mend", "rescale", "isometric"]
 Values = list[float | None]
 
 
@@ -207,6 +209,14 @@ class Verdict(Struct, frozen=True, kw_only=True):
     worst_layer: int | None = None  # index of the layer whose chi per unit is furthest from 1
 
 
+class Repair(Struct, frozen=True, kw_only=True):
+    """What `tune` did to a user's model."""
+
+    kind: RepairKind
+    changed: list[str] = []  # the parameters, by name
+    suggested_lr: float | None = None  # for Adam
+
+
 class Session(Struct, kw_only=True):
     """A run: what it was, what was measured, and the verdict on its last usable snapshot."""
 
@@ -231,6 +241,7 @@ class Session(Struct, kw_only=True):
     diverged_at: int | None = None  # the first step whose loss was not finite
     notes: list[str] = []  # what a reader should know: skipped modules, an unusable GPU
     scales: list[float] = []  # factors that a critical start applied to each layer's weights
+    repair: Repair | None = None
     theory: Theory | None = None
     fan: Fan | None = None
     snapshots: list[Snapshot] = []

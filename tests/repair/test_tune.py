@@ -28,7 +28,7 @@ def test_a_sick_stack_gets_a_gain_of_1_by_the_scales_reported(activation, std, w
     model, inputs = dense(10, activation, std=std), torch.randn(64, 32)
     before = copy.deepcopy(model)
     assert critlab.probe(model, inputs, probes=2).verdict.phase == was
-    reading = critlab.tune(model, inputs, probes=8)
+    reading = critlab.tune(model, inputs, "scale", probes=8)
     assert reading.verdict.phase == "critical"
     assert (own_jacobians(model[:-1], inputs) ** 2).sum(1).mean() == pytest.approx(1, rel=0.15)
     for old, new, scale in zip(before[::2], model[::2], [*reading.scales, 1], strict=True):
@@ -39,7 +39,7 @@ def test_a_sick_stack_gets_a_gain_of_1_by_the_scales_reported(activation, std, w
 def test_where_scale_cannot_help_nothing_changes_and_no_repair_is_claimed():
     model = dense(10, lambda: nn.BatchNorm1d(32), nn.ReLU)
     before = copy.deepcopy(model.state_dict())
-    reading = critlab.tune(model, torch.randn(64, 32), probes=4)
+    reading = critlab.tune(model, torch.randn(64, 32), "scale", probes=4)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert reading.verdict.phase == "chaotic"
     assert "made no repair" in reading.notes[-1]
@@ -52,7 +52,7 @@ def test_a_residual_branch_that_ends_in_a_norm_is_shrunk_by_that_norms_gain():
 
     blocks = [Block(nn.ReLU(), nn.Linear(32, 32), nn.BatchNorm1d(32)) for _ in range(8)]
     weight, inputs = blocks[3][1].weight.clone(), torch.randn(64, 32)
-    reading = critlab.tune(nn.Sequential(*blocks), inputs, probes=4)
+    reading = critlab.tune(nn.Sequential(*blocks), inputs, "scale", probes=4)
     assert reading.gain[-1] == pytest.approx(2, rel=0.1)
     assert torch.equal(blocks[3][1].weight, weight)
     assert blocks[3][2].weight[0].item() == pytest.approx(reading.scales[3], rel=1e-4)
@@ -60,7 +60,9 @@ def test_a_residual_branch_that_ends_in_a_norm_is_shrunk_by_that_norms_gain():
 
 def test_tied_weights_are_scaled_once():
     tied = nn.Linear(8, 8)
-    reading = critlab.tune(nn.Sequential(tied, nn.Tanh(), tied, nn.Tanh()), torch.randn(32, 8))
+    reading = critlab.tune(
+        nn.Sequential(tied, nn.Tanh(), tied, nn.Tanh()), torch.randn(32, 8), "scale"
+    )
     assert reading.scales[1] == 1
     assert reading.gain[0] == pytest.approx(1, rel=0.05)
     assert "Not tuned" in reading.notes[-1]
@@ -76,7 +78,7 @@ def test_an_interruption_leaves_every_weight_as_it_was():
 
     model.register_forward_pre_hook(interrupt)
     with pytest.raises(KeyboardInterrupt):
-        critlab.tune(model, torch.randn(4, 3, 8, 8))
+        critlab.tune(model, torch.randn(4, 3, 8, 8), "scale")
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
@@ -85,7 +87,9 @@ def test_keras():
     hidden = [keras.layers.Dense(32, "relu") for _ in range(6)]
     model = keras.Sequential([keras.Input((32,)), *hidden, keras.layers.Dense(3)])
     before = hidden[2].kernel.numpy()
-    reading = critlab.tune(model, np.random.default_rng(0).standard_normal((64, 32)), probes=8)
+    reading = critlab.tune(
+        model, np.random.default_rng(0).standard_normal((64, 32)), "scale", probes=8
+    )
     assert reading.gain == pytest.approx([1] * 6, rel=0.15)
     np.testing.assert_allclose(hidden[2].kernel.numpy(), before * reading.scales[2], rtol=1e-4)
 

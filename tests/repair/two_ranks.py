@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import sys
-from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -11,7 +10,7 @@ from torch import distributed, nn
 
 from critlab.api.user_models import tune, watch
 from critlab.errors import CritlabError
-from critlab.models.torch import replicas
+from critlab.models import replicas
 
 
 def network():
@@ -22,7 +21,7 @@ def attempt(model, inputs):
     """The scales or the error, and the weights before and after."""
     before = nn.utils.parameters_to_vector(model.parameters()).tolist()
     try:
-        outcome = tune(model, inputs, probes=2).scales
+        outcome = tune(model, inputs, "scale", probes=2).scales
     except CritlabError as error:
         outcome = str(error)
     return outcome, before, nn.utils.parameters_to_vector(model.parameters()).tolist()
@@ -40,10 +39,10 @@ def work(rank, folder):
         late.step()
     seen = {"wrote": [bool(early.path), bool(late.path)]}
 
-    patience, replicas._PATIENCE = replicas._PATIENCE, timedelta(seconds=0.2)
+    patience, replicas.PATIENCE = replicas.PATIENCE, 0.2
     if rank == 0:
         seen["alone"] = attempt(wrapped, inputs)
-    replicas._PATIENCE = patience
+    replicas.PATIENCE = patience
     distributed.barrier()
     seen["failing"] = attempt(wrapped, inputs[:, : 8 - rank])
     seen["wrapped"] = attempt(wrapped, inputs)

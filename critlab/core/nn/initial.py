@@ -64,8 +64,14 @@ def _orthogonal(
     centre = (shape[1] - 1) // 2
     matrix = weight[:, centre, centre] if convolution else weight.reshape(shape[0], -1)
     outputs, inputs = matrix.shape
-    basis, triangle = np.linalg.qr(random.standard_normal((max(matrix.shape), min(matrix.shape))))
-    basis *= np.sign(np.diag(triangle))  # without this, QR's sign convention biases the draw
+    basis = haar(random, max(matrix.shape), min(matrix.shape))
     # Rows have the same mean square norm as Gaussian ones, whether the layer widens or narrows.
     matrix[...] = math.sqrt(outputs / inputs) * basis if outputs >= inputs else basis.T
     return weight
+
+
+def haar(random: np.random.Generator, rows: int, columns: int) -> NDArray[np.float64]:
+    """Orthonormal columns, drawn uniformly."""
+    basis, triangle = np.linalg.qr(random.standard_normal((rows, columns)))
+    basis *= np.sign(np.diag(triangle))  # without this, QR's sign convention biases the draw
+    return basis

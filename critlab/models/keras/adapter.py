@@ -124,6 +124,10 @@ class KerasAdapter:
             observer.attention(layer, tensor.numpy())
         show_weights(observer, self.plan, self.arrays, self.values_of)
 
+    def traced(self) -> Traced:
+        flow = Dataflow()
+        return flow, self._trace(range(self.count), flow)[1]
+
     def arguments(self, rows: range) -> list[Tensor]:
         return [tf.constant(self._seed), *map(self._sent, arrays_in(self._inputs.take(rows)))]
 

@@ -125,6 +125,10 @@ class TorchAdapter:
             gammas=list(map(stored, plan.gammas)),
         )
 
+    def traced(self) -> Traced:
+        """A pass over all the inputs. Only inside `held`."""
+        return self._trace(range(self.count))
+
     def _trace(self, rows: range) -> Traced:
         flow = Dataflow()
         return flow, flow.step_of(signal_in(flow, self._run(rows, flow)))

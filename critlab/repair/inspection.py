@@ -1,0 +1,100 @@
+"""What a model's weights show by themselves: a draw that cannot work, or that they were trained."""
+
+import math
+
+import numpy as np
+
+from critlab.models.layers import Layer, Matrix, Values
+
+_LARGE_BIAS = 2.5
+_FEWEST_VALUES = 8
+_LARGEST_SIDE = 256  # of the corner of a matrix whose spectrum is taken
+_SHUFFLES, _SPIKE = 8, 1.25
+_ERRORS = 5  # standard errors
+
+
+def size_of(values: Values) -> float:
+    """The root mean square. It is NaN for no values, or if any is NaN."""
+    return math.sqrt(np.square(abs(values), dtype=np.float64).mean()) if values.size else math.nan
+
+
+def is_degenerate(weight: Values) -> bool:
+    """Zero, not finite, all alike, or of one sign as from `rand` in place of `randn`."""
+    if not (weight.any() and np.isfinite(weight).all()):
+        return True
+    return weight.size >= _FEWEST_VALUES and bool(abs(weight.mean()) > weight.std())
+
+
+def has_large_bias(matrix: Matrix) -> bool:
+    return matrix.bias is not None and not size_of(matrix.bias) < _LARGE_BIAS
+
+
+def sign_of_training(layers: list[Layer]) -> str | None:
+    """Of the weights that train. It errs towards finding one, since the user can overrule that."""
+    layers = [e for e in layers if e.stored and all(each.trains for each in e.stored)]
+    layers = [e for e in layers if all(np.isfinite(each.values).all() for each in e.stored)]
+    for layer in layers:
+        if layer.kind == "norm" and any(map(_has_learned_norm, layer.matrices)):
+            return f"the gains or shifts of {layer.name} vary"
+    if name := _learned_bias([e for e in layers if e.kind != "norm"]):
+        return f"the biases of {name} are unlike a random draw"
+    for layer in layers:
+        if layer.kind != "norm" and any(_has_spike(each.weight) for each in layer.matrices):
+            return f"a few directions stand out in the weights of {layer.name}"
+    return None
+
+
+def _varies(values: Values) -> bool:
+    return len(np.unique(values)) > min(2, values.size - 1) > 0
+
+
+def _has_learned_norm(matrix: Matrix) -> bool:
+    """Some starts draw the gains, as DCGAN's does, but none the shifts."""
+    return _varies(matrix.weight if matrix.bias is None else matrix.bias)
+
+
+def _learned_bias(layers: list[Layer]) -> str | None:
+    """Biases are drawn as PyTorch does, or all from one distribution."""
+    drawn = [
+        (layer.name, matrix.bias)
+        for layer in layers
+        for matrix in layer.matrices
+        if matrix.bias is not None and _varies(matrix.bias) and not _is_default(layer, matrix)
+    ]
+    if len(drawn) < 3:  # too few to show a common draw
+        return drawn[0][0] if drawn else None
+    usual = np.median([size_of(bias) for _, bias in drawn])
+    for name, bias in drawn:
+        error = _ERRORS / math.sqrt(bias.size)
+        if abs(math.log(size_of(bias) / usual)) > error or abs(bias.mean()) > error * usual:
+            return name
+    return None
+
+
+def _is_default(layer: Layer, matrix: Matrix) -> bool:
+    """Uniform within the root of 1 / fan-in, which a few layers take from their outputs."""
+    assert matrix.bias is not None
+    bias, (outputs, inputs, *taps) = matrix.bias, matrix.weight.shape
+    fans = [outputs] if layer.kind == "recurrent" else [inputs * math.prod(taps)]
+    fans += [outputs * math.prod(taps)] if matrix.resamples else []
+    # The largest of n draws falls short of this share of the bound once in 100,000 times.
+    share = 1e-5 ** (1 / bias.size)
+    return any(share < abs(bias).max() * math.sqrt(fan) <= 1.01 for fan in fans)
+
+
+def _has_spike(weight: Values) -> bool:
+    """Training adds updates of low rank. The same values in any other order have none."""
+    matrix = weight[:_LARGEST_SIDE].reshape(min(len(weight), _LARGEST_SIDE), -1)
+    matrix = matrix[:, :_LARGEST_SIDE]
+    if min(matrix.shape) < _FEWEST_VALUES or is_degenerate(matrix):
+        return False
+    random, matrix = np.random.default_rng(0), matrix - matrix.mean()
+    shuffled = (random.permutation(matrix.ravel()).reshape(matrix.shape) for _ in range(_SHUFFLES))
+    lead = _lead(matrix)
+    return all(lead > _SPIKE * _lead(each) for each in shuffled)
+
+
+def _lead(matrix: Values) -> float:
+    """Of the top singular value over the upper quartile, so that a flat spectrum has none."""
+    values = np.linalg.svd(matrix, compute_uv=False)
+    return float(values[0] / max(values[len(values) // 4], 1e-3 * values[0]))
