@@ -1,11 +1,14 @@
 """Every primitive of every device that is present, against float64 PyTorch."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 from critlab.core.devices import maths
+from critlab.core.devices.cpu.device import CpuDevice
 from critlab.core.devices.interface import LANES, Norm, Samples
 from tests.oracle import (
     ACTIVATIONS,
@@ -86,29 +89,30 @@ def test_convolution_and_its_gradients(device, packs, height, width, c_in, c_out
     [
         large(6, 1, 1, 1100, 7, 1),
         large(2, 1, 1, 3, 2, 3),
+        large(2, 3, 2, 800, 100, 2),
         *(large(*case.values[:-1]) for case in random_convolutions(20)),
     ],
 )
-def test_a_small_batch_gives_what_its_whole_pack_would(
-    device, count, height, width, c_in, c_out, side
-):
-    x = to_tensor(device, normal(count, height, width, c_in))
-    dz = to_tensor(device, normal(count, height, width, c_out, seed=1))
+def test_tensors_of_one_lane_give_what_a_pack_would(count, height, width, c_in, c_out, side):
+    device, pad, size = CpuDevice(), (side - 1) // 2, (height, width)
     weight, bias = device.upload(normal(c_out, side, side, c_in)), device.upload(normal(c_out))
-    pad, size, results = (side - 1) // 2, (height, width), []
+    norm = Norm(*(device.upload(normal(height * width * c_in, seed=seed)) for seed in (2, 3)))
 
-    def work():
-        gradients = device.zeros(weight.shape), device.zeros(bias.shape)
-        device.convolve_gradient(x, dz, pad, *gradients)
-        z = device.convolve(x, weight, bias, pad, size)
-        tensors = z, device.convolve_back(dz, weight, pad, size)
-        results.append(
-            [*map(device.download, gradients), *(to_samples(device, t)[:count] for t in tensors)]
-        )
+    def results(as_tensor):
+        x = as_tensor(normal(count, height, width, c_in))
+        dz = as_tensor(normal(count, height, width, c_out, seed=1))
+        gradients = [device.upload(np.full_like(each, 7)) for each in (weight, bias, *norm)]
+        device.convolve_gradient(x, dz, pad, *gradients[:2])
+        dx = device.convolve_back(dz, weight, pad, size)
+        h, at = device.activate(as_tensor(normal(count, height, width, c_in) + 30), "gelu", norm)
+        tensors = [device.convolve(x, weight, bias, pad, size), dx, h]
+        tensors.append(device.activate_back(dx, at, Norm(*gradients[2:])))
+        if min(size) > 1:
+            tensors += [pooled := device.pool(x), device.pool_back(pooled, x)]
+        return gradients + [to_samples(device, tensor)[:count] for tensor in tensors]
 
-    device.replayable(work, count)()
-    work()
-    for found, expected in zip(*results, strict=True):
+    one_lane = results(lambda samples: device.upload(samples[..., None]))
+    for found, expected in zip(one_lane, results(partial(to_tensor, device)), strict=True):
         assert_close(found, expected)
 
 

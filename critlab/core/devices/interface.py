@@ -79,7 +79,8 @@ class Device(Protocol):
 
         `work` launches the same kernels on the same arrays each time, and moves no data to or
         from the host. Tensors that it allocates are its own temporaries. If `count` is given,
-        only that many samples matter to it, and a device may leave zeros in the other lanes.
+        it draws only that many samples, and a device may give its tensors one lane, and a pack
+        for each sample.
         """
 
     # Samples

@@ -6,10 +6,9 @@ A cache that is read-only, over quota or damaged costs only the time to compile.
 import functools
 import hashlib
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -71,13 +70,3 @@ def cache_folder(device: str) -> Path:
     for source in shared + sorted((_DEVICES / device).glob("*.py")):
         digest.update(source.read_bytes())
     return user_cache_path("critlab") / "kernels" / f"{device}-{digest.hexdigest()[:16]}"
-
-
-@contextmanager
-def caching_in(folder: Path, numba_config: Any) -> Iterator[None]:
-    """Kernels defined in this block are cached in `folder`; the user's own are left alone."""
-    previous, numba_config.CACHE_DIR = numba_config.CACHE_DIR, str(folder)
-    try:
-        yield
-    finally:
-        numba_config.CACHE_DIR = previous

@@ -1,24 +1,33 @@
 """LayerNorm fused with an activation: forward, jvp and backward.
 
-A lane is a sample, so the norm's sums need no step across lanes. Tensors here are (packs,
-features, LANES), and an empty `gamma` means no norm.
+Each works on one pack at a time, (features, LANES), where a lane is a sample, or on one sample,
+(features,), where a lane is a feature. Only the helpers at the end know which.
+An empty `gamma` means no norm.
 """
 
 import functools
 import math
 from typing import NamedTuple
 
-from numba import prange
-
-from critlab.activations import NORM_EPSILON, Activation
+from critlab.activations import NORM_EPSILON
 from critlab.core.devices.cpu import elementary  # noqa: F401  (teaches `math` about vectors)
-from critlab.core.devices.cpu.compile import Kernel, helper, kernel, signed
-from critlab.core.devices.cpu.simd import Vector, fma, load, splat, store, sum_lanes
+from critlab.core.devices.cpu.kernel import Kernel, Task, share
+from critlab.core.devices.cpu.lowering import helper
+from critlab.core.devices.cpu.simd import (
+    Vector,
+    fma,
+    load,
+    load_before,
+    splat,
+    store,
+    store_before,
+    sum_lanes,
+)
 from critlab.core.devices.interface import LANES, Array
 from critlab.core.devices.maths import COMPILED_ACTIVATIONS
 
-# Long sums go in runs of this many terms, which keeps float32's rounding small.
-_RUN = 256
+# Long sums go in runs of this many values, which keeps float32's rounding small.
+_RUN = 256 * LANES
 
 
 class ActivationKernels(NamedTuple):
@@ -31,41 +40,85 @@ class ActivationKernels(NamedTuple):
 def activation_kernels(name: str) -> ActivationKernels:
     activation = COMPILED_ACTIVATIONS[name]
 
-    def forward(z: Array, gamma: Array, beta: Array, moments: Array, h: Array) -> None:
-        for pack in prange(len(z)):
-            _forward(activation, z[pack], gamma, beta, moments[pack], h[pack])
+    def forward(
+        task: Task, zs: Array, gamma: Array, beta: Array, moments: Array, hs: Array
+    ) -> None:
+        for pack in share(task, len(zs)):
+            z, h = zs[pack], hs[pack]
+            mean, scale = _mean_and_scale(z) if len(gamma) else (splat(0), splat(1))
+            store(moments, 2 * pack * LANES, mean)
+            store(moments, (2 * pack + 1) * LANES, scale)
+            for at in range(0, z.size, LANES):
+                y = _read(z, at, mean)
+                if len(gamma):
+                    y = fma((y - mean) * scale, _of_feature(gamma, z, at), _of_feature(beta, z, at))
+                _write(h, at, activation(y, splat)[0])
 
-    def jvp(z: Array, gamma: Array, beta: Array, moments: Array, dz: Array, dh: Array) -> None:
-        for pack in prange(len(dz)):
-            at = signed(pack) % len(z)
-            _jvp(activation, z[at], gamma, beta, moments[at], dz[pack], dh[pack])
+    @helper
+    def times_slope(z: Array, source: Array, target: Array) -> None:
+        for at in range(0, z.size, LANES):
+            slope = activation(_read(z, at, splat(0)), splat)[1]
+            _write(target, at, _read(source, at, splat(0)) * slope)
+
+    def jvp(
+        task: Task, zs: Array, gamma: Array, beta: Array, moments: Array, dzs: Array, dhs: Array
+    ) -> None:
+        for pack in share(task, len(dzs)):
+            own = pack % len(zs)
+            z, dz, dh = zs[own], dzs[pack], dhs[pack]
+            if not len(gamma):
+                times_slope(z, dz, dh)
+                continue
+            mean, scale = load(moments, 2 * own * LANES), load(moments, (2 * own + 1) * LANES)
+            along_ones = along_unit = splat(0)
+            for at in range(0, z.size, LANES):
+                tangent = _read(dz, at, splat(0))
+                along_ones += tangent
+                along_unit += tangent * ((_read(z, at, mean) - mean) * scale)
+            along_ones, along_unit = _mean(along_ones, z), _mean(along_unit, z)
+            for at in range(0, z.size, LANES):
+                unit, weight = (_read(z, at, mean) - mean) * scale, _of_feature(gamma, z, at)
+                slope = activation(fma(unit, weight, _of_feature(beta, z, at)), splat)[1]
+                projected = (_read(dz, at, splat(0)) - along_ones - unit * along_unit) * scale
+                _write(dh, at, projected * weight * slope)
 
     def backward(
-        z: Array, gamma: Array, beta: Array, moments: Array, dh: Array, dz: Array, d_norm: Array
+        task: Task,
+        zs: Array,
+        gamma: Array,
+        beta: Array,
+        moments: Array,
+        dhs: Array,
+        dzs: Array,
+        d_gammas: Array,
+        d_betas: Array,
     ) -> None:
-        """`d_norm` gets each pack's share, (2, packs, features), unless it has no features."""
-        for pack in prange(len(dh)):
-            at = signed(pack) % len(z)
-            shares = d_norm[0, pack], d_norm[1, pack]
-            _backward(activation, z[at], gamma, beta, moments[at], dh[pack], dz[pack], shares)
+        """The norm's gradients get each pack's share, (packs, features), unless they are empty."""
+        for pack in share(task, len(dhs)):
+            own = pack % len(zs)
+            z, dh, dz = zs[own], dhs[pack], dzs[pack]
+            if not len(gamma):
+                times_slope(z, dh, dz)
+                continue
+            mean, scale = load(moments, 2 * own * LANES), load(moments, (2 * own + 1) * LANES)
+            along_ones = along_unit = splat(0)
+            for at in range(0, z.size, LANES):
+                unit, weight = (_read(z, at, mean) - mean) * scale, _of_feature(gamma, z, at)
+                slope = activation(fma(unit, weight, _of_feature(beta, z, at)), splat)[1]
+                d_affine = _read(dh, at, splat(0)) * slope
+                if d_gammas.size:
+                    _write_for_feature(d_gammas[pack], z, at, d_affine * unit)
+                    _write_for_feature(d_betas[pack], z, at, d_affine)
+                d_unit = d_affine * weight
+                _write(dz, at, d_unit)
+                along_ones += d_unit
+                along_unit += d_unit * unit
+            along_ones, along_unit = _mean(along_ones, z), _mean(along_unit, z)
+            for at in range(0, z.size, LANES):
+                unit = (_read(z, at, mean) - mean) * scale
+                _write(dz, at, (_read(dz, at, splat(0)) - along_ones - unit * along_unit) * scale)
 
-    return ActivationKernels(kernel(forward, name), kernel(jvp, name), kernel(backward, name))
-
-
-@helper
-def _forward(
-    activation: Activation, z: Array, gamma: Array, beta: Array, moments: Array, h: Array
-) -> None:
-    if not len(gamma):
-        for at in range(0, z.size, LANES):
-            store(h, at, activation(load(z, at), splat)[0])
-        return
-    mean, scale = _mean_and_scale(z)
-    store(moments, 0, mean)
-    store(moments, LANES, scale)
-    for feature in range(len(z)):
-        unit = (load(z, feature * LANES) - mean) * scale
-        store(h, feature * LANES, activation(fma(unit, gamma[feature], beta[feature]), splat)[0])
+    return ActivationKernels(Kernel(forward, name), Kernel(jvp, name), Kernel(backward, name))
 
 
 @helper
@@ -74,82 +127,52 @@ def _mean_and_scale(z: Array) -> tuple[Vector, Vector]:
     # Moments about a first guess at the mean take one pass, and lose nothing to a large offset.
     guess = splat(0)
     for sample in range(16):
-        guess += load(z, ((2 * sample + 1) * features // 32 + sample) % features * LANES) / 16
+        feature = ((2 * sample + 1) * features // 32 + sample) % features
+        guess += (splat(z[feature]) if z.ndim == 1 else load(z, feature * LANES)) / 16
     total = squares = splat(0)
-    for start in range(0, features, _RUN):
+    for start in range(0, z.size, _RUN):
         run = run_squares = splat(0)
-        for feature in range(start, min(start + _RUN, features)):
-            offset = load(z, feature * LANES) - guess
+        for at in range(start, min(start + _RUN, z.size), LANES):
+            offset = _read(z, at, guess) - guess
             run += offset
             run_squares += offset * offset
         total += run
         squares += run_squares
-    offset = total / features
-    variance = abs(squares / features - offset * offset)
+    offset = _mean(total, z)
+    variance = abs(_mean(squares, z) - offset * offset)
     # The last term turns an overflowed variance into NaN, which would otherwise read as silence.
     return guess + offset, 1 / math.sqrt(variance + NORM_EPSILON) + 0 * variance
 
 
 @helper
-def _jvp(
-    activation: Activation,
-    z: Array,
-    gamma: Array,
-    beta: Array,
-    moments: Array,
-    dz: Array,
-    dh: Array,
-) -> None:
-    if not len(gamma):
-        _times_slope(activation, z, dz, dh)
-        return
-    features, mean, scale = len(z), load(moments, 0), load(moments, LANES)
-    along_ones = along_unit = splat(0)
-    for at in range(0, z.size, LANES):
-        along_ones += load(dz, at)
-        along_unit += load(dz, at) * ((load(z, at) - mean) * scale)
-    along_ones, along_unit = along_ones / features, along_unit / features
-    for feature in range(features):
-        unit = (load(z, feature * LANES) - mean) * scale
-        slope = activation(fma(unit, gamma[feature], beta[feature]), splat)[1]
-        projected = (load(dz, feature * LANES) - along_ones - unit * along_unit) * scale
-        store(dh, feature * LANES, projected * gamma[feature] * slope)
+def _read(values: Array, at: int, fill: Vector) -> Vector:
+    """Lanes past a sample's last feature get `fill`."""
+    return load_before(values, at, len(values), fill) if values.ndim == 1 else load(values, at)
 
 
 @helper
-def _backward(
-    activation: Activation,
-    z: Array,
-    gamma: Array,
-    beta: Array,
-    moments: Array,
-    dh: Array,
-    dz: Array,
-    d_norm: tuple[Array, Array],
-) -> None:
-    if not len(gamma):
-        _times_slope(activation, z, dh, dz)
-        return
-    features, mean, scale = len(z), load(moments, 0), load(moments, LANES)
-    d_gamma, d_beta = d_norm
-    along_ones = along_unit = splat(0)
-    for feature in range(features):
-        unit = (load(z, feature * LANES) - mean) * scale
-        slope = activation(fma(unit, gamma[feature], beta[feature]), splat)[1]
-        d_affine = load(dh, feature * LANES) * slope
-        if len(d_gamma):
-            d_gamma[feature], d_beta[feature] = sum_lanes(d_affine * unit), sum_lanes(d_affine)
-        d_unit = d_affine * gamma[feature]
-        store(dz, feature * LANES, d_unit)
-        along_ones += d_unit
-        along_unit += d_unit * unit
-    along_ones, along_unit = along_ones / features, along_unit / features
-    for at in range(0, z.size, LANES):
-        unit = (load(z, at) - mean) * scale
-        store(dz, at, (load(dz, at) - along_ones - unit * along_unit) * scale)
+def _write(values: Array, at: int, vector: Vector) -> None:
+    if values.ndim == 1:
+        store_before(values, at, len(values), vector)
+    else:
+        store(values, at, vector)
 
 
 @helper
-def _times_slope(activation: Activation, z: Array, source: Array, target: Array) -> None:
-    for at in range(0, z.size, LANES):
-        store(target, at, load(source, at) * activation(load(z, at), splat)[1])
+def _of_feature(parameter: Array, z: Array, at: int) -> Vector:
+    """Each lane's own value of `gamma` or `beta`."""
+    return _read(parameter, at, splat(0)) if z.ndim == 1 else splat(parameter[at // LANES])
+
+
+@helper
+def _write_for_feature(gradient: Array, z: Array, at: int, vector: Vector) -> None:
+    if z.ndim == 1:
+        _write(gradient, at, vector)
+    else:
+        gradient[at // LANES] = sum_lanes(vector)
+
+
+@helper
+def _mean(total: Vector, z: Array) -> Vector:
+    """Over the features, from each lane's total."""
+    return (splat(sum_lanes(total)) if z.ndim == 1 else total) / len(z)

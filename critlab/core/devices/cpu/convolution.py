@@ -1,33 +1,52 @@
 """Convolution, which also serves dense layers and, with flipped weights, input gradients."""
 
-from numba import prange
-
-from critlab.core.devices.cpu.compile import helper, kernel, part, parts_of, signed
+from critlab.core.devices.cpu.kernel import Kernel, Task, part, parts_of, share
+from critlab.core.devices.cpu.lowering import helper
+from critlab.core.devices.cpu.runtime import Runtime
 from critlab.core.devices.cpu.simd import splat, store
 from critlab.core.devices.cpu.tiles import PRODUCT_COLUMNS, PRODUCT_ROWS, product_tile
 from critlab.core.devices.cpu.transpose import transpose_tile
 from critlab.core.devices.interface import LANES, Array
 
+Size = tuple[int, int]
+
 # Pairs divide the usual batches evenly between threads, and are as fast as threes.
 _PACKS_PER_TILE = min(2, PRODUCT_COLUMNS)
 
 
-@kernel
-def convolve(x: Array, weight: Array, bias: Array, pad: int, z: Array) -> None:
+def convolve(runtime: Runtime, x: Array, weight: Array, bias: Array, pad: int, size: Size) -> Array:
     """An empty `bias` is no bias."""
+    z = runtime.empty((len(x), *size, len(weight), LANES))
+    groups, tiles = parts_of(len(z), _PACKS_PER_TILE), parts_of(len(weight), PRODUCT_ROWS)
+    tasks = runtime.tasks(groups * size[0] * tiles, len(z) * size[0] * size[1] * weight.size)
+    runtime.launch(_convolve, tasks, x, weight, bias, pad, z)
+    return z
+
+
+def flipped(runtime: Runtime, weight: Array) -> Array:
+    """With the channel axes swapped, and the kernel turned by 180°."""
+    c_out, side, _, c_in = weight.shape
+    result = runtime.empty((c_in, side * side, c_out))
+    tasks = runtime.tasks(parts_of(c_in, LANES), weight.size // 4)
+    runtime.launch(_flip, tasks, weight.reshape(c_out, -1, c_in), result)
+    return result.reshape(c_in, side, side, c_out)
+
+
+@Kernel
+def _convolve(task: Task, x: Array, weight: Array, bias: Array, pad: int, z: Array) -> None:
     groups, tiles = parts_of(z.shape[0], _PACKS_PER_TILE), parts_of(z.shape[3], PRODUCT_ROWS)
-    for task in prange(groups * z.shape[1] * tiles):
-        _convolve_row(x, weight, bias, pad, z, task, groups, tiles)
+    for piece in share(task, groups * z.shape[1] * tiles):
+        _convolve_row(x, weight, bias, pad, z, piece, groups, tiles)
 
 
 @helper
 def _convolve_row(
-    x: Array, weight: Array, bias: Array, pad: int, z: Array, task: int, groups: int, tiles: int
+    x: Array, weight: Array, bias: Array, pad: int, z: Array, piece: int, groups: int, tiles: int
 ) -> None:
     packs, height, width, c_in, _ = x.shape
     _, out_height, out_width, c_out, _ = z.shape
     side = weight.shape[1]
-    line, tile = divmod(signed(task), tiles)
+    line, tile = divmod(piece, tiles)
     group, row = divmod(line, out_height)
     pack, n_packs = part(group, groups, packs)
     channel, n_channels = part(tile, tiles, c_out)
@@ -54,25 +73,14 @@ def _convolve_row(
         )
 
 
-@kernel
-def flip(weight: Array, flipped: Array) -> None:
-    """Swap the channel axes and turn the kernel by 180°. Both are (channel, tap, channel)."""
-    for band in prange(parts_of(weight.shape[2], LANES)):
-        _flip_band(weight, flipped, band)
-
-
-@helper
-def _flip_band(weight: Array, flipped: Array, band: int) -> None:
+@Kernel
+def _flip(task: Task, weight: Array, flipped: Array) -> None:
+    """Both are (channel, tap, channel)."""
     c_out, taps, c_in = weight.shape
-    first = signed(band) * LANES
-    last = min(first + LANES, c_in)
-    whole = c_out - c_out % LANES if last - first == LANES else 0
-    for tap in range(taps):
-        turned = taps - 1 - tap
-        for out in range(0, whole, LANES):
-            source = ((out * taps + tap) * c_in + first, taps * c_in)
-            target = ((first * taps + turned) * c_out + out, taps * c_out)
-            transpose_tile(weight, source, LANES, flipped, target)
-        for out in range(whole, c_out):
-            for channel in range(first, last):
-                flipped[channel, turned, out] = weight[out, tap, channel]
+    for band in share(task, parts_of(c_in, LANES)):
+        first = band * LANES
+        for tap in range(taps):
+            for out in range(0, c_out, LANES):
+                source = ((out * taps + tap) * c_in + first, taps * c_in, c_out - out)
+                target = ((first * taps + taps - 1 - tap) * c_out + out, taps * c_out, c_in - first)
+                transpose_tile(weight, source, flipped, target)

@@ -6,16 +6,16 @@ Numba has only scalar versions, which would make a smooth activation cost more t
 import math
 from collections.abc import Callable
 
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
-from critlab.core.devices.cpu.compile import helper
+from critlab.core.devices.cpu.lowering import Function
 from critlab.core.devices.cpu.simd import (
     Vector,
     VectorType,
     fma,
     nearest_whole,
+    polynomial,
     power_of_two,
-    splat,
     where,
 )
 
@@ -28,6 +28,9 @@ _ERF_AS_TANH = (
     1.12837927,
 )  # fmt: skip
 
+# The activations are compiled by Numba itself, for the GPU too, and so is what they call.
+_shared: Callable[[Function], Function] = register_jitable
+
 
 def _for_vectors(function: Callable[[float], float]) -> Callable[[Callable[..., Vector]], None]:
     def register(body: Callable[..., Vector]) -> None:
@@ -39,25 +42,17 @@ def _for_vectors(function: Callable[[float], float]) -> Callable[[Callable[..., 
     return register
 
 
-@helper
-def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
-    total = splat(coefficients[0])
-    for coefficient in coefficients[1:]:
-        total = fma(total, x, coefficient)
-    return total
-
-
-@helper
+@_shared
 def _clamped(x: Vector, limit: float) -> Vector:
     return where(x > limit, limit, where(x < -limit, -limit, x))
 
 
-@helper
+@_shared
 def _split_exp(x: Vector) -> tuple[Vector, Vector]:
     """(p, r) with exp x = p · (1 + r), where p is a power of two."""
     exponent = nearest_whole(x * (1 / math.log(2)))
     rest = fma(exponent, -_LN2_LOW, fma(exponent, -_LN2_HIGH, x))
-    return power_of_two(exponent), rest * _polynomial(_EXPM1_OVER_X, rest)
+    return power_of_two(exponent), rest * polynomial(_EXPM1_OVER_X, rest)
 
 
 @_for_vectors(math.exp)
@@ -82,4 +77,4 @@ def _tanh(x: Vector) -> Vector:
 @_for_vectors(math.erf)
 def _erf(x: Vector) -> Vector:
     near = _clamped(x, 4.2)
-    return math.tanh(near * _polynomial(_ERF_AS_TANH, near * near))
+    return math.tanh(near * polynomial(_ERF_AS_TANH, near * near))

@@ -1,24 +1,9 @@
 """2×2 max-pooling. The forward pass is the jvp with the input as its tangent."""
 
-from numba import prange
-
-from critlab.core.devices.cpu.compile import helper, kernel, signed
-from critlab.core.devices.cpu.simd import Vector, load, splat, store, where
+from critlab.core.devices.cpu.kernel import Kernel, Task, share
+from critlab.core.devices.cpu.lowering import helper
+from critlab.core.devices.cpu.simd import Vector, load, splat, store_before, where
 from critlab.core.devices.interface import LANES, Array
-
-
-@kernel
-def pick(x: Array, values: Array, picked: Array) -> None:
-    """From each window of `values`, the entry where `x` is largest."""
-    for pack in prange(len(values)):
-        _pick_pack(x, values[pack], picked[pack], pack)
-
-
-@kernel
-def spread(x: Array, picked: Array, values: Array) -> None:
-    """The transpose of `pick`."""
-    for pack in prange(len(values)):
-        _spread_pack(x, picked[pack], values[pack], pack)
 
 
 @helper
@@ -29,40 +14,47 @@ def _winners(x: Array, at: int, right: int, down: int) -> tuple[Vector, Vector, 
     return b > a, d > c, where(d > c, d, c) > where(b > a, b, a)
 
 
-@helper
-def _pick_pack(inputs: Array, values: Array, picked: Array, pack: int) -> None:
-    x = inputs[signed(pack) % len(inputs)]
-    height, width, channels, _ = picked.shape
-    right, down = channels * LANES, x.shape[1] * channels * LANES
-    for pixel in range(height * width):
-        corner = 2 * (pixel // width * down + pixel % width * right)
-        for offset in range(0, right, LANES):
-            at = corner + offset
-            upper, lower, second = _winners(x, at, right, down)
-            above = where(upper, load(values, at + right), load(values, at))
-            below = where(lower, load(values, at + down + right), load(values, at + down))
-            # NaN never wins a comparison, but an overflow must not be hidden.
-            nan_or_zero = (
-                load(x, at + right) + load(x, at + down) + load(x, at + down + right)
-            ) * 0
-            store(picked, pixel * right + offset, where(second, below, above) + nan_or_zero)
+@Kernel
+def pick(task: Task, inputs: Array, tangents: Array, picked: Array) -> None:
+    """From each window of `tangents`, the entry where the input is largest."""
+    packs, height, width, channels, lanes = picked.shape
+    right, down = channels * lanes, inputs.shape[2] * channels * lanes
+    for line in share(task, packs * height):
+        pack, row = divmod(line, height)
+        x, values = inputs[pack % len(inputs)], tangents[pack]
+        for column in range(width):
+            start = (line * width + column) * right
+            for offset in range(0, right, LANES):
+                at = 2 * (row * down + column * right) + offset
+                upper, lower, second = _winners(x, at, right, down)
+                above = where(upper, load(values, at + right), load(values, at))
+                below = where(lower, load(values, at + down + right), load(values, at + down))
+                # NaN never wins a comparison, but an overflow must not be hidden.
+                others = load(x, at + right) + load(x, at + down) + load(x, at + down + right)
+                value = where(second, below, above) + others * 0
+                store_before(picked, start + offset, start + right, value)
 
 
-@helper
-def _spread_pack(inputs: Array, picked: Array, values: Array, pack: int) -> None:
-    x = inputs[signed(pack) % len(inputs)]
-    height, width, channels, _ = picked.shape
-    right, down = channels * LANES, x.shape[1] * channels * LANES
-    if values.size != 4 * picked.size:
-        for at in range(0, values.size, LANES):
-            store(values, at, splat(0))
-    for pixel in range(height * width):
-        corner = 2 * (pixel // width * down + pixel % width * right)
-        for offset in range(0, right, LANES):
-            at, value = corner + offset, load(picked, pixel * right + offset)
-            upper, lower, second = _winners(x, at, right, down)
-            above, below = where(second, 0, value), where(second, value, 0)
-            store(values, at, where(upper, 0, above))
-            store(values, at + right, where(upper, above, 0))
-            store(values, at + down, where(lower, 0, below))
-            store(values, at + down + right, where(lower, below, 0))
+@Kernel
+def spread(task: Task, inputs: Array, picked: Array, cotangents: Array) -> None:
+    """The transpose of `pick`."""
+    packs, height, width, channels, lanes = picked.shape
+    right, down = channels * lanes, inputs.shape[2] * channels * lanes
+    for pack in share(task, packs):
+        x, values = inputs[pack % len(inputs)], cotangents[pack]
+        if cotangents.size != 4 * picked.size:
+            for at in range(0, values.size, LANES):
+                store_before(values, at, values.size, splat(0))
+        for row in range(height):
+            for column in range(width):
+                corner = 2 * (row * down + column * right)
+                start, end = ((pack * height + row) * width + column) * right, corner + right
+                for at in range(corner, end, LANES):
+                    value = load(picked, start + at - corner)
+                    upper, lower, second = _winners(x, at, right, down)
+                    above, below = where(second, 0, value), where(second, value, 0)
+                    store_before(values, at, end, where(upper, 0, above))
+                    store_before(values, at + right, end + right, where(upper, above, 0))
+                    store_before(values, at + down, end + down, where(lower, 0, below))
+                    across = down + right
+                    store_before(values, at + across, end + across, where(lower, below, 0))

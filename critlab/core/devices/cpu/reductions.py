@@ -1,50 +1,55 @@
 """Norms and Gram matrices of tensors shaped (packs, features, LANES)."""
 
-import math
+import numpy as np
+from numpy.typing import NDArray
 
-from numba import prange
-
-from critlab.core.devices.cpu.compile import helper, kernel, part, parts_of
+from critlab.core.devices.cpu.kernel import Kernel, Task, part, parts_of, share
+from critlab.core.devices.cpu.runtime import Runtime
 from critlab.core.devices.cpu.simd import load, splat, store, widen
 from critlab.core.devices.cpu.tiles import LANEWISE_COLUMNS, LANEWISE_ROWS, lanewise_tile
 from critlab.core.devices.interface import LANES, Array
 
-
-@kernel
-def squared_norms(tensor: Array, norms: Array) -> None:
-    for pack in prange(len(tensor)):
-        _pack_norms(tensor[pack], norms[pack])
+_PARTS = 8
+_RUN = 67  # features at a time. An odd number keeps the packs out of each other's cache sets.
 
 
-@helper
-def _pack_norms(values: Array, norms: Array) -> None:
-    total = widen(splat(0))
-    for at in range(0, values.size, LANES):
-        value = widen(load(values, at))
-        total += value * value
-    store(norms, 0, total)
+def squared_norms(runtime: Runtime, tensor: Array) -> NDArray[np.float64]:
+    norms = np.empty((len(tensor), LANES))
+    runtime.launch(_squared_norms, runtime.tasks(len(tensor), tensor.size // LANES), tensor, norms)
+    return norms
 
 
-@kernel
-def gram_partials(tensor: Array, scale: Array, scratch: Array, partials: Array) -> None:
-    """The lower triangles of `scale · tensor`'s Gram matrices, one for each part of the features.
+def gram(runtime: Runtime, tensor: Array) -> NDArray[np.float64]:
+    packs, features, _ = tensor.shape
+    # For each lane, a power of two that brings its products into float32's range.
+    exponents = np.frexp(squared_norms(runtime, tensor).max(axis=0))[1] // 2
+    scale = np.ldexp(np.float32(1), -exponents.clip(-126, 126))
+    parts = min(_PARTS, parts_of(features, 8 * packs))
+    partials, total = runtime.empty((parts, packs, packs, LANES)), np.empty((packs, packs, LANES))
+    scratch = runtime.scratch(parts, packs, _RUN, LANES)
+    runtime.launch(_gram_partials, parts, tensor, scale, scratch, partials)
+    runtime.launch(_gram_total, 1, partials, scale, total)
+    return total.transpose(2, 0, 1)
 
-    `partials` is (parts, packs, packs, LANES), and `scratch` (workers, packs, run, LANES).
-    """
-    workers = len(scratch)
-    for worker in prange(workers):
-        first, count = part(worker, workers, len(partials))
-        for index in range(first, first + count):
-            features = part(index, len(partials), tensor.shape[1])
-            _gram_of_part(tensor, scale, features, scratch[worker], partials[index])
+
+@Kernel
+def _squared_norms(task: Task, tensor: Array, norms: Array) -> None:
+    for pack in share(task, len(tensor)):
+        values, total = tensor[pack], widen(splat(0))
+        for feature in range(len(values)):
+            value = widen(load(values, feature * LANES))
+            total += value * value
+        store(norms, pack * LANES, total)
 
 
-@helper
-def _gram_of_part(
-    tensor: Array, scale: Array, features: tuple[int, int], packed: Array, gram: Array
+@Kernel
+def _gram_partials(
+    task: Task, tensor: Array, scale: Array, scratch: Array, partials: Array
 ) -> None:
+    """The lower triangles of `scale · tensor`'s Gram matrices, for one part of the features."""
+    packed, gram = scratch[task.worker], partials[task.number]
     packs, run, _ = packed.shape
-    first, count = features
+    first, count = part(task.number, task.total, tensor.shape[1])
     for start in range(first, first + count, run):
         length = min(run, first + count - start)
         for pack in range(packs):
@@ -68,21 +73,10 @@ def _gram_of_part(
                 )
 
 
-@kernel
-def gram_scale(norms: Array, scale: Array) -> None:
-    """For each lane, a power of two that brings its products into float32's range."""
-    for lane in range(LANES):
-        largest = 0.0
-        for pack in range(len(norms)):
-            largest = max(largest, norms[pack, lane])
-        exponent = round(math.log2(largest) / 2) if 0 < largest < math.inf else 0
-        scale[lane] = 2.0 ** -min(max(exponent, -126), 126)
-
-
-@kernel
-def gram_total(partials: Array, scale: Array, gram: Array) -> None:
+@Kernel
+def _gram_total(_: Task, partials: Array, scale: Array, gram: Array) -> None:
     """Add the parts in float64 and undo the scale. `gram` is (packs, packs, LANES)."""
-    parts, packs = partials.shape[:2]
+    parts, packs = len(partials), len(gram)
     unscale = 1 / (widen(load(scale, 0)) * widen(load(scale, 0)))
     for row in range(packs):
         for column in range(row + 1):

@@ -5,42 +5,66 @@ from typing import Any
 
 import numpy as np
 
-from critlab.core.devices.cpu.compile import Kernel
+from critlab import machine
+from critlab.core.devices.cpu.kernel import Kernel
 from critlab.core.devices.cpu.memory import Pool, unowned
+from critlab.core.devices.cpu.team import team_of
 from critlab.core.devices.interface import Array
 
-Tape = list[tuple[Kernel, list[Any]]]
+NOTHING = np.empty(0, np.float32)
+# A task of fewer vector operations costs more to hand to another thread than to do.
+_LEAST_WORK = 4096
+_TASKS_PER_THREAD = 16
+
+
+class _Tape:
+    def __init__(self) -> None:
+        self.launches: list[bytes] = []
+        self.arguments: list[Any] = []  # kept alive for the launches
+        self.most_tasks = 1
 
 
 class Runtime:
     def __init__(self) -> None:
+        self._team = team_of(machine.threads())
+        self.threads = self._team.threads
         self._pool = Pool()
-        self._tape: Tape | None = None
+        self._tape: _Tape | None = None
 
     def empty(self, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> Array:
         return self._pool.empty(shape, dtype)
 
-    def launch(self, kernel: Kernel, *args: Any) -> None:
-        kernel(*args)
-        if self._tape is not None:
-            self._tape.append(
-                (kernel, [unowned(a) if isinstance(a, np.ndarray) else a for a in args])
-            )
+    def scratch(self, tasks: int, *shape: int) -> Array:
+        """One array of this shape for each worker of a launch."""
+        return self.empty((min(self.threads, tasks), *shape))
+
+    def tasks(self, pieces: int, work: int) -> int:
+        """How many to make of independent pieces, which take so many vector operations in all."""
+        return max(1, min(pieces, work // _LEAST_WORK, self.threads * _TASKS_PER_THREAD))
+
+    def launch(self, kernel: Kernel, tasks: int, *args: Any) -> None:
+        self._team.run(kernel.launch_record(tasks, *args), tasks)
+        if tape := self._tape:
+            kept = [unowned(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
+            tape.launches.append(kernel.launch_record(tasks, *kept))
+            tape.arguments += kept
+            tape.most_tasks = max(tape.most_tasks, tasks)
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         """Records the launches once, so that later calls skip the Python around them."""
-        tape: Tape = []
         private = Pool()  # a tensor that other work holds must never be replayed over
+        tape, launches = _Tape(), b""
 
         def replay() -> None:
-            if tape:
-                for kernel, args in tape:
-                    kernel(*args)
+            nonlocal tape, launches
+            if launches:
+                self._team.run(launches, tape.most_tasks)
                 return
-            shared, self._pool, self._tape = self._pool, private, []
+            tape = _Tape()
+            shared, self._pool, self._tape = self._pool, private, tape
             try:
                 work()
-                tape.extend(self._tape)
+                launches = b"".join(tape.launches)
             finally:
                 self._pool, self._tape = shared, None
 

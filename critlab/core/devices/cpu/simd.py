@@ -23,6 +23,7 @@ Emit = Callable[..., Any]
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _FUSABLE = ("contract",)
+_ALIGNMENT = ir.IntType(32)(4)
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -87,6 +88,56 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
         store_at(builder, data_of(context, builder, array, args[0]), args[1], args[2])
 
     return types.void(array, types.intp, VectorType(array.dtype)), emit
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    lanes = ir.Constant(_INTEGERS, list(range(LANES)))
+    return builder.icmp_signed(
+        "<", lanes, broadcast(builder, builder.trunc(count, lanes.type.element))
+    )
+
+
+def _masked(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    symbol = f"llvm.masked.{name}.v{LANES}f32.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), args)
+
+
+def load_first(builder: Any, pointer: Any, offset: Any, count: Any, fill: Any) -> Any:
+    """The other lanes are not read, and are those of `fill`."""
+    address, mask = builder.gep(pointer, [offset]), _first_lanes(builder, count)
+    return _masked(builder, "load", FLOATS, address, _ALIGNMENT, mask, fill)
+
+
+def store_first(builder: Any, pointer: Any, offset: Any, count: Any, value: Any) -> None:
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (whole, some):
+        with whole:  # some CPUs are slow at any masked store
+            store_at(builder, pointer, offset, value)
+        with some:
+            address, mask = builder.gep(pointer, [offset]), _first_lanes(builder, count)
+            _masked(builder, "store", ir.VoidType(), value, address, _ALIGNMENT, mask)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load_before(_: Any, array: Any, position: Any, end: Any, fill: Any) -> Any:
+    """The lanes from position `end` on are not read, and are those of `fill`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, count = data_of(context, builder, array, args[0]), builder.sub(args[2], args[1])
+        return load_first(builder, data, args[1], count, args[3])
+
+    return _SINGLE(array, types.intp, types.intp, _SINGLE), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def store_before(_: Any, array: Any, position: Any, end: Any, vector: Any) -> Any:
+    """The lanes from position `end` on are not written."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data, count = data_of(context, builder, array, args[0]), builder.sub(args[2], args[1])
+        store_first(builder, data, args[1], count, args[3])
+
+    return types.void(array, types.intp, types.intp, _SINGLE), emit
 
 
 def _define(function: Any, arity: int, emit: Emit, result: Any = None) -> None:
@@ -183,6 +234,22 @@ where = _new(
     3,
     lambda builder, test, a, b: builder.select(builder.fcmp_ordered("!=", test, FLOATS(0.0)), a, b),
 )
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def polynomial(_: Any, coefficients: Any, x: Any) -> Any:
+    """The highest power's coefficient comes first."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total, *others = (
+            broadcast(builder, builder.fptrunc(coefficient, ir.FloatType()))
+            for coefficient in cgutils.unpack_tuple(builder, args[0])
+        )
+        for coefficient in others:
+            total = call_llvm(builder, "fma", total, args[1], coefficient)
+        return total
+
+    return _SINGLE(coefficients, _SINGLE), emit
 
 
 @intrinsic  # type: ignore[untyped-decorator]

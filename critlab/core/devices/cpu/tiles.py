@@ -7,27 +7,24 @@ sets c[r, k] to the sum over segments s and steps t of a[r, s, t]·b[k, s, t], o
 column, of a segment, of a step); `c_walk` is (start, row stride, column stride).
 
 LLVM keeps accumulators in registers only if their number is fixed, so a tile is emitted for each
-shape that fits the register file, behind a switch. That is a lot of code, and Numba would compile
-it again four times for each threaded kernel, so it is compiled once and called by its symbol.
+shape that fits the register file, behind a switch. That is a lot of code, so it is compiled once
+and called by its symbol.
 """
 
 import functools
 import itertools
 from typing import Any
 
-import numba
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils, codegen
+from numba.core import cgutils
 from numba.extending import intrinsic
 
+from critlab.core.devices.cpu.machine_code import ENTRY_NAME, FEATURES, address_of
 from critlab.core.devices.cpu.simd import FLOATS, broadcast, call_llvm, data_of, load_at, store_at
-from critlab.core.devices.interface import LANES
-from critlab.core.devices.kernel_cache import cache_folder, caching_in
 
-_FEATURES = numba.config.CPU_FEATURES or codegen.get_host_cpu_features()
 # AVX-512 holds 32 vectors; AVX2 and NEON hold 8.
-_ROOMY = "+avx512f" in _FEATURES.split(",")
+_ROOMY = "+avx512f" in FEATURES.split(",")
 PRODUCT_ROWS, PRODUCT_COLUMNS = (8, 3) if _ROOMY else (6, 1)
 LANEWISE_ROWS, LANEWISE_COLUMNS = (4, 5) if _ROOMY else (3, 2)
 
@@ -61,7 +58,7 @@ def _caller(symbol: str) -> Any:
     return intrinsic(tile)
 
 
-# `a` holds scalars, each multiplied into whole vectors of `b`. Their steps must be 1 and LANES.
+# `a` holds scalars, each multiplied into whole vectors of `b`.
 product_tile = _caller("critlab_product_tile")
 # Both hold vectors, multiplied lane by lane.
 lanewise_tile = _caller("critlab_lanewise_tile")
@@ -70,8 +67,6 @@ lanewise_tile = _caller("critlab_lanewise_tile")
 def _emit_shape(builder: Any, record: Any, rows: int, columns: int, scalar_a: bool) -> None:
     words = (builder.load(builder.gep(record, [_INDEX(index)])) for index in itertools.count())
     size, a, a_walk, b, b_walk, c, c_walk, add = ([*itertools.islice(words, n)] for n in _WIDTHS)
-    if scalar_a:
-        a_walk[3], b_walk[3] = _INDEX(1), _INDEX(LANES)
 
     def address(base: Any, walk: Any, *indices: Any) -> tuple[Any, Any]:
         offset = walk[0]
@@ -104,40 +99,30 @@ def _emit_shape(builder: Any, record: Any, rows: int, columns: int, scalar_a: bo
         store_at(builder, *target, builder.load(sums[cell]))
 
 
-def _all_shapes(most_rows: int, most_columns: int, scalar_a: bool) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        [record] = args
-        rows, columns = (builder.load(builder.gep(record, [_INDEX(index)])) for index in (0, 1))
-        done = builder.append_basic_block("done")
-        switch = builder.switch(builder.add(builder.mul(rows, _INDEX(most_columns)), columns), done)
-        for rows, columns in itertools.product(range(1, most_rows + 1), range(1, most_columns + 1)):
-            case = builder.append_basic_block(f"tile{rows}x{columns}")
-            switch.add_case(_INDEX(rows * most_columns + columns), case)
-            builder.position_at_end(case)
-            _emit_shape(builder, record, rows, columns, scalar_a)
-            builder.branch(done)
-        builder.position_at_end(done)
-
-    return intrinsic(lambda _, record: (types.void(record), emit))
-
-
-_product_shapes = _all_shapes(PRODUCT_ROWS, PRODUCT_COLUMNS, scalar_a=True)
-_lanewise_shapes = _all_shapes(LANEWISE_ROWS, LANEWISE_COLUMNS, scalar_a=False)
+def _all_shapes(most_rows: int, most_columns: int, scalar_a: bool) -> binding.ModuleRef:
+    module = ir.Module()
+    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [_INDEX.as_pointer()]), ENTRY_NAME)
+    builder, [record] = ir.IRBuilder(entry.append_basic_block()), entry.args
+    rows, columns = (builder.load(builder.gep(record, [_INDEX(index)])) for index in (0, 1))
+    unknown = builder.append_basic_block("unknown")
+    switch = builder.switch(builder.add(builder.mul(rows, _INDEX(64)), columns), unknown)
+    for rows, columns in itertools.product(range(1, most_rows + 1), range(1, most_columns + 1)):
+        case = builder.append_basic_block(f"tile{rows}x{columns}")
+        switch.add_case(_INDEX(rows * 64 + columns), case)
+        builder.position_at_end(case)
+        _emit_shape(builder, record, rows, columns, scalar_a)
+        builder.ret_void()
+    builder.position_at_end(unknown)
+    builder.call(ir.Function(module, ir.FunctionType(ir.VoidType(), []), "llvm.trap"), [])
+    builder.unreachable()
+    return binding.parse_assembly(str(module))
 
 
 @functools.cache
-def link_tiles() -> list[Any]:
-    """Must be called before a kernel that uses a tile is. The result keeps their code alive."""
-
-    def critlab_product_tile(record: Any) -> None:
-        _product_shapes(record)
-
-    def critlab_lanewise_tile(record: Any) -> None:
-        _lanewise_shapes(record)
-
-    compile_tile = numba.cfunc(types.void(types.CPointer(types.int64)), cache=True)
-    with caching_in(cache_folder("cpu"), numba.config):
-        tiles = [compile_tile(tile) for tile in (critlab_product_tile, critlab_lanewise_tile)]
-    for tile in tiles:
-        binding.add_symbol(tile.__name__, tile.address)
-    return tiles
+def link_tiles() -> None:
+    """Must be called before a kernel that uses a tile is."""
+    for symbol, shapes in {
+        "critlab_product_tile": (PRODUCT_ROWS, PRODUCT_COLUMNS, True),
+        "critlab_lanewise_tile": (LANEWISE_ROWS, LANEWISE_COLUMNS, False),
+    }.items():
+        binding.add_symbol(symbol, address_of(symbol, "", functools.partial(_all_shapes, *shapes)))

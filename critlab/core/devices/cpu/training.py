@@ -4,21 +4,21 @@ import functools
 import math
 
 import numpy as np
-from numba import prange
 
 from critlab.core.devices import maths
 from critlab.core.devices.cpu import elementary  # noqa: F401  (teaches `math` about vectors)
-from critlab.core.devices.cpu.compile import Kernel, helper, kernel, parts_of, signed
+from critlab.core.devices.cpu.kernel import Kernel, Task, parts_of, share
+from critlab.core.devices.cpu.lowering import helper
 from critlab.core.devices.cpu.simd import Vector, load, splat, store, where
 from critlab.core.devices.interface import LANES, Array
 
-_PIECE = 4096  # values in one thread's task
 
-
-@kernel
-def cross_entropy(logits: Array, labels: Array, count: int, scores: Array, d_logits: Array) -> None:
+@Kernel
+def cross_entropy(
+    task: Task, logits: Array, labels: Array, count: int, scores: Array, d_logits: Array
+) -> None:
     packs, classes, _ = logits.shape
-    for pack in range(packs):
+    for pack in share(task, packs):
         row, d_row, score = logits[pack], d_logits[pack], scores[pack]
         top, predicted, total = load(row, 0), splat(0), splat(0)
         for index in range(1, classes):
@@ -44,8 +44,8 @@ def cross_entropy(logits: Array, labels: Array, count: int, scores: Array, d_log
             score[1, lane] = best == label
 
 
-@kernel
-def finish_step(scores: Array, count: int, losses: Array, step: Array) -> None:
+@Kernel
+def finish_step(_: Task, scores: Array, count: int, losses: Array, step: Array) -> None:
     total = 0.0
     for pack in range(len(scores)):
         for lane in range(LANES):
@@ -54,8 +54,10 @@ def finish_step(scores: Array, count: int, losses: Array, step: Array) -> None:
     step[0] += 1
 
 
-@kernel
-def hold_gain(x: Array, h: Array, dh: Array, weight: float, epsilon: float, relative: bool) -> None:
+@Kernel
+def hold_gain(
+    _: Task, x: Array, h: Array, dh: Array, weight: float, epsilon: float, relative: int
+) -> None:
     """Tensors are (packs, values)."""
     size = h.shape[1]
     change = signal = input_q = 0.0
@@ -65,7 +67,7 @@ def hold_gain(x: Array, h: Array, dh: Array, weight: float, epsilon: float, rela
     for value in x[0]:
         input_q += np.float64(value) ** 2
     on_change, on_signal = maths.hold_coefficients(
-        change / size, signal / size, input_q / x.shape[1], size, weight, epsilon, relative
+        change / size, signal / size, input_q / x.shape[1], size, weight, epsilon, relative > 0
     )
     perturbed = (len(h) - 1) * size
     for at in range(0, size, LANES):
@@ -74,36 +76,31 @@ def hold_gain(x: Array, h: Array, dh: Array, weight: float, epsilon: float, rela
         store(dh, at, load(dh, at) + load(h, at) * on_signal - pull)
 
 
-@kernel
-def add_scaled(y: Array, scale: float, x: Array) -> None:
-    for piece in prange(parts_of(len(y), _PIECE)):
-        start = signed(piece) * _PIECE
-        for at in range(start, min(start + _PIECE, len(y)), LANES):
-            store(y, at, load(y, at) + scale * load(x, at))
+@Kernel
+def add_scaled(task: Task, y: Array, scale: float, x: Array) -> None:
+    for vector in share(task, parts_of(len(y), LANES)):
+        at = vector * LANES
+        store(y, at, load(y, at) + scale * load(x, at))
 
 
 @functools.cache
 def update_kernel(name: str) -> Kernel:
     rule = maths.UPDATE_RULES[name]
 
-    def update(values: Array, gradient: Array, moments: Array, step: Array, lr: float) -> None:
-        size = len(values)
-        for piece in prange(parts_of(size, _PIECE)):
-            start, unbias = signed(piece) * _PIECE, maths.unbias_factors(step[0], splat)
-            for at in range(start, min(start + _PIECE, size), LANES):
-                change, first, second = rule(
-                    load(gradient, at),
-                    load(moments, at),
-                    load(moments, size + at),
-                    lr,
-                    unbias,
-                    splat,
-                )
-                store(values, at, load(values, at) - change)
-                store(moments, at, _flushed(first))
-                store(moments, size + at, _flushed(second))
+    def update(
+        task: Task, values: Array, gradient: Array, moments: Array, step: Array, lr: float
+    ) -> None:
+        size, unbias = len(values), maths.unbias_factors(step[0], splat)
+        for vector in share(task, size // LANES):
+            at = vector * LANES
+            change, first, second = rule(
+                load(gradient, at), load(moments, at), load(moments, size + at), lr, unbias, splat
+            )
+            store(values, at, load(values, at) - change)
+            store(moments, at, _flushed(first))
+            store(moments, size + at, _flushed(second))
 
-    return kernel(update, name)
+    return Kernel(update, name)
 
 
 @helper

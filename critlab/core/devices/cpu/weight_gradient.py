@@ -4,10 +4,12 @@ Input rows are cut into strips. Each strip gives a partial gradient, and these a
 so the result depends on the shapes alone and not on the number of threads.
 """
 
-from numba import prange
+import math
 
-from critlab.core.devices.cpu.compile import helper, kernel, part, parts_of, signed
-from critlab.core.devices.cpu.simd import load, splat, store, sum_lanes
+from critlab.core.devices.cpu.kernel import Kernel, Task, part, parts_of, share
+from critlab.core.devices.cpu.lowering import helper
+from critlab.core.devices.cpu.runtime import Runtime
+from critlab.core.devices.cpu.simd import load, splat, store, store_before, sum_lanes
 from critlab.core.devices.cpu.tiles import (
     LANEWISE_COLUMNS,
     LANEWISE_ROWS,
@@ -20,33 +22,88 @@ from critlab.core.devices.cpu.transpose import transpose_tile
 from critlab.core.devices.interface import LANES, Array
 
 _SQUARE = LANES * LANES
+# Sums are cut into about this many tasks. More would feed more threads, and cost more to add up.
+_TASKS = 16
+_STRIP_PIXELS = 64
 
 
-@kernel
-def across_channels(x: Array, dz: Array, pad: int, scratch: Array, partials: Array) -> None:
-    """For many input channels: transpose `x`, so that a vector holds 16 channels of one sample.
-
-    `partials` is (strips, c_out, side, side, vectors of input channels, LANES). `scratch` holds one
-    transposed, padded row for each worker: (workers, pixels, vectors at a time, LANES, LANES).
-    """
-    workers = len(scratch)
-    tasks = len(partials) * parts_of(partials.shape[4], scratch.shape[2])
-    for worker in prange(workers):
-        first, count = part(worker, workers, tasks)
-        for task in range(first, first + count):
-            _strip_across_channels(x, dz, pad, scratch[worker], partials, task)
-
-
-@helper
-def _strip_across_channels(
-    x: Array, dz: Array, pad: int, line: Array, partials: Array, task: int
+def write_gradients(
+    runtime: Runtime, x: Array, dz: Array, pad: int, d_weight: Array, d_bias: Array | None
 ) -> None:
+    _, side, _, c_in = d_weight.shape
+    if x.shape[1:3] == (1, 1) and side == 1:
+        # A dense layer's packs are summed over just as a row of pixels is.
+        x, dz = (tensor.reshape(1, 1, len(tensor), -1, LANES) for tensor in (x, dz))
+        _across_channels(runtime, x, dz, pad, d_weight)
+    elif c_in <= 12 or 16 < c_in <= 20:  # too few to fill vectors of channels
+        _across_lanes(runtime, x, dz, pad, d_weight)
+    else:
+        _across_channels(runtime, x, dz, pad, d_weight)
+    if d_bias is not None:
+        partials = runtime.empty((len(dz), len(d_bias)))
+        runtime.launch(_bias_partials, runtime.tasks(len(dz), dz.size // LANES), dz, partials)
+        add_partials(runtime, partials, d_bias)
+
+
+def add_partials(runtime: Runtime, partials: Array, total: Array) -> None:
+    """Sum along the first axis, in order. The last axis may be padded beyond `total`'s."""
+    padded = partials.size != len(partials) * total.size
+    rows = total.size // total.shape[-1] if padded else 1
+    tasks = runtime.tasks(parts_of(total.size, LANES), partials.size // LANES)
+    partials = partials.reshape(len(partials), rows, -1)
+    runtime.launch(_add_partials, tasks, partials, total.reshape(rows, -1))
+
+
+def _across_channels(runtime: Runtime, x: Array, dz: Array, pad: int, d_weight: Array) -> None:
+    """For many input channels: transpose `x`, so that a vector holds 16 channels of one sample."""
+    c_out, side, _, c_in = d_weight.shape
+    vectors = parts_of(c_in, LANES)
+    span = min(vectors, PRODUCT_COLUMNS) if side == 1 else 1
+    chunks = parts_of(vectors, span)
+    strips = _strips(x, dz, parts_of(_TASKS, chunks))
+    shape = (strips, c_out, side, side, vectors, LANES)
+    direct = math.prod(shape) == d_weight.size
+    partials = d_weight.reshape(shape) if direct else runtime.empty(shape)
+    lines = runtime.scratch(strips * chunks, dz.shape[2] + side - 1, span, LANES, LANES)
+    runtime.launch(_strip_across_channels, strips * chunks, x, dz, pad, lines, partials)
+    if not direct:
+        add_partials(runtime, partials, d_weight)
+
+
+def _across_lanes(runtime: Runtime, x: Array, dz: Array, pad: int, d_weight: Array) -> None:
+    """For few input channels: multiply lane by lane, and add the lanes up at the end."""
+    _, side, _, c_in = d_weight.shape
+    pixels = dz.shape[2] + side - 1
+    rows = min(x.shape[1], max(1, 512 // (pixels * c_in)))  # 32 KB, to stay in the first cache
+    strips = _strips(x, dz, _TASKS // 2)
+    partials = runtime.empty((strips, *d_weight.shape))
+    bands = runtime.scratch(strips, rows, pixels, c_in, LANES)
+    sums = runtime.scratch(strips, d_weight.size, LANES)
+    runtime.launch(_strip_across_lanes, strips, x, dz, pad, bands, sums, partials)
+    add_partials(runtime, partials, d_weight)
+
+
+def _strips(x: Array, dz: Array, most: int) -> int:
+    """How many partial gradients to make: each must sum enough pixels to be worth adding up."""
+    pairs = parts_of(math.prod(dz.shape[:3]), 2 * _STRIP_PIXELS)
+    return min(most, len(x) * int(x.shape[1]), 2 * pairs)
+
+
+@Kernel
+def _strip_across_channels(
+    task: Task, x: Array, dz: Array, pad: int, lines: Array, partials: Array
+) -> None:
+    """`partials` is (strips, c_out, side, side, vectors of input channels, LANES).
+
+    A line is one transposed, padded row: (pixels, vectors at a time, LANES, LANES).
+    """
+    line = lines[task.worker]
     packs, height, width, c_in, _ = x.shape
     _, out_height, out_width, c_out, _ = dz.shape
     strips, _, side, _, vectors, _ = partials.shape
-    pixels, span = line.shape[:2]
+    pixels, span, _, _ = line.shape
     chunks = parts_of(vectors, span)
-    strip, chunk = divmod(task, chunks)
+    strip, chunk = divmod(task.number, chunks)
     vector, n_vectors = part(chunk, chunks, vectors)
     first_row, n_rows = part(strip, strips, packs * height)
     tap_stride = vectors * LANES
@@ -66,9 +123,9 @@ def _strip_across_channels(
         for pixel in range(width):
             for v in range(n_vectors):
                 channel = (vector + v) * LANES
-                source = (((row * width + pixel) * c_in + channel) * LANES, LANES)
-                target = (((pad + pixel) * span + v) * _SQUARE, LANES)
-                transpose_tile(x, source, c_in - channel, line, target)
+                source = (((row * width + pixel) * c_in + channel) * LANES, LANES, c_in - channel)
+                target = (((pad + pixel) * span + v) * _SQUARE, LANES, LANES)
+                transpose_tile(x, source, line, target)
         pack, y = divmod(row, height)
         for ky in range(max(0, y + pad - out_height + 1), min(side, y + pad + 1)):
             dz_row = (pack * out_height + y + pad - ky) * out_width * c_out
@@ -88,26 +145,15 @@ def _strip_across_channels(
                 )
 
 
-@kernel
-def across_lanes(
-    x: Array, dz: Array, pad: int, scratch: Array, sums: Array, partials: Array
-) -> None:
-    """For few input channels: multiply lane by lane, and add the lanes up at the end.
-
-    `partials` is (strips, c_out, side, side, c_in). Each worker has a band of padded rows in
-    `scratch` (workers, rows, pixels, c_in, LANES) and a vector for each weight in `sums`.
-    """
-    workers = len(scratch)
-    for worker in prange(workers):
-        first, count = part(worker, workers, len(partials))
-        for strip in range(first, first + count):
-            _strip_across_lanes(x, dz, pad, scratch[worker], sums[worker], partials, strip)
-
-
-@helper
+@Kernel
 def _strip_across_lanes(
-    x: Array, dz: Array, pad: int, band: Array, sums: Array, partials: Array, strip: int
+    task: Task, x: Array, dz: Array, pad: int, bands: Array, all_sums: Array, partials: Array
 ) -> None:
+    """`partials` is (strips, c_out, side, side, c_in).
+
+    A worker has a band of padded rows (rows, pixels, c_in, LANES), and a vector for each weight.
+    """
+    band, sums, strip = bands[task.worker], all_sums[task.worker], task.number
     packs, height, width, c_in, _ = x.shape
     _, out_height, out_width, c_out, _ = dz.shape
     strips, _, side, _, _ = partials.shape
@@ -149,51 +195,34 @@ def _strip_across_lanes(
         flat[index] = sum_lanes(load(sums, index * LANES))
 
 
-@kernel
-def bias_partials(dz: Array, partials: Array) -> None:
+@Kernel
+def _bias_partials(task: Task, dz: Array, partials: Array) -> None:
     """`partials` is (packs, channels)."""
-    for pack in prange(len(dz)):
-        _pack_bias(dz[pack], partials[pack])
+    packs, height, width, channels, _ = dz.shape
+    for pack in share(task, packs):
+        for row in range(pack * height, (pack + 1) * height):
+            for channel in range(channels):
+                total = splat(0)
+                for pixel in range(row * width, (row + 1) * width):
+                    total += load(dz, (pixel * channels + channel) * LANES)
+                earlier = partials[pack, channel] if row > pack * height else 0
+                partials[pack, channel] = earlier + sum_lanes(total)
 
 
-@helper
-def _pack_bias(dz: Array, partial: Array) -> None:
-    height, width, channels, _ = dz.shape
-    for channel in range(channels):
-        partial[channel] = 0
-    for row in range(height):
-        for channel in range(channels):
-            total = splat(0)
-            for pixel in range(row * width, (row + 1) * width):
-                total += load(dz, (pixel * channels + channel) * LANES)
-            partial[channel] += sum_lanes(total)
-
-
-@kernel
-def add_partials(partials: Array, total: Array) -> None:
-    """Sum (parts, rows, padded columns) in order into (rows, columns)."""
-    pieces = parts_of(total.shape[1], _SQUARE)
-    for task in prange(len(total) * pieces):
-        _add_piece(partials, total, task, pieces)
-
-
-@helper
-def _add_piece(partials: Array, total: Array, task: int, pieces: int) -> None:
+@Kernel
+def _add_partials(task: Task, partials: Array, total: Array) -> None:
+    """From (parts, rows, padded columns) to (rows, columns)."""
     parts, rows, padded = partials.shape
     columns = total.shape[1]
-    row, piece = divmod(signed(task), pieces)
-    start, end = piece * _SQUARE, min(columns, (piece + 1) * _SQUARE)
-    whole = end - end % LANES
-    for column in range(start, whole, LANES):
+    vectors = parts_of(columns, LANES)
+    first, count = part(task.number, task.total, rows * vectors)
+    row, column = first // vectors, first % vectors * LANES
+    for _ in range(count):
         vector = splat(0)
         for index in range(parts):
             vector += load(partials, (index * rows + row) * padded + column)
-        store(total, row * columns + column, vector)
-    for column in range(whole, end):
-        value = partials[0, row, column]
-        for index in range(1, parts):
-            value += partials[index, row, column]
-        total[row, column] = value
+        store_before(total, row * columns + column, (row + 1) * columns, vector)
+        row, column = (row, column + LANES) if column + LANES < columns else (row + 1, 0)
 
 
 @helper
