@@ -32,14 +32,14 @@ _START_ERROR_SECONDS = 2  # the boot time is known to the second, and moves with
 
 
 class Holder(msgspec.Struct, frozen=True, kw_only=True):
-    token: str = ""  # of this one lease
-    host: str = ""
-    scope: str = ""  # within which `pid` means this process
-    pid: int = 0
-    started: float = 0.0  # seconds after boot, since a pid is used again
-    inode: int = 0  # so that a copy of the file is not taken for the lock
-    renewed: float = 0.0
-    released: bool = False
+    token: str  # of this one lease
+    host: str
+    scope: str  # within which `pid` means this process
+    pid: int
+    started: float  # seconds after boot, since a pid is used again
+    inode: int  # so that a copy of the file is not taken for the lock
+    renewed: float
+    released: bool
 
     @property
     def is_local(self) -> bool:
@@ -53,10 +53,13 @@ class Holder(msgspec.Struct, frozen=True, kw_only=True):
         return started is None or abs(started - self.started) > _START_ERROR_SECONDS
 
 
+_NOBODY = Holder(token="", host="", scope="", pid=0, started=0, inode=0, renewed=0, released=False)
+
+
 class Lock(NamedTuple):
     """A lock's file as it was read."""
 
-    holder: Holder  # a blank one if the file is damaged, or so new that it is empty
+    holder: Holder  # nobody if the file is damaged, or so new that it is empty
     inode: int
     text: bytes
 
@@ -203,7 +206,7 @@ def _holder_in(text: bytes) -> Holder:
     try:
         return msgspec.json.decode(text[:HEADER], type=Holder)
     except DAMAGE:
-        return Holder()
+        return _NOBODY
 
 
 def _naming(pid: int, descriptor: int) -> Holder:
@@ -214,6 +217,8 @@ def _naming(pid: int, descriptor: int) -> Holder:
         pid=pid,
         started=_started(pid) or 0.0,
         inode=os.fstat(descriptor).st_ino,
+        renewed=time.time(),
+        released=False,
     )
 
 

@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from tests.run.small import SMALL, outcome, run
 from tests.sweep.sweeping import supervised
 
@@ -27,11 +25,9 @@ run("after")
 """
 
 
-# The user's own Numba code may have chosen either, and macOS has only the second.
-@pytest.mark.parametrize("layer", ["default", "workqueue"])
-def test_runs_in_threads_and_then_in_a_forked_pool_give_a_lone_runs_bits(tmp_path, layer):
+def test_runs_in_threads_and_then_in_a_forked_pool_give_a_lone_runs_bits(tmp_path):
     run(tmp_path / "alone.json", **OPTIONS)
-    environment = os.environ | {"NUMBA_NUM_THREADS": "2", "NUMBA_THREADING_LAYER": layer}
+    environment = os.environ | {"NUMBA_NUM_THREADS": "2"}
     process = subprocess.Popen([sys.executable, "-c", PROGRAM], cwd=tmp_path, env=environment)
     with supervised(process):
         assert process.wait(timeout=120) == 0

@@ -204,6 +204,15 @@ def test_what_a_crash_leaves_of_a_lock_can_be_replaced(path, debris):
     assert names(path.parent) == []
 
 
+def test_damage_never_revives_a_lock_that_this_process_released(path):
+    LiveFile.lock(path).close()
+    file = Path(f"{path}.live")
+    whole = file.read_bytes()
+    for offset in range(whole.index(b"}")):
+        file.write_bytes(whole[:offset] + b" " + whole[offset + 1 :])
+        assert not is_alive(path)
+
+
 def test_a_lock_that_cannot_be_written_is_not_left_behind(path, monkeypatch):
     def full(*_):
         raise OSError(errno.EDQUOT, "Disk quota exceeded")

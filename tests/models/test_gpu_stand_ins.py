@@ -17,11 +17,11 @@ from critlab.models.keras import gpu as keras_gpu
 from critlab.models.torch import gpu as torch_gpu
 
 INPUTS = np.random.default_rng(0).standard_normal((4, 6), np.float32)
-SWITCHES = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
 
 
 def precisions():
-    return [switch.fp32_precision for switch in SWITCHES]
+    switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
+    return [switch.fp32_precision for switch in switches]
 
 
 def torch_model(hook):
@@ -34,6 +34,7 @@ def keras_model():
     return keras.Sequential([keras.Input((6,)), keras.layers.Dense(6, "tanh")])
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="it has only the older switches")
 @pytest.mark.parametrize("switch", ["older", "newer"])
 def test_pytorch_measures_without_tf32_and_gets_it_back(switch):
     seen = set()

@@ -17,10 +17,19 @@ def document():
     return json.loads(b"".join(encode_session(everything())))
 
 
+def unordered(schema):
+    """Versions of msgspec list a union's members in different orders, which mean the same."""
+
+    def sort_union(node):
+        return node | {"anyOf": sorted(node["anyOf"], key=repr)} if "anyOf" in node else node
+
+    return json.loads(json.dumps(schema), object_hook=sort_union)
+
+
 def test_the_published_schema_is_current():
     Draft202012Validator.check_schema(PUBLISHED)
     renew = "python -m critlab.session.json_schema > docs/session.schema.json"
-    assert json.loads(json.dumps(session_schema())) == PUBLISHED, renew
+    assert unordered(session_schema()) == unordered(PUBLISHED), renew
 
 
 def test_real_sessions_validate():
