@@ -22,7 +22,7 @@ from critlab.session.live import Request, send
 _THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # glibc would give one run's memory back and fault it in again for the next: 13% of a small run.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
-_WORKER_BYTES = 500_000_000  # of a worker with a small run, while it compiles
+_WORKER_BYTES = 400_000_000  # of a worker with a small run, while it compiles
 _MARGIN = 1.25  # a run's estimate of its memory can be low by this much
 
 

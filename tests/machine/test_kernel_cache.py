@@ -1,4 +1,9 @@
 import errno
+import os
+import platform
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -58,3 +63,30 @@ def test_a_cache_that_takes_no_more_serves_what_it_has(folder, monkeypatch, caus
     monkeypatch.setattr(Path, "write_bytes", refuse)
     assert (fetch(build=pytest.fail), fetch("neon")) == (b"code for avx2", b"code for neon")
     assert len(list(folder.iterdir())) == 1
+
+
+TILE = """
+import ctypes, sys
+from llvmlite import binding
+from critlab.core.devices.cpu.tiles import link_tiles
+
+link_tiles()
+tile = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(binding.address_of_symbol("critlab_product_tile"))
+print("linked", flush=True)
+if sys.argv[1:]:
+    tile((ctypes.c_int64 * 20)(*map(int, sys.argv[1:])))
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names x86 processors")
+def test_unlike_cpus_get_their_own_tiles_and_an_unknown_shape_is_never_skipped(tmp_path):
+    def link(features, *shape):
+        target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+        environment = os.environ | target | {"XDG_CACHE_HOME": str(tmp_path)}
+        command = [sys.executable, "-c", TILE, *shape]
+        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True)
+        assert done.stdout == b"linked\n"
+        return done.returncode, len(list(tmp_path.glob("critlab/kernels/*/*")))
+
+    assert link("+avx512f") == (0, 2)
+    assert link("+sse2", "8", "3") == (-signal.SIGILL, 4)  # a shape that only AVX-512 has
