@@ -15,6 +15,7 @@ _LAZY = {
     "run": "critlab.api.built_in",
     "readout": "critlab.api.readout",
     "keras": "critlab.keras",
+    "check": "critlab.api.check",
     "probe": "critlab.api.user_models",
     "tune": "critlab.api.user_models",
     "watch": "critlab.api.user_models",
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from critlab import keras as keras
     from critlab.api.built_in import load as load
     from critlab.api.built_in import run as run
+    from critlab.api.check import check as check
     from critlab.api.readout import readout as readout
     from critlab.api.user_models import probe as probe
     from critlab.api.user_models import tune as tune

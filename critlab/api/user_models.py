@@ -8,10 +8,10 @@ from rich.console import RenderableType
 from critlab.models.model import OwnModel, make_choices
 from critlab.repair.attempts import Method
 from critlab.repair.user_model import tune_model
-from critlab.report.tables import as_html, as_text, snapshot_report
+from critlab.report.tables import as_html, as_text, check_html, snapshot_report
 from critlab.runs.recorder import Recorder
 from critlab.runs.watch import Watcher
-from critlab.session.records import Layer, Repair, Session, Snapshot, Verdict
+from critlab.session.records import Check, Layer, Repair, Session, Snapshot, Verdict
 from critlab.session.storage import StrPath
 
 
@@ -61,8 +61,24 @@ class Reading(Snapshot, kw_only=True, dict=True):
 
     @property
     def suggested_lr(self) -> float | None:
-        """For Adam, if `tune` changed the model."""
-        return self.repair.suggested_lr if self.repair else None
+        """From `check`, for your optimiser. From `tune`, for Adam, if it changed the model."""
+        found = self.check or self.repair
+        return found.suggested_lr if found else None
+
+    @property
+    def check(self) -> Check | None:
+        """What `check` found by training a copy: its trials, and the remedies that it tried."""
+        return self.session.check
+
+    @property
+    def lr_range(self) -> tuple[float, float] | None:
+        """The lowest and the highest rate that make progress."""
+        return self.check.lr_range if self.check else None
+
+    @property
+    def needs_warmup(self) -> bool | None:
+        """Whether your rate trains with a warm-up and not without. None if it was not checked."""
+        return self.check.needs_warmup if self.check else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._of_session, (self.session,)
@@ -74,7 +90,7 @@ class Reading(Snapshot, kw_only=True, dict=True):
         return as_text(self.__rich__())
 
     def _repr_html_(self) -> str:
-        return as_html(self.__rich__())
+        return check_html(self.session) if self.check else as_html(self.__rich__())
 
 
 def probe(model: Any, inputs: Any, **options: Any) -> Reading:

@@ -18,6 +18,7 @@ from critlab.errors import CritlabError, InputError
 
 # Each has a module of its name here, with configure(parser) and run(args) -> exit status.
 COMMANDS = {
+    "check": "say whether a run would train, and at what rate, without making it",
     "replay": "play a saved session, or browse them all",
     "attach": "watch a live run",
     "stop": "end a live run, keeping its session and checkpoint",

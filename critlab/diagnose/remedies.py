@@ -18,6 +18,7 @@ _DEEPEST_PLAIN = 32  # past this, inputs merge even at a gain of 1
 class Remedy(NamedTuple):
     text: str
     command: str | None = None
+    config: Config | None = None  # of the run that the command starts
 
 
 def built_in_config(session: Session) -> Config | None:
@@ -40,7 +41,8 @@ def rerun(session: Session, text: str, **changes: Any) -> Remedy:
     config = built_in_config(session)
     if config is None or replace(config, **changes) == config:
         return Remedy(text)
-    return Remedy(text, printable(command_line(replace(config, **changes))))
+    changed = replace(config, **changes)
+    return Remedy(text, printable(command_line(changed)), changed)
 
 
 def rescale(session: Session) -> Remedy:

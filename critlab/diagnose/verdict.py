@@ -85,6 +85,8 @@ def last_usable(session: Session) -> Snapshot | None:
 
 
 def final_verdict(session: Session) -> Verdict:
+    if session.check:  # it rests on the loss too, which a session does not hold
+        return session.verdict
     snapshot = last_usable(session) or next(reversed(session.snapshots), None)
     return judge(session, snapshot) if snapshot else Verdict()
 

@@ -91,15 +91,17 @@ class OwnModel:
         """Only after a snapshot has succeeded."""
         return StepMeter(self.adapter, step) if isinstance(self.adapter, HasWeights) else None
 
-    def snapshot(self, maps: bool = True) -> tuple[Snapshot, Session]:
+    def snapshot(self, maps: bool = True, spectrum: bool = True) -> tuple[Snapshot, Session]:
         """The model as it is now, and a session with no snapshots that describes it."""
         with blaming_the_model():
-            return on_a_batch_it_takes(lambda: self._snapshot(maps))
+            return on_a_batch_it_takes(lambda: self._snapshot(maps, spectrum))
 
-    def _snapshot(self, maps: bool) -> tuple[Snapshot, Session]:
+    def _snapshot(self, maps: bool, spectrum: bool) -> tuple[Snapshot, Session]:
         with self.adapter.held():
             subject = ModelSubject(self.adapter, self.choices)
-            outline = subject.outline
+            outline, notes = subject.outline, subject.budget.notes()
+            if not spectrum:
+                subject.budget.spectrum_inputs, notes = 0, []
             mismatch = find_mismatch(self.adapter, self.choices.seed)
             snapshot = measure(subject, self.choices.seed, [None] * MAPPED_INPUTS if maps else ())
         return snapshot, Session(
@@ -111,5 +113,5 @@ class OwnModel:
             n_input=outline.n_input,
             normalised=outline.normalised,
             structure=structs.replace(outline.structure, mismatch=mismatch),
-            notes=outline.notes + subject.budget.notes(),
+            notes=outline.notes + notes,
         )

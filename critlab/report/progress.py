@@ -17,11 +17,12 @@ _FIRST_LOG_GAP, _LONGEST_LOG_GAP = 5.0, 600.0
 class ProgressDisplay:
     """Call it with each `Progress`. It never fails: a run outlives its terminal."""
 
-    def __init__(self, ascii: bool = False, unit: str = "step") -> None:
+    def __init__(self, ascii: bool = False, unit: str = "step", brief: bool = False) -> None:
+        """`brief` work mostly ends within seconds, and then leaves no line in a log."""
         self._terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         plain = ascii or not (sys.stderr.encoding or "").lower().startswith("utf")
         self._full, self._empty = "#-" if plain else "━─"
-        self._unit = unit
+        self._unit, self._brief = unit, brief
         self._opened = time.monotonic()
         self._quiet_until = 0.0
         self._doing = ""
@@ -42,8 +43,8 @@ class ProgressDisplay:
         if progress.state in ("refused", "failed") or not (doing or progress.step):
             return
         # In a log, input that is refused at once should leave its one line and no other.
-        early = progress.state == "starting" and now - self._opened < _FIRST_LOG_GAP
-        if early and doing and not self._terminal:
+        is_quiet = self._brief or (progress.state == "starting" and doing)
+        if is_quiet and now - self._opened < _FIRST_LOG_GAP and not self._terminal:
             return
         if now < self._quiet_until and not news and not last:
             return

@@ -2,6 +2,7 @@
 
 import math
 
+from critlab.diagnose.check.codes import CODES
 from critlab.diagnose.progress import progress
 from critlab.diagnose.rules import RULES
 from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
@@ -22,7 +23,7 @@ _RANGE = {
 
 def title(finding: Finding) -> str:
     """A session from a later release may have a code that no rule here knows."""
-    rule = RULES.get(finding.code)
+    rule = RULES.get(finding.code) or CODES.get(finding.code)
     return rule.title if rule else printable(finding.code)
 
 
@@ -33,7 +34,7 @@ def place(finding: Finding) -> str:
 
 
 def meaning(finding: Finding) -> str:
-    rule = RULES.get(finding.code)
+    rule = RULES.get(finding.code) or CODES.get(finding.code)
     return rule.meaning if rule else ""
 
 

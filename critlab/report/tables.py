@@ -5,6 +5,7 @@ It fits 80 columns, and only users' own text may be non-ASCII.
 
 import io
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.segment import Segment
@@ -13,6 +14,7 @@ from rich.text import Text
 from critlab.diagnose.verdict import last_usable
 from critlab.formatting import counted, duration, printable
 from critlab.report import readout
+from critlab.report.check import check_parts
 from critlab.report.health import problems, verdict_at
 from critlab.report.layer_tables import brief_table, fan_table, full_tables, rows_to_show
 from critlab.report.layout import spaced, styled
@@ -56,6 +58,17 @@ def as_html(renderable: RenderableType, width: int = 100) -> str:
     return _recorded(renderable, width).export_html(inline_styles=True, code_format=frame)
 
 
+def check_html(session: Session) -> str:
+    """For a notebook: the plot is a picture if matplotlib is there to draw it."""
+    snapshot = session.snapshots[0]
+    if not find_spec("matplotlib"):
+        return as_html(snapshot_report(session, snapshot))
+    from critlab.report.figures.check import check_svg
+
+    words = spaced(list(_parts(session, snapshot, False, _BRIEF_ROWS, plot=False)))
+    return as_html(words) + check_svg(session)
+
+
 def _recorded(renderable: RenderableType, width: int) -> Console:
     console = Console(file=io.StringIO(), width=width, record=True, force_jupyter=False)
     console.print(renderable, crop=False)
@@ -63,10 +76,15 @@ def _recorded(renderable: RenderableType, width: int) -> Console:
 
 
 def _parts(
-    session: Session, snapshot: Snapshot, verbose: bool, most: int
+    session: Session, snapshot: Snapshot, verbose: bool, most: int, plot: bool = True
 ) -> Iterator[RenderableType]:
     verdict = verdict_at(session, snapshot)
     yield Group(*_verdict(session, snapshot, verdict, verbose))
+    if session.check:
+        yield from check_parts(session.check, plot)
+        if not verbose:
+            yield from _notes(session)
+            return
     paragraphs = []
     if verbose or not problems(verdict):  # a finding's evidence says it better
         paragraphs.append(readout.summary(session, snapshot, verdict))
@@ -97,7 +115,9 @@ def _verdict(
     health = styled(verdict.health or "none")
     yield Text.assemble(("Verdict: ", "bold"), health, f" ({facts})")
     for index, finding in enumerate(verdict.findings):
-        yield _Finding(finding, explained=verbose or index == 0, verbose=verbose)
+        # A check's faults may have nothing to do with each other.
+        is_own = bool(session.check) and finding.severity != "note"
+        yield _Finding(finding, explained=verbose or index == 0 or is_own, verbose=verbose)
 
 
 def _ending(session: Session) -> str:

@@ -74,16 +74,16 @@ class Experiment:
             )
             self._scales = tuning.scales
             self._notes += tuning.notes
-        self._trainer = None
+        self.trainer = None
         if config.epochs:
             train = Samples(device.share(data.x_train), device.share(data.y_train))
-            self._trainer = Trainer(device, network, train, input_q)
+            self.trainer = Trainer(device, network, train, input_q)
         self.steps_per_epoch = steps_per_epoch(len(data.y_train), config.batch_size)
         self.total_steps = config.epochs * self.steps_per_epoch
 
     @property
     def step(self) -> int:
-        return self._trainer.step if self._trainer else 0
+        return self.trainer.step if self.trainer else 0
 
     def describe(self) -> Session:
         """The session before its first snapshot."""
@@ -123,9 +123,9 @@ class Experiment:
 
     def train(self, steps: int) -> NDArray[np.float32]:
         """Each step's loss. How steps are grouped into calls never changes the result."""
-        if not self._trainer:
+        if not self.trainer:
             return np.empty(0, np.float32)
-        return self._trainer.train(min(steps, MAX_BURST, self.total_steps - self.step))
+        return self.trainer.train(min(steps, MAX_BURST, self.total_steps - self.step))
 
     def snapshot(self, maps: bool = False) -> Snapshot:
         """Measures the network, and leaves training exactly as it was."""
@@ -141,9 +141,9 @@ class Experiment:
         if snapshot.loss is not None and (self.step or self.config.data != "noise"):
             gradients = gradient_norms(self.device, self.network, self._test, _GRADIENT_INPUTS)
             snapshot.measures["gradient"] = recorded_list(gradients)
-            if self._trainer and self.step:
+            if self.trainer and self.step:
                 updates = relative_updates(
-                    self.device, self.network, self._trainer.moments, self.step
+                    self.device, self.network, self.trainer.moments, self.step
                 )
                 snapshot.measures["update"] = recorded_list(updates)
         image = self._subject.outline.image
@@ -159,9 +159,9 @@ class Experiment:
         parameters = self.network.parameters
         state: dict[str, NDArray[Any]] = {"step": np.array(self.step)}
         state |= parameters.named(self.device.download(parameters.values))
-        if self._trainer:
+        if self.trainer:
             for prefix, moment in zip(
-                _MOMENTS, self.device.download(self._trainer.moments), strict=True
+                _MOMENTS, self.device.download(self.trainer.moments), strict=True
             ):
                 state |= {prefix + name: array for name, array in parameters.named(moment).items()}
         return state
@@ -180,6 +180,6 @@ class Experiment:
                     )
             parameters.fill(flat, {name: state[prefix + name] for name in parameters.by_name})
         self.device.write(parameters.values, flats[0])
-        if self._trainer:
-            self.device.write(self._trainer.moments, flats[1:])
-            self._trainer.go_to(step)
+        if self.trainer:
+            self.device.write(self.trainer.moments, flats[1:])
+            self.trainer.go_to(step)

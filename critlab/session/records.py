@@ -23,6 +23,11 @@ Severity = Literal["note", "warning", "fault"]
 CutKind = Literal["detach", "no_grad", "rounding", "straight_through"]
 # Nothing was changed for `none` and for `trained`. The rest go from the least change to the most.
 RepairKind = Literal["none", "trained", "scale", "mend", "rescale", "isometric"]
+# How a whole run at one rate would go.
+Outlook = Literal["too_low", "slow", "trains", "unsteady", "too_high", "blows_up", "stalls"]
+# What progress is measured from: a constant prediction, the network's own start, or a start that
+# already fits the data.
+Baseline = Literal["constant", "start", "trained"]
 Values = list[float | None]
 
 
@@ -217,6 +222,44 @@ class Repair(Struct, frozen=True, kw_only=True):
     suggested_lr: float | None = None  # for Adam
 
 
+class Trial(Struct, frozen=True, kw_only=True):
+    """A few steps from the start at one rate, on a copy. Lists have one entry per step."""
+
+    lr: float
+    warm_up: int = 0  # the steps over which the rate rose
+    losses: Values
+    progress: Values  # the share by which the later half of the losses so far beats the baseline
+    blew_up: bool = False
+    outlook: Outlook | None = None
+
+
+class TriedRemedy(Struct, frozen=True, kw_only=True):
+    """A change that was made on the copy, on top of those that helped before it."""
+
+    code: str  # of the finding
+    change: str
+    before: Trial
+    after: Trial
+    helped: bool
+    suggested_lr: float | None = None  # with the change
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    """What `check` found by training a copy."""
+
+    lr: float  # as set up
+    optimizer: str
+    warms_up: bool = False  # its schedule does
+    steps: int  # at which trials are compared
+    total_steps: int  # of the run that is forecast
+    baseline: Baseline = "constant"
+    suggested_lr: float | None = None
+    lr_range: tuple[float, float] | None = None
+    needs_warmup: bool = False  # at `lr`
+    trials: list[Trial] = []
+    remedies: list[TriedRemedy] = []
+
+
 class Session(Struct, kw_only=True):
     """A run: what it was, what was measured, and the verdict on its last usable snapshot."""
 
@@ -242,6 +285,7 @@ class Session(Struct, kw_only=True):
     notes: list[str] = []  # what a reader should know: skipped modules, an unusable GPU
     scales: list[float] = []  # factors that a critical start applied to each layer's weights
     repair: Repair | None = None
+    check: Check | None = None
     theory: Theory | None = None
     fan: Fan | None = None
     snapshots: list[Snapshot] = []

@@ -33,14 +33,16 @@ class _Step:
         self.losses = device.zeros((MAX_BURST,))
 
     def replayable(self, device: Device, count: int) -> Callable[[], None]:
-        work = functools.partial(self._take, device, count)
+        work = functools.partial(self.take, device, count, self._network.config.lr)
         return device.replayable(work, None if self._epsilon else count)
 
-    def _take(self, device: Device, count: int) -> None:
+    def draw(self, device: Device, count: int) -> tuple[Any, Any]:
+        seed = self._network.config.seed
+        return device.draw(self._samples, self.counter, seed, self.batch_size, count, self._epsilon)
+
+    def take(self, device: Device, count: int, lr: float) -> None:
         network, config, epsilon = self._network, self._network.config, self._epsilon
-        x, labels = device.draw(
-            self._samples, self.counter, config.seed, self.batch_size, count, epsilon
-        )
+        x, labels = self.draw(device, count)
         memos: list[Any] = []
         features = network.features(device, x, memos)
         logits, head_memo = network.head.forward(device, features)
@@ -51,7 +53,7 @@ class _Step:
         del features, head_memo
         network.backward(device, d_features, memos, learn=True)
         values, gradient = network.parameters.values, network.parameters.gradient
-        device.update(config.optimizer, values, gradient, self.moments, self.counter, config.lr)
+        device.update(config.optimizer, values, gradient, self.moments, self.counter, lr)
         device.finish_step(scores, count, self.losses, self.counter)
 
 
@@ -64,6 +66,7 @@ class Trainer:
         self._steps_per_epoch = steps_per_epoch(total, full)
         last = total - (self._steps_per_epoch - 1) * full
         steps = {count: self._work.replayable(device, count) for count in {full, last}}
+        self._last_count = last
         self._full_step, self._last_step = steps[full], steps[last]
         self.moments = self._work.moments
         self.step = 0
@@ -71,6 +74,23 @@ class Trainer:
     def go_to(self, step: int) -> None:
         self.step = step
         self._device.write(self._work.counter, np.array([step], np.int64))
+
+    def _next_count(self) -> int:
+        return (
+            self._work.batch_size if (self.step + 1) % self._steps_per_epoch else self._last_count
+        )
+
+    def next_labels(self) -> NDArray[np.int32]:
+        count = self._next_count()
+        return np.array(self._device.download(self._work.draw(self._device, count)[1])).ravel()[
+            :count
+        ]
+
+    def step_at(self, lr: float) -> float:
+        """Take one step at another rate than the run's, and return its loss."""
+        self._work.take(self._device, self._next_count(), lr)
+        self.step += 1
+        return float(self._device.download(self._work.losses)[(self.step - 1) % MAX_BURST])
 
     def train(self, steps: int) -> NDArray[np.float32]:
         """Take up to MAX_BURST steps and return their losses. Only this waits for the device."""

@@ -42,7 +42,7 @@ class LossGradients:
         with adapter.held():
             for rows in chunks(range(adapter.count), size if adapter.divisible else adapter.count):
                 own = slice(rows.start, rows.stop) if adapter.divisible else slice(None)
-                targets = [_sent(y[own]) for y in arrays_in(self._targets)]
+                targets = [sent_as_by_fit(y[own]) for y in arrays_in(self._targets)]
                 for key, part in self._gradients(*adapter.arguments(rows), *targets).items():
                     totals[key] = totals.get(key, 0) + part * (len(rows) / adapter.count)
         norms = []
@@ -63,7 +63,7 @@ class LossGradients:
             x, y = adapter.nested(arrays), map_arrays(lambda _: next(remaining), self._targets)
             with (
                 tracing(model, seed),
-                replaced(model, "_compile_loss", _copy_of(model._compile_loss)),
+                replaced(model, "_compile_loss", copy_of_loss(model._compile_loss)),
                 tf.GradientTape() as tape,
             ):
                 predicted = model(x, training=adapter.training)
@@ -75,7 +75,7 @@ class LossGradients:
             return {key: tf.convert_to_tensor(each) for key, each in found.items()}
 
         of_targets = [
-            tf.TensorSpec((None, *y.shape[1:]), _sent(y[:1]).dtype)
+            tf.TensorSpec((None, *y.shape[1:]), sent_as_by_fit(y[:1]).dtype)
             for y in arrays_in(self._targets)
         ]
         # The loss makes variables for its metrics. This scope defers that past the trace.
@@ -83,12 +83,12 @@ class LossGradients:
             return Rewinding(tf.compat.v1.wrap_function(gradients, [*specs, *of_targets]), model)
 
 
-def _sent(array: Any) -> Tensor:
+def sent_as_by_fit(array: Any) -> Tensor:
     """In the type that `fit` gives it."""
     return tf.constant(array.astype(keras.config.floatx()) if array.dtype.kind == "f" else array)
 
 
-def _copy_of(loss: Any) -> Any:
+def copy_of_loss(loss: Any) -> Any:
     """The model's own is built by its first call, which must be training's."""
     if loss is None:
         return None

@@ -29,7 +29,7 @@ def tracing(model: Any, seed: Tensor) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(borrowed(streams_in([model]), 0))
         stack.enter_context(keras.StatelessScope(seeds, collect_losses=True))
-        stack.enter_context(_functions_inlined())
+        stack.enter_context(functions_inlined())
         for layer in half_precision_layers(model):
             stack.callback(setattr, layer, "dtype_policy", layer.dtype_policy)
             layer.dtype_policy = _Widening("float32")
@@ -57,7 +57,7 @@ def replaced(layer: Any, name: str, value: object) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _functions_inlined() -> Iterator[None]:
+def functions_inlined() -> Iterator[None]:
     """A `tf.function` keeps its traces: training would get ours, which update nothing, or we its.
 
     `tf.config.run_functions_eagerly` would skip AutoGraph, and reach other threads too.

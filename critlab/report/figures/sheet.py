@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from critlab.config.option import did_you_mean
 from critlab.errors import InputError
 from critlab.formatting import printable
-from critlab.report.figures import depth, maps, sweep, training
+from critlab.report.figures import check, depth, maps, sweep, training
 from critlab.report.figures.style import STYLE
 from critlab.report.health import verdict_at
 from critlab.report.readout import headline
@@ -40,6 +40,8 @@ def session_plots() -> dict[str, Plot[Session]]:
         for m in in_group("general")
     }
     return {
+        "rates": check.rates,
+        "trials": check.trials,
         "chi": depth.chi,
         "product": depth.product,
         "net-gain": partial(

@@ -1,0 +1,1 @@
+"""How often `critlab.check` is right, against training."""

@@ -1,0 +1,75 @@
+"""Train a sample of the diagnosis benchmark's networks at each rate, and store the scores.
+
+python -m benchmarks.check.truth [fit | held_out]
+"""
+
+import argparse
+import csv
+import random
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from benchmarks.diagnosis.corpus import Case, cases
+from benchmarks.diagnosis.label import FAILS, TRAINS, append, reference
+from benchmarks.diagnosis.train import run
+
+SCORES = Path(__file__).parent / "scores.csv"
+METHODS = ("adam", "momentum")
+RATES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+NETWORKS = 50  # of each split
+
+
+def sample(split: str) -> list[Case]:
+    """Drawn from each family in turn, with no regard to whether they train."""
+    drawn = [case for case in cases() if case.split == split]
+    random.Random(0).shuffle(drawn)
+    families = [case.family for case in drawn]
+    turn = {case.name: families[:index].count(case.family) for index, case in enumerate(drawn)}
+    return sorted(drawn, key=lambda case: turn[case.name])[:NETWORKS]
+
+
+@cache
+def stored() -> dict[tuple[str, str, float, int], float]:
+    rows = list(csv.reader(SCORES.read_text().splitlines()))[1:] if SCORES.exists() else []
+    return {(name, how, float(rate), int(up)): float(got) for name, how, rate, up, got in rows}
+
+
+def score(case: Case, method: str, rate: float, warm_up: int = 0) -> float:
+    """Accuracy or explained variance after 400 steps. Each run is made once and stored."""
+    key = (case.name, method, float(f"{rate:.2g}"), warm_up)
+    if key not in stored():
+        stored()[key] = round(run(case, key[2], None, warm_up, method), 4)
+        append(SCORES, ["name", "optimiser", "rate", "warm_up", "score"], (*key, stored()[key]))
+    return stored()[key]
+
+
+def progress(case: Case, method: str, rate: float, warm_up: int = 0) -> float:
+    """0 is a constant prediction, and 1 a sound member of the family."""
+    low, high = case.task.constant_score(), reference(case.family)
+    return (score(case, method, rate, warm_up) - low) / (high - low)
+
+
+def outcome(case: Case, method: str, rate: float, warm_up: int = 0) -> str:
+    share = progress(case, method, rate, warm_up)
+    return "trains" if share >= TRAINS else "fails" if share <= FAILS else "neither"
+
+
+def use_one_thread() -> None:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # vanishing gradients would otherwise be very slow
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Make the runs that have no stored score.")
+    parser.add_argument("split", choices=["fit", "held_out"])
+    use_one_thread()
+    for case in sample(parser.parse_args().split):
+        for method in METHODS:
+            scores = " ".join(f"{score(case, method, rate):5.2f}" for rate in RATES)
+            print(f"{scores}  {method:9}{case.name}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,141 @@
+"""From a few steps at each rate to how a whole run would go.
+
+Below the best rate, a run follows the same path as a faster trial, only in more steps. So 40 steps
+at ten times the rate stand for 400. Above it, only the rate's own trial tells.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from critlab.session.records import Outlook, Trial
+
+LEARNING = 0.15  # the progress at which a network has begun to learn
+_LEAST_PROGRESS = 0.03  # any less may be noise
+_SLOW = 1.5  # times the run's steps
+_NEAR, _FALLING = -0.5, 0.05  # progress, and its rise over a trial's later half
+_CLOSE = 0.7  # of the best trial's progress
+# Far below the best rate, learning goes on as slowly as it begins, and so must begin early.
+_FAR, _EARLY = 30, 0.6
+_LEVEL = 1.5  # times the progress halfway through a trial
+
+
+def progress_of(losses: Sequence[float], baseline: Sequence[float]) -> float:
+    """How far the later half of the losses is below the baseline's, on the same batches."""
+    start, end = len(losses) // 2, len(losses)
+    loss, base = sum(losses[start:]), sum(baseline[start:end])
+    return (base - loss) / (max(abs(base), -loss) or 1)
+
+
+def final_progress(trial: Trial) -> float:
+    last = trial.progress[-1]
+    return -math.inf if last is None else last
+
+
+def _halfway(trial: Trial) -> float:
+    return trial.progress[len(trial.progress) // 2] or 0.0
+
+
+@dataclass(frozen=True)
+class Forecast:
+    trials: Sequence[Trial]
+    steps: int  # at which trials are compared
+    total_steps: int
+
+    def at(self, lr: float) -> Trial | None:
+        """The longest trial at that rate, with no warm-up."""
+        found = (each for each in self.trials if math.isclose(each.lr, lr) and not each.warm_up)
+        return max(found, key=lambda each: len(each.progress), default=None)
+
+    def score(self, trial: Trial) -> float:
+        """The progress at which trials are compared."""
+        if trial.blew_up:
+            return -math.inf
+        return trial.progress[: self.steps][-1] or 0.0
+
+    @cached_property
+    def best(self) -> Trial:
+        """The fastest to learn. If none has begun within `steps`, the one that got furthest."""
+        whole = [each for each in self.trials if not each.warm_up]
+        whole = [each for each in whole if len(each.progress) >= self.steps] or whole
+        fastest = max(whole, key=lambda each: (self.score(each), len(each.progress)))
+        if final_progress(fastest) >= LEARNING:
+            return fastest
+        return max(whole, key=lambda each: (not each.blew_up, final_progress(each)))
+
+    @property
+    def learns(self) -> bool:
+        """Whether any rate does."""
+        return final_progress(self.best) >= _LEAST_PROGRESS
+
+    @property
+    def is_promising(self) -> bool:
+        """Whether the best trial's loss was near the baseline's at its end, and still falling."""
+        last = final_progress(self.best)
+        return last > _NEAR and last - _halfway(self.best) > _FALLING
+
+    @property
+    def bar(self) -> float:
+        """The progress that counts as learning. It is lower where there is little to learn."""
+        last = final_progress(self.best)
+        has_levelled = last < _LEVEL * _halfway(self.best)
+        return last / 2 if self.learns and last < LEARNING and has_levelled else LEARNING
+
+    def steps_needed(self, lr: float) -> float:
+        """To begin to learn, at a rate no higher than the best."""
+        faster = (each for each in self.trials if each.lr > lr / 1.01 and not each.warm_up)
+        return min((self._steps_to_learn(each) * each.lr / lr for each in faster), default=math.inf)
+
+    def _steps_to_learn(self, trial: Trial) -> float:
+        last, count = final_progress(trial), len(trial.progress)
+        if last < self.bar:
+            is_rising = last >= _LEAST_PROGRESS and count >= self.steps
+            return count * self.bar / last if is_rising else math.inf
+        below = [step for step, each in enumerate(trial.progress, 1) if (each or 0) < self.bar]
+        return max([*below, self.steps // 4]) + 1
+
+    def outlook(self, trial: Trial) -> Outlook:
+        if trial.blew_up:
+            return "blows_up"
+        if not self.learns:
+            return "stalls"
+        if trial.warm_up or trial.lr > self.best.lr:
+            share = final_progress(trial) / min(self.bar, final_progress(self.best))
+            return "trains" if share >= 1 else "unsteady" if share >= 0.75 else "too_high"
+        share = self.steps_needed(trial.lr) / self._time if trial.lr else math.inf
+        in_time = 1 if trial.lr > self.best.lr / _FAR else _EARLY
+        return "trains" if share <= in_time else "slow" if share <= _SLOW else "too_low"
+
+    @property
+    def _time(self) -> float:
+        """In steps. No rate is to blame if a run is too short for the best."""
+        return max(self.total_steps, 2 * self.steps_needed(self.best.lr))
+
+    @property
+    def warmed(self) -> Trial | None:
+        return next((each for each in self.trials if each.warm_up), None)
+
+    def needs_warmup(self) -> bool:
+        return self.warmed is not None and self.outlook(self.warmed) == "trains"
+
+    def working_rates(self) -> tuple[float, float] | None:
+        """From the lowest that would begin to learn in time to the highest that was seen to."""
+        if not self.learns:
+            return None
+        rates = [t.lr for t in self.trials if not t.warm_up and self.outlook(t) == "trains"]
+        best = self.best.lr
+        lowest = best * self.steps_needed(best) / (_EARLY * self._time)
+        return min(float(f"{lowest:.1g}"), *rates), max(rates)
+
+    def safe_rate(self) -> float:
+        """Mostly below the fastest, which tends to end worse, or to collapse later."""
+        best = self.best
+        if self.score(best) < _LEAST_PROGRESS and final_progress(best) < LEARNING:
+            return best.lr
+        lower, higher = (self.at(best.lr * factor) for factor in (0.1, 10))
+        loses_little = lower and self.score(lower) > _CLOSE * self.score(best) > 0
+        if loses_little or (higher and higher.blew_up):
+            return float(f"{0.3 * best.lr:.2g}")
+        has_room = higher is not None and self.score(higher) > _LEAST_PROGRESS
+        return best.lr if has_room else float(f"{0.5 * best.lr:.2g}")

@@ -1,0 +1,73 @@
+"""The check of a built-in network. Its copy is the network itself, which no run has yet."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from critlab.config import Config
+from critlab.diagnose.remedies import Remedy
+from critlab.errors import InputError
+from critlab.formatting import option_value
+from critlab.measure.rehearsal import Look, Mend, Rehearsal, Setup, TakeStep, Wiring
+from critlab.runs.check.driver import Checker, Listener, Restart
+from critlab.runs.check.search import LONGEST
+from critlab.runs.experiment import Experiment
+from critlab.session.records import Session
+
+
+def check_built_in(
+    config: Config, steps: int, announce: Callable[[str], None], listener: Listener
+) -> Session:
+    if config.data == "noise":
+        raise InputError("Noise has no labels to learn: give --data to check against.")
+    if not config.epochs:
+        raise InputError("With --epochs 0 there is no training to check: give the run's epochs.")
+    experiment = Experiment(config, announce)
+    checker = Checker(steps, experiment.total_steps, listener)
+    announce("Reading the start")
+    session, snapshot = experiment.describe(), experiment.snapshot()
+    return checker.run(snapshot, session, CoreRehearsal(experiment, LONGEST * steps), _restart)
+
+
+def _restart(rehearsal: Rehearsal, remedy: Remedy) -> Restart | None:
+    assert isinstance(rehearsal, CoreRehearsal)
+    if not remedy.config:
+        return None
+    old, new = rehearsal.config.to_dict(), remedy.config.to_dict()
+    changed = (name for name in new if new[name] != old[name] and new[name] is not None)
+    flags = " ".join(f"--{name.replace('_', '-')} {option_value(new[name])}" for name in changed)
+    return Restart(
+        CoreRehearsal(Experiment(remedy.config), rehearsal.batches), f"with {flags}", remedy
+    )
+
+
+class CoreRehearsal:
+    def __init__(self, experiment: Experiment, batches: int) -> None:
+        assert experiment.trainer
+        self._trainer, self.batches = experiment.trainer, batches
+        self._experiment, self.config = experiment, experiment.config
+        self._start = np.array(experiment.device.download(experiment.network.parameters.values))
+        self.setup = Setup(self.config.lr, self.config.optimizer, self.config.optimizer == "adam")
+
+    def look(self) -> Look:
+        labels = []
+        for step in range(self.batches):
+            self._trainer.go_to(step)
+            labels.append(self._trainer.next_labels())
+        with self.trial() as take_step:
+            return Look(loss=take_step(0.0), targets=labels)
+
+    def wiring(self) -> Wiring:
+        return Wiring(list(self._experiment.network.parameters.by_name))
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[TakeStep]:
+        experiment, trainer = self._experiment, self._trainer
+        experiment.device.write(experiment.network.parameters.values, self._start)
+        experiment.device.write(trainer.moments, np.zeros((2, self._start.size), np.float32))
+        trainer.go_to(0)
+        yield trainer.step_at
+
+    def mended(self, mend: Mend) -> None:
+        """Its loss and optimiser are critlab's own."""

@@ -1,0 +1,165 @@
+"""One check, of any network that can be rehearsed."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from critlab.config import command_line
+from critlab.diagnose.check.forecast import LEARNING, final_progress
+from critlab.diagnose.check.loss import Flaw, loss_flaws, wiring_flaws
+from critlab.diagnose.check.verdict import check_verdict, has_helped
+from critlab.diagnose.findings import weighed_hits
+from critlab.diagnose.limits import LIMITS
+from critlab.diagnose.remedies import Remedy
+from critlab.formatting import option_value, printable
+from critlab.measure.rehearsal import Mend, Rehearsal
+from critlab.runs.check.search import Search
+from critlab.runs.recorder import Recorder
+from critlab.session.live import Progress
+from critlab.session.records import Check, Session, Snapshot, TriedRemedy, recorded
+
+_USUAL_TRIALS = 5  # for the progress bar
+
+Listener = Callable[[Progress], None]
+
+
+class Restart(NamedTuple):
+    """The network with a better start."""
+
+    rehearsal: Rehearsal
+    change: str  # as in "after tuning"
+    remedy: Remedy
+
+
+# From the rehearsal, and the remedy that the reading gave for its start.
+Restarter = Callable[[Rehearsal, Remedy], Restart | None]
+
+
+class Checker:
+    """`steps` is the usual length of a trial, and `total_steps` that of the run to forecast."""
+
+    def __init__(self, steps: int, total_steps: int, listener: Listener | None = None) -> None:
+        self._steps, self._total, self._listener = steps, total_steps, listener
+        self._taken = self._planned = 0
+        self._began = time.monotonic()
+
+    def run(
+        self, snapshot: Snapshot, session: Session, rehearsal: Rehearsal, restart: Restarter
+    ) -> Session:
+        """`snapshot` is the reading of the start. The result is `session`, finished and judged."""
+        with Recorder() as recorder:
+            recorder.begin(session)
+            recorder.add(snapshot)
+        search = self._search(rehearsal)
+        flaws = list(loss_flaws(search.look, search.task, session.structure.output_activation))
+        if all(flaw.has_floor for flaw in flaws):
+            search.run(start_is_sound=session.verdict.health == "healthy")
+        else:
+            search.run_without_progress()
+        flaws += wiring_flaws(rehearsal.wiring())
+        if any(finding.code == "cut_gradient" for finding in session.verdict.findings):
+            flaws = [flaw for flaw in flaws if flaw.code != "no_gradient"]
+        forecast, setup = search.forecast, rehearsal.setup
+        session.check = Check(
+            lr=setup.lr,
+            optimizer=setup.optimizer,
+            steps=self._steps,
+            total_steps=self._total,
+            baseline=search.baseline,
+            warms_up=setup.warms_up,
+            suggested_lr=search.suggested_lr,
+            lr_range=forecast.working_rates(),
+            needs_warmup=forecast.needs_warmup(),
+            trials=search.judged(),
+            remedies=list(self._remedies(session, search, rehearsal, flaws, restart)),
+        )
+        snapshot.seconds = round(time.monotonic() - self._began, 3)
+        return check_verdict(session, forecast, flaws)
+
+    def _remedies(
+        self,
+        session: Session,
+        search: Search,
+        rehearsal: Rehearsal,
+        flaws: list[Flaw],
+        restart: Restarter,
+    ) -> Iterator[TriedRemedy]:
+        """Each is tried on top of those before it, since one fault can hide another's remedy."""
+        mend, given = Mend(), rehearsal
+        for flaw in flaws:
+            if flaw.mend and (mended := given.mended(mend.then(flaw.mend))):
+                mend, rehearsal = mend.then(flaw.mend), mended
+                before, search = search, self._best_of(rehearsal)
+                yield _tried(flaw.code, flaw.change, before, search)
+        if final_progress(search.forecast.best) >= LEARNING or search.baseline == "trained":
+            return
+        hits, _ = weighed_hits(session, session.snapshots[0], LIMITS)
+        code = next((code for code, hit in hits.items() if hit.severity != "note"), None)
+        if code is None or code in {flaw.code for flaw in flaws}:
+            return
+        self._announce("Trying a better start")
+        if found := restart(rehearsal, hits[code].remedy()):
+            tried = _tried(code, found.change, search, self._best_of(found.rehearsal))
+            if tried.helped:
+                _offer(session, code, found.remedy, tried)
+            yield tried
+
+    def _best_of(self, rehearsal: Rehearsal) -> Search:
+        search = self._search(rehearsal)
+        if math.isfinite(search.look.loss):
+            search.find_best(start_is_sound=True)
+        else:
+            search.run(start_is_sound=False)
+        return search
+
+    def _search(self, rehearsal: Rehearsal) -> Search:
+        self._planned = self._taken + _USUAL_TRIALS * self._steps
+        return Search(rehearsal, self._steps, self._total, self._on_step)
+
+    def _announce(self, activity: str) -> None:
+        if self._listener:
+            self._listener(Progress(state="running", activity=activity))
+
+    def _on_step(self, loss: float) -> None:
+        self._taken += 1
+        if self._taken >= self._planned:
+            self._planned += self._steps
+        if self._listener:
+            self._listener(
+                Progress(
+                    state="running",
+                    step=self._taken,
+                    total_steps=self._planned,
+                    train_loss=recorded(loss),
+                )
+            )
+
+
+def _tried(code: str, change: str, before: Search, after: Search) -> TriedRemedy:
+    old, new = before.forecast, after.forecast
+    return TriedRemedy(
+        code=code,
+        change=change,
+        before=replace(old.best, outlook=old.outlook(old.best)),
+        after=replace(new.best, outlook=new.outlook(new.best)),
+        helped=new.learns and has_helped(old.best, new.best),
+        suggested_lr=new.safe_rate() if new.learns else None,
+    )
+
+
+def _offer(session: Session, code: str, remedy: Remedy, tried: TriedRemedy) -> None:
+    """In place of the reading's remedy, with the rate that suits the new start."""
+    text = f"{remedy.text} Then use a rate of {option_value(tried.suggested_lr)}."
+    command = remedy.command
+    if remedy.config and tried.suggested_lr:
+        config = dataclasses.replace(remedy.config, lr=tried.suggested_lr)
+        command = printable(command_line(config))
+    findings = [
+        replace(each, remedy=text, command=command) if each.code == code else each
+        for each in session.verdict.findings
+    ]
+    session.verdict = replace(session.verdict, findings=findings)

@@ -1,0 +1,135 @@
+"""The check of a user's PyTorch or Keras model."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from critlab.diagnose.remedies import Remedy
+from critlab.errors import InputError
+from critlab.measure.rehearsal import Rehearsal
+from critlab.models import framework_of
+from critlab.models.batches import Batch, Batches, cut_into_batches, is_whole
+from critlab.models.inputs import arrays_in
+from critlab.models.model import OwnModel, make_choices
+from critlab.repair.user_model import tune_model
+from critlab.runs.check.driver import Checker, Listener, Restart
+from critlab.runs.check.search import LONGEST
+from critlab.session.live import Progress
+from critlab.session.records import Session
+
+SHORTEST_RUN = 400  # steps: what is forecast unless an epoch is longer
+_PROBES, _PROBE_INPUTS = 4, 64
+_BATCH_SIZES = {"torch": 64, "keras": 32}  # the latter is `fit`'s
+_TUNING = Remedy("Give it a better start.", "critlab.tune(model, inputs)")
+
+
+class Training(NamedTuple):
+    """How the user will train. `critlab.check` explains each."""
+
+    loss: Any
+    optimizer: Any
+    scheduler: Any
+    batch_size: int | None
+    total_steps: int | None
+
+
+class ModelRehearsal(Rehearsal, Protocol):
+    def inputs_of(self, batch: Batch) -> Any: ...
+
+    def restarted(self, change: Callable[[Any], object]) -> "ModelRehearsal | None": ...
+
+
+def check_model(
+    model: Any,
+    data: Any,
+    training: Training,
+    steps: int,
+    options: dict[str, Any],
+    listener: Listener | None,
+) -> Session:
+    brief = {"training": True, "probes": _PROBES, "probe_inputs": _PROBE_INPUTS}
+    choices = make_choices(**brief | options)
+    framework = framework_of(model)
+    if framework is None:
+        raise InputError(
+            f"`check` trains a copy of a PyTorch module or a Keras 3 model, not of a"
+            f" {type(model).__name__}. For a list of functions, use `probe`."
+        )
+    batches = _batches(framework, data, training.batch_size, LONGEST * steps, choices.seed)
+    total = training.total_steps or max(SHORTEST_RUN, batches.per_epoch or 0)
+    checker = Checker(steps, total, listener)
+    rehearsal, notes = _rehearsal(framework, model, batches.drawn, training, choices.seed)
+    inputs = _joined(rehearsal, batches.drawn, choices.probe_inputs)
+    rehearsal.look()  # so that a step that cannot be taken is reported as that
+    if listener:
+        listener(Progress(activity="Reading the start"))
+    snapshot, session = OwnModel(model, inputs, choices).snapshot(maps=False, spectrum=False)
+    session.notes += notes
+
+    def restart(given: Any, _: Remedy) -> Restart | None:
+        changed = []
+
+        def tune(copy: Any) -> None:
+            repair = tune_model(OwnModel(copy, inputs, choices))[1].repair
+            changed.extend(repair.changed if repair else [])
+
+        tuned = given.restarted(tune)
+        return Restart(tuned, "after tuning", _TUNING) if tuned and changed else None
+
+    return checker.run(snapshot, session, rehearsal, restart)
+
+
+def _batches(framework: str, data: Any, size: int | None, count: int, seed: int) -> Batches:
+    if is_whole(data):
+        return cut_into_batches(
+            data, size or _BATCH_SIZES[framework], count, seed, framework == "keras"
+        )
+    if framework == "keras":
+        from critlab.models.keras.loaders import loaded
+    else:
+        from critlab.models.torch.loaders import loaded
+    return loaded(data, size or _BATCH_SIZES[framework], count, seed)
+
+
+def _rehearsal(
+    framework: str, model: Any, batches: list[Batch], training: Training, seed: int
+) -> tuple[ModelRehearsal, list[str]]:
+    """And notes on what was assumed."""
+    loss, optimizer, scheduler = training.loss, training.optimizer, training.scheduler
+    if framework == "keras":
+        from critlab.models.keras.rehearsal import keras_rehearsal
+
+        return keras_rehearsal(model, batches, loss, optimizer, scheduler, seed)
+    import torch
+
+    from critlab.models.torch.rehearsal import TorchRehearsal
+
+    if loss is not None and (not callable(loss) or isinstance(loss, type)):
+        raise InputError(
+            "`loss` must be a function of the output and the targets, such as F.cross_entropy or"
+            " nn.MSELoss()."
+        )
+    notes = []
+    if optimizer is None:
+        optimizer = torch.optim.Adam(list(model.parameters()) or [torch.zeros(1)])
+        notes.append("No optimiser was given, so Adam at 0.001 was checked.")
+    return TorchRehearsal(model, batches, loss, optimizer, scheduler, seed), notes
+
+
+def _joined(rehearsal: ModelRehearsal, batches: list[Batch], rows: int) -> Any:
+    """The inputs of enough batches for a reading, if they are one array each and can be joined."""
+    first = rehearsal.inputs_of(batches[0])
+    if not hasattr(first, "shape") or not len(first.shape):
+        return first
+    targets = arrays_in(batches[0].target)
+    if targets and tuple(targets[0].shape[:1]) != tuple(first.shape[:1]):  # samples are not first
+        return first
+    parts = [rehearsal.inputs_of(each) for each in batches[: math.ceil(rows / len(first))]]
+    parts = [each for each in parts if each.shape[1:] == first.shape[1:]]
+    if type(first).__module__.startswith("torch"):
+        import torch
+
+        return torch.cat(parts)
+    import numpy as np
+
+    return np.concatenate(parts)
