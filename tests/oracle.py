@@ -9,6 +9,13 @@ from critlab.core.devices.interface import LANES, packs_for
 from critlab.core.nn.initial import initial_values
 from critlab.core.nn.network import Network
 
+
+def selu(x):
+    """PyTorch 2.6's own takes exp(x) - 1, which loses small values."""
+    at_minus_infinity = functional.selu(torch.tensor(-torch.inf, dtype=x.dtype))
+    return torch.where(x > 0, functional.selu(x), -at_minus_infinity * x.clamp(max=0).expm1())
+
+
 ACTIVATIONS = {
     "relu": torch.relu,
     "leaky_relu": functional.leaky_relu,
@@ -17,7 +24,7 @@ ACTIVATIONS = {
     "gelu": functional.gelu,
     "sigmoid": torch.sigmoid,
     "silu": functional.silu,
-    "selu": functional.selu,
+    "selu": selu,
     "linear": lambda x: x,
 }
 

@@ -97,7 +97,8 @@ class Lease:
         self._writing, self._ended = threading.Lock(), threading.Event()
         self._write(descriptor)
         self._renew()
-        threading.Thread(target=self._keep_renewing, daemon=True).start()
+        with suppress(RuntimeError):  # Python 3.12 starts none at exit; `is_held` renews too
+            threading.Thread(target=self._keep_renewing, daemon=True).start()
 
     @classmethod
     def create(cls, file: Path) -> Self:
@@ -105,7 +106,7 @@ class Lease:
         descriptor = os.open(file, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
         try:
             return cls(file, descriptor)
-        except OSError:
+        except BaseException:
             os.close(descriptor)
             file.unlink()
             raise

@@ -14,10 +14,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
+import psutil
 import pytest
 
 from critlab.runs.feed import Feed, load
 from critlab.session import lease, live
+from critlab.session.claim import holding
 from critlab.session.live import PAUSE, RUN, STOP, Busy, LiveFile, is_alive, read_live, send
 from critlab.session.storage import replacing
 from tests.run.small import names, wait_until
@@ -115,7 +117,8 @@ def test_on_this_host_a_suspended_run_lives_and_a_killed_one_is_dead_at_once(pat
             LiveFile.lock(path)
         rewrite_holder(path, renewed=time.time() + 1e6)
         process.kill()
-        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # its parent has not noticed
+        unreaped = psutil.Process(process.pid)
+        wait_until(lambda: unreaped.status() == psutil.STATUS_ZOMBIE, seconds=20)
         assert Feed(path).state == "dead"
         monkeypatch.setattr(time, "sleep", pytest.fail)
         LiveFile.lock(path).remove()
@@ -211,6 +214,16 @@ def test_damage_never_revives_a_lock_that_this_process_released(path):
     for offset in range(whole.index(b"}")):
         file.write_bytes(whole[:offset] + b" " + whole[offset + 1 :])
         assert not is_alive(path)
+
+
+def test_a_lock_can_be_taken_while_the_interpreter_exits(path, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with holding(path):
+        assert is_alive(path)
+    assert names(path.parent) == []
 
 
 def test_a_lock_that_cannot_be_written_is_not_left_behind(path, monkeypatch):

@@ -1,3 +1,4 @@
+import inspect
 import json
 from pathlib import Path
 
@@ -17,19 +18,23 @@ def document():
     return json.loads(b"".join(encode_session(everything())))
 
 
-def unordered(schema):
-    """Versions of msgspec list a union's members in different orders, which mean the same."""
+def canonical(schema):
+    """Versions of msgspec differ in the order of a union and the indent of a description."""
 
-    def sort_union(node):
-        return node | {"anyOf": sorted(node["anyOf"], key=repr)} if "anyOf" in node else node
+    def tidy(node):
+        if "anyOf" in node:
+            node["anyOf"].sort(key=repr)
+        if isinstance(node.get("description"), str):
+            node["description"] = inspect.cleandoc(node["description"])
+        return node
 
-    return json.loads(json.dumps(schema), object_hook=sort_union)
+    return json.loads(json.dumps(schema), object_hook=tidy)
 
 
 def test_the_published_schema_is_current():
     Draft202012Validator.check_schema(PUBLISHED)
     renew = "python -m critlab.session.json_schema > docs/session.schema.json"
-    assert unordered(session_schema()) == unordered(PUBLISHED), renew
+    assert canonical(session_schema()) == canonical(PUBLISHED), renew
 
 
 def test_real_sessions_validate():
