@@ -54,6 +54,11 @@ def random_convolutions(count):
         large(2, 1, 1, 1024, 48, 1, True),
         large(3, 5, 4, 64, 7, 1, True),
         large(2, 1, 1, 16, 16, 3, True),
+        large(14, 1, 1, 1100, 300, 1, True),
+        large(1, 13, 11, 37, 46, 3, True),  # these three by Winograd's algorithm
+        large(3, 11, 8, 70, 23, 3, False),
+        large(1, 4, 4, 96, 96, 3, True),
+        large(4, 12, 11, 1, 2, 10, False),
         *random_convolutions(40),
     ],
 )
@@ -106,7 +111,7 @@ def test_tensors_of_one_lane_give_what_a_pack_would(count, height, width, c_in, 
         dx = device.convolve_back(dz, weight, pad, size)
         h, at = device.activate(as_tensor(normal(count, height, width, c_in) + 30), "gelu", norm)
         tensors = [device.convolve(x, weight, bias, pad, size), dx, h]
-        tensors.append(device.activate_back(dx, at, Norm(*gradients[2:])))
+        tensors.append(device.activate_back(device.upload(dx), at, Norm(*gradients[2:])))
         if min(size) > 1:
             tensors += [pooled := device.pool(x), device.pool_back(pooled, x)]
         return gradients + [to_samples(device, tensor)[:count] for tensor in tensors]

@@ -15,8 +15,8 @@ from critlab.core.devices.interface import LANES
 def fibonacci(team, tasks, rounds=15):
     """Each launch reads what all the tasks of the one before it wrote, cut in another way."""
     a, b = (np.ones(1000 * LANES, np.float32) for _ in range(2))
-    launches = training.add_scaled.launch_record(tasks, a, 1.0, b)
-    launches += training.add_scaled.launch_record(tasks + 3, b, 1.0, a)
+    launches = training.add_scaled.prepare(tasks, a, 1.0, b)[0]
+    launches += training.add_scaled.prepare(tasks + 3, b, 1.0, a)[0]
     team.run(launches * rounds, tasks + 3)
     return set(b.tolist())
 

@@ -125,10 +125,14 @@ class Device(Protocol):
         A variance that overflows gives NaN, not zeros.
         """
 
-    def activate_jvp(self, dz: Array, at: Activated) -> Array: ...
+    def activate_jvp(self, dz: Array, at: Activated, spent: bool = False) -> Array:
+        """If `dz` is `spent`, the result may take its place."""
 
     def activate_back(self, dh: Array, at: Activated, d_norm: Norm | None) -> Array:
-        """The gradient of `z`. Overwrites `d_norm`, if given, with the norm's gradients."""
+        """The gradient of `z`, which may take the place of `dh`.
+
+        Overwrites `d_norm`, if given, with the norm's gradients.
+        """
 
     def pool(self, x: Array) -> Array:
         """2×2 max-pooling that drops an odd last row or column. The first of equals wins."""

@@ -101,6 +101,7 @@ class Activate:
     ) -> None:
         self.shape_in = self.shape_out = shape
         self.activation = activation
+        self.reads_trunk = False  # if so, the skip still needs its input
         self.norm = None
         if normalised:
             height, width, channels = shape
@@ -115,7 +116,7 @@ class Activate:
         return device.activate(x, self.activation, norm)
 
     def jvp(self, device: Device, dx: Array, memo: Activated) -> Array:
-        return device.activate_jvp(dx, memo)
+        return device.activate_jvp(dx, memo, spent=not self.reads_trunk)
 
     def backward(self, device: Device, dy: Array, memo: Activated, learn: bool) -> Array:
         d_norm = Norm(*(p.gradient.reshape(-1) for p in self.norm)) if self.norm and learn else None
@@ -144,6 +145,8 @@ class Block:
         self.name, self.modules, self.skip = name, modules, skip
         self.shape_in, self.shape_out = modules[0].shape_in, modules[-1].shape_out
         self.affine = next(module for module in modules if isinstance(module, Affine))
+        if isinstance(modules[0], Activate):
+            modules[0].reads_trunk = True
 
     def _with_skip(self, device: Device, branch: Array, trunk: Array) -> Array:
         if self.skip:

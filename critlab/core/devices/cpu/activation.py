@@ -89,16 +89,15 @@ def activation_kernels(name: str) -> ActivationKernels:
         beta: Array,
         moments: Array,
         dhs: Array,
-        dzs: Array,
         d_gammas: Array,
         d_betas: Array,
     ) -> None:
-        """The norm's gradients get each pack's share, (packs, features), unless they are empty."""
+        """In place. The norm's gradients get each pack's share, unless they are empty."""
         for pack in share(task, len(dhs)):
             own = pack % len(zs)
-            z, dh, dz = zs[own], dhs[pack], dzs[pack]
+            z, dh = zs[own], dhs[pack]
             if not len(gamma):
-                times_slope(z, dh, dz)
+                times_slope(z, dh, dh)
                 continue
             mean, scale = load(moments, 2 * own * LANES), load(moments, (2 * own + 1) * LANES)
             along_ones = along_unit = splat(0)
@@ -110,13 +109,13 @@ def activation_kernels(name: str) -> ActivationKernels:
                     _write_for_feature(d_gammas[pack], z, at, d_affine * unit)
                     _write_for_feature(d_betas[pack], z, at, d_affine)
                 d_unit = d_affine * weight
-                _write(dz, at, d_unit)
+                _write(dh, at, d_unit)
                 along_ones += d_unit
                 along_unit += d_unit * unit
             along_ones, along_unit = _mean(along_ones, z), _mean(along_unit, z)
             for at in range(0, z.size, LANES):
                 unit = (_read(z, at, mean) - mean) * scale
-                _write(dz, at, (_read(dz, at, splat(0)) - along_ones - unit * along_unit) * scale)
+                _write(dh, at, (_read(dh, at, splat(0)) - along_ones - unit * along_unit) * scale)
 
     return ActivationKernels(Kernel(forward, name), Kernel(jvp, name), Kernel(backward, name))
 

@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from critlab.core.devices.cpu.kernel import ADDRESS, ENTRY, TASKS, WORD, word_at
-from critlab.core.devices.cpu.simd import data_of
+from critlab.core.devices.cpu.simd import call_symbol, data_of
 
 _INT = ir.IntType(32)
 _NAP_MICROSECONDS = 30
@@ -67,23 +67,19 @@ def do_task(_: Any, launch: Any, number: Any, worker: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), emit
 
 
-def _call_c(builder: Any, name: str, *args: Any) -> None:
-    kind = ir.FunctionType(_INT, [arg.type for arg in args])
-    builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def nap(_: Any) -> Any:
-    return types.void(), lambda context, builder, *_: _call_c(
-        builder, "usleep", _INT(_NAP_MICROSECONDS)
-    )
+    def emit(context: Any, builder: Any, *_: Any) -> None:
+        call_symbol(builder, "usleep", _INT, _INT(_NAP_MICROSECONDS))
+
+    return types.void(), emit
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def microseconds(_: Any) -> Any:
     def emit(context: Any, builder: Any, *_: Any) -> Any:
         time = cgutils.alloca_once(builder, WORD, size=2)
-        _call_c(builder, "timespec_get", time, _INT(1))
+        call_symbol(builder, "timespec_get", _INT, time, _INT(1))
         whole = builder.mul(word_at(builder, time, 0), WORD(10**6))
         return builder.add(whole, builder.sdiv(word_at(builder, time, 1), WORD(1000)))
 

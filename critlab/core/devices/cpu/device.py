@@ -112,10 +112,8 @@ class CpuDevice:
         return convolve(self._runtime, x, weight, NOTHING if bias is None else bias, pad, size)
 
     def convolve_back(self, dz: Array, weight: Array, pad: int, size: tuple[int, int]) -> Array:
-        if _has_one_lane(dz):
-            return small_batches.convolve_back(self._runtime, dz, weight, pad, size)
-        flipped = convolution.flipped(self._runtime, weight)
-        return self.convolve(dz, flipped, None, weight.shape[1] - 1 - pad, size)
+        back = small_batches.convolve_back if _has_one_lane(dz) else convolution.convolve_back
+        return back(self._runtime, dz, weight, pad, size)
 
     def convolve_gradient(
         self, x: Array, dz: Array, pad: int, d_weight: Array, d_bias: Array | None
@@ -131,18 +129,18 @@ class CpuDevice:
         self._over(h, activation_kernels(activation).forward, *_unpacked(at), _by_feature(h))
         return h, at
 
-    def activate_jvp(self, dz: Array, at: Activated) -> Array:
-        dh, jvp = self._empty(dz.shape), activation_kernels(at.activation).jvp
+    def activate_jvp(self, dz: Array, at: Activated, spent: bool = False) -> Array:
+        dh, jvp = dz if spent else self._empty(dz.shape), activation_kernels(at.activation).jvp
         self._over(dh, jvp, *_unpacked(at), _by_feature(dz), _by_feature(dh))
         return dh
 
     def activate_back(self, dh: Array, at: Activated, d_norm: Norm | None) -> Array:
-        dz, backward = self._empty(dh.shape), activation_kernels(at.activation).backward
+        backward = activation_kernels(at.activation).backward
         partials = self._empty((2, len(dh), d_norm.gamma.size if d_norm else 0))
-        self._over(dz, backward, *_unpacked(at), _by_feature(dh), _by_feature(dz), *partials)
+        self._over(dh, backward, *_unpacked(at), _by_feature(dh), *partials)
         for shares, total in zip(partials, d_norm or (), strict=False):
             weight_gradient.add_partials(self._runtime, shares, total)
-        return dz
+        return dh
 
     def pool(self, x: Array) -> Array:
         return self.pool_jvp(x, x)

@@ -4,6 +4,7 @@ A launch is a record of words: the kernel's address, its number of tasks, and it
 every kernel is called in the same way, and a list of launches runs with no Python between them.
 """
 
+import ctypes
 import functools
 import struct
 from collections.abc import Callable
@@ -24,6 +25,8 @@ WORD = ir.IntType(64)
 ADDRESS, TASKS, ARGUMENTS, LAUNCH_WORDS = 0, 1, 2, 16
 # Takes a launch, the number of one of its tasks, and the worker.
 ENTRY = ir.FunctionType(ir.VoidType(), [WORD.as_pointer(), WORD, WORD])
+_C_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+Call = Callable[[bytes, int, int], None]  # an entry as Python calls it, without the GIL
 # An array's word is its `id`. In NumPy's C interface, these fields follow the object's header.
 _DATA, _SHAPE = object.__basicsize__, object.__basicsize__ + 16
 
@@ -61,26 +64,31 @@ class Kernel:
     def __init__(self, function: Callable[..., None], variant: str = "") -> None:
         """Kernels made by one factory need a `variant` to tell them apart in the cache."""
         self._function, self._variant = function, variant
-        self._packers: dict[tuple[Any, ...], Callable[..., bytes]] = {}
+        self._compiled: dict[tuple[Any, ...], tuple[Callable[..., bytes], Call]] = {}
 
-    def launch_record(self, tasks: int, *args: Any) -> bytes:
-        """It is good for as long as these very array objects live."""
-        key, words = [], []
+    def prepare(self, tasks: int, *args: Any) -> tuple[bytes, Call]:
+        """The record, which is good while these very array objects live, and the entry."""
+        key: list[Any] = []
+        words = []
         for arg in args:
-            is_array = isinstance(arg, np.ndarray)
-            key.append((arg.dtype, arg.ndim) if is_array else type(arg))
-            words.append(id(arg) if is_array else arg)
-        if not (pack := self._packers.get(tuple(key))):
-            pack = self._packers[tuple(key)] = self._packer(tuple(map(_numba_type, args)))
-        return pack(tasks, *words)
+            if isinstance(arg, np.ndarray):
+                key.append((arg.dtype, arg.ndim))
+                words.append(id(arg))
+            else:
+                key.append(type(arg))
+                words.append(arg)
+        if not (compiled := self._compiled.get(tuple(key))):
+            compiled = self._compiled[tuple(key)] = self._compile(tuple(map(_numba_type, args)))
+        pack, call = compiled
+        return pack(tasks, *words), call
 
-    def _packer(self, kinds: tuple[Any, ...]) -> Callable[..., bytes]:
+    def _compile(self, kinds: tuple[Any, ...]) -> tuple[Callable[..., bytes], Call]:
         function = self._function
         variant = f"{function.__module__} {self._variant} {kinds}"
         address = address_of(function.__name__, variant, lambda: _with_entry(function, kinds))
         fields = "".join("d" if kind == types.float64 else "q" for kind in kinds)
         layout = struct.Struct(f"qq{fields}{8 * (LAUNCH_WORDS - ARGUMENTS - len(kinds))}x")
-        return functools.partial(layout.pack, address)
+        return functools.partial(layout.pack, address), _C_ENTRY(address)
 
 
 def _numba_type(arg: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from critlab import machine
 from critlab.core.devices.cpu.kernel import Kernel
-from critlab.core.devices.cpu.memory import Pool, unowned
+from critlab.core.devices.cpu.memory import Pool, aligned, unowned
 from critlab.core.devices.cpu.team import team_of
 from critlab.core.devices.interface import Array
 
@@ -28,25 +28,34 @@ class Runtime:
     def __init__(self) -> None:
         self._team = team_of(machine.threads())
         self.threads = self._team.threads
+        self._most_tasks = self.threads * _TASKS_PER_THREAD if self.threads > 1 else 1
         self._pool = Pool()
+        self._scratch: dict[tuple[str, tuple[int, ...]], Array] = {}
         self._tape: _Tape | None = None
 
     def empty(self, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> Array:
         return self._pool.empty(shape, dtype)
 
-    def scratch(self, tasks: int, *shape: int) -> Array:
-        """One array of this shape for each worker of a launch."""
-        return self.empty((min(self.threads, tasks), *shape))
+    def scratch(self, use: str, tasks: int, *shape: int) -> Array:
+        """One array of this shape for each worker of a launch. All such launches share it."""
+        shape = min(self.threads, tasks), *shape
+        if (use, shape) not in self._scratch:
+            self._scratch[use, shape] = aligned(shape)
+        return self._scratch[use, shape]
 
     def tasks(self, pieces: int, work: int) -> int:
         """How many to make of independent pieces, which take so many vector operations in all."""
-        return max(1, min(pieces, work // _LEAST_WORK, self.threads * _TASKS_PER_THREAD))
+        return min(pieces, work // _LEAST_WORK, self._most_tasks) or 1
 
     def launch(self, kernel: Kernel, tasks: int, *args: Any) -> None:
-        self._team.run(kernel.launch_record(tasks, *args), tasks)
+        record, call = kernel.prepare(tasks, *args)
+        if tasks == 1:
+            call(record, 0, 0)
+        else:
+            self._team.run(record, tasks)
         if tape := self._tape:
             kept = [unowned(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
-            tape.launches.append(kernel.launch_record(tasks, *kept))
+            tape.launches.append(kernel.prepare(tasks, *kept)[0])
             tape.arguments += kept
             tape.most_tasks = max(tape.most_tasks, tasks)
 

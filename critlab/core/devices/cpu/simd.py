@@ -15,7 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from critlab.core.devices.interface import LANES
+from critlab.core.devices.cpu.lowering import helper
+from critlab.core.devices.interface import LANES, Array
 
 Vector: TypeAlias = Any
 Emit = Callable[..., Any]
@@ -63,10 +64,13 @@ def store_at(builder: Any, pointer: Any, offset: Any, value: Any) -> None:
     builder.store(value, address, align=4)
 
 
+def call_symbol(builder: Any, symbol: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), args)
+
+
 def call_llvm(builder: Any, name: str, *vectors: Any) -> Any:
-    signature = ir.FunctionType(FLOATS, [FLOATS] * len(vectors))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32")
-    return builder.call(function, vectors)
+    return call_symbol(builder, f"llvm.{name}.v{LANES}f32", FLOATS, *vectors)
 
 
 def data_of(context: Any, builder: Any, kind: Any, array: Any) -> Any:
@@ -98,9 +102,7 @@ def _first_lanes(builder: Any, count: Any) -> Any:
 
 
 def _masked(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    symbol = f"llvm.masked.{name}.v{LANES}f32.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), args)
+    return call_symbol(builder, f"llvm.masked.{name}.v{LANES}f32.p0", result, *args)
 
 
 def load_first(builder: Any, pointer: Any, offset: Any, count: Any, fill: Any) -> Any:
@@ -138,6 +140,13 @@ def store_before(_: Any, array: Any, position: Any, end: Any, vector: Any) -> An
         store_first(builder, data, args[1], count, args[3])
 
     return types.void(array, types.intp, types.intp, _SINGLE), emit
+
+
+def prefetch_at(builder: Any, pointer: Any, offset: Any) -> None:
+    """Into the second cache. The address may be anywhere."""
+    reading, locality, data = map(ir.IntType(32), (0, 2, 1))
+    address = builder.gep(pointer, [offset])
+    call_symbol(builder, "llvm.prefetch.p0", ir.VoidType(), address, reading, locality, data)
 
 
 def _define(function: Any, arity: int, emit: Emit, result: Any = None) -> None:
@@ -261,3 +270,9 @@ def signs_of(_: Any, bits: Any) -> Any:
         return builder.select(mask, FLOATS(1.0), FLOATS(-1.0))
 
     return _SINGLE(types.uint16), emit
+
+
+@helper
+def clear(array: Array, start: int, vectors: int) -> None:
+    for index in range(vectors):
+        store(array, start + index * LANES, splat(0))

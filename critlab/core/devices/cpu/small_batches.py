@@ -5,12 +5,14 @@ serve the input gradient as they are, and the forward pass is that gradient with
 """
 
 from critlab.core.devices.cpu.convolution import Size, flipped
+from critlab.core.devices.cpu.dense import is_dense
 from critlab.core.devices.cpu.kernel import Kernel, Task, part, parts_of, share
 from critlab.core.devices.cpu.runtime import NOTHING, Runtime
 from critlab.core.devices.cpu.simd import load, load_before, splat, store, store_before, sum_lanes
 from critlab.core.devices.cpu.tiles import (
     LANEWISE_COLUMNS,
     LANEWISE_ROWS,
+    NO_STREAM,
     PRODUCT_COLUMNS,
     PRODUCT_ROWS,
     lanewise_tile,
@@ -24,12 +26,12 @@ _DEPTH = 48  # rows of the weights that are read side by side
 
 
 def convolve(runtime: Runtime, x: Array, weight: Array, bias: Array, pad: int, size: Size) -> Array:
-    if not _is_dense(x, weight):
+    if not is_dense(x, weight):
         turned_pad = weight.shape[1] - 1 - pad
         return convolve_back(runtime, x, flipped(runtime, weight), turned_pad, size, bias)
     z = runtime.empty((len(x), len(weight)))
     tasks = runtime.tasks(parts_of(len(weight), LANEWISE_ROWS), len(x) * weight.size // LANES)
-    sums = runtime.scratch(tasks, LANEWISE_ROWS, LANEWISE_COLUMNS, LANES)
+    sums = runtime.scratch("sums", tasks, LANEWISE_ROWS, LANEWISE_COLUMNS, LANES)
     runtime.launch(_dense, tasks, x.reshape(len(x), -1), weight, bias, sums, z)
     return z.reshape(len(x), 1, 1, -1, 1)
 
@@ -40,7 +42,7 @@ def convolve_back(
     _, side, _, c_in = weight.shape
     dx, vectors = runtime.empty((len(dz), *size, c_in, 1)), parts_of(c_in, LANES)
     # A dense layer's samples are taken as the pixels of one row.
-    lines = (1, 1, len(dz)) if _is_dense(dz, weight) else (len(dz), *size)
+    lines = (1, 1, len(dz)) if is_dense(dz, weight) else (len(dz), *size)
     dz = _framed(runtime, dz, side - 1 - pad, lines, side)
     shape = (*lines, vectors * LANES)
     padded = runtime.empty(shape) if c_in % LANES else dx.reshape(shape)
@@ -56,7 +58,7 @@ def write_gradients(
     runtime: Runtime, x: Array, dz: Array, pad: int, d_weight: Array, d_bias: Array | None
 ) -> None:
     c_out, side, _, c_in = d_weight.shape
-    lines = (1, 1, len(dz)) if _is_dense(x, d_weight) else dz.shape[:3]
+    lines = (1, 1, len(dz)) if is_dense(x, d_weight) else dz.shape[:3]
     x, run = _framed(runtime, x, pad, lines, side), side * c_in
     shape = (c_out, side, parts_of(run, LANES) * LANES)
     padded = runtime.empty(shape) if run % LANES else d_weight.reshape(shape)
@@ -80,10 +82,6 @@ def from_pack(runtime: Runtime, pack: Array, count: int) -> Array:
     tensor = runtime.empty((count, *pack.shape[1:-1], 1))
     runtime.launch(_transposed, 1, pack.reshape(-1, LANES), tensor.reshape(count, -1))
     return tensor
-
-
-def _is_dense(tensor: Array, weight: Array) -> bool:
-    return bool(tensor.shape[1:3] == weight.shape[1:3] == (1, 1))
 
 
 def _framed(runtime: Runtime, x: Array, pad: int, lines: tuple[int, ...], side: int) -> Array:
@@ -141,6 +139,7 @@ def _convolve_back(task: Task, dz: Array, weight: Array, bias: Array, pad: int, 
                             dx,
                             ((line * width + pixel) * padded + channel, padded, LANES),
                             True,
+                            NO_STREAM,
                         )
 
 
@@ -168,6 +167,7 @@ def _weight_gradient(task: Task, x: Array, dz: Array, pad: int, d_weight: Array)
                 d_weight,
                 ((out * side + ky) * padded + vector * LANES, side * padded, LANES),
                 sample > 0,
+                NO_STREAM,
             )
 
 
@@ -190,6 +190,7 @@ def _dense(task: Task, x: Array, weight: Array, bias: Array, all_sums: Array, z:
                 sums,
                 (0, LANEWISE_COLUMNS * LANES, LANES),
                 False,
+                NO_STREAM,
             )
             for u in range(unit, unit + n_units):
                 last_weights = load_before(weight, (u + 1) * inputs - rest, (u + 1) * inputs, zero)

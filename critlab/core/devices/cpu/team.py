@@ -5,12 +5,10 @@ run of the tasks, whose data its cache holds from the last kernel, and then take
 the others'. An idle helper spins for a while, and then sleeps until it is wanted.
 """
 
-import ctypes
 import functools
 import os
 import queue
 import threading
-from typing import Any
 
 import numpy as np
 
@@ -28,6 +26,7 @@ from critlab.core.devices.cpu.crowding import Crowding
 from critlab.core.devices.cpu.kernel import (
     LAUNCH_WORDS,
     TASKS,
+    Call,
     Kernel,
     Task,
     part,
@@ -48,8 +47,6 @@ _NEXT = 3 * _LINE  # and each line after it: the next task of one worker's run
 # In microseconds.
 _PATIENCE = 300  # of an idle helper: more than Python takes between two launches
 _STALL = 1000  # a leader that has waited so long naps, which frees its core for a helper held up
-
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 
 @helper
@@ -104,17 +101,6 @@ def _help(task: Task, board: Array) -> None:
         idle = now - last_wanted
 
 
-def _call(kernel: Kernel, worker: int, *args: Any) -> None:
-    """Releases the GIL."""
-    launch = kernel.launch_record(1, *args)
-    _entry_at(launch[:8])(launch, 0, worker)
-
-
-@functools.cache
-def _entry_at(address: bytes) -> Any:
-    return _Entry(int(np.frombuffer(address, np.int64)[0]))
-
-
 class Team:
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -130,27 +116,29 @@ class Team:
 
     def run(self, launches: bytes, most_tasks: int) -> None:
         """One after another. Callers on several threads take turns."""
+        words = np.frombuffer(launches, np.int64)
 
         def lead(workers: int) -> None:
             if workers > 1:
                 self._wake(workers)
-            _call(_lead, 0, self._board, workers, np.frombuffer(launches, np.int64))
+            record, call = _lead.prepare(1, self._board, workers, words)
+            call(record, 0, 0)
 
         with self._lock:
             self._crowding.run(lead, most_tasks)
 
     def _wake(self, workers: int) -> None:
         for worker in range(len(self._alarms) + 1, workers):
-            _help.launch_record(1, self._board)  # compiles it here, where errors are seen
+            arguments = worker, *_help.prepare(1, self._board)
             self._alarms.append(queue.SimpleQueue())
-            threading.Thread(target=self._serve, args=(worker,), daemon=True).start()
+            threading.Thread(target=self._serve, args=arguments, daemon=True).start()
         for worker in [worker for worker in self._asleep.copy() if worker < workers]:
             self._asleep.remove(worker)
             self._alarms[worker - 1].put(None)
 
-    def _serve(self, worker: int) -> None:
+    def _serve(self, worker: int, record: bytes, call: Call) -> None:
         while True:
-            _call(_help, worker, self._board)
+            call(record, 0, worker)
             self._asleep.add(worker)
             self._alarms[worker - 1].get()
 

@@ -6,17 +6,20 @@ so the result depends on the shapes alone and not on the number of threads.
 
 import math
 
+from critlab.core.devices.cpu import winograd
+from critlab.core.devices.cpu.dense import is_dense
 from critlab.core.devices.cpu.kernel import Kernel, Task, part, parts_of, share
-from critlab.core.devices.cpu.lowering import helper
 from critlab.core.devices.cpu.runtime import Runtime
-from critlab.core.devices.cpu.simd import load, splat, store, store_before, sum_lanes
+from critlab.core.devices.cpu.simd import clear, load, splat, store, store_before, sum_lanes
 from critlab.core.devices.cpu.tiles import (
     LANEWISE_COLUMNS,
     LANEWISE_ROWS,
+    NO_STREAM,
     PRODUCT_COLUMNS,
     PRODUCT_ROWS,
     lanewise_tile,
     product_tile,
+    stream,
 )
 from critlab.core.devices.cpu.transpose import transpose_tile
 from critlab.core.devices.interface import LANES, Array
@@ -25,18 +28,23 @@ _SQUARE = LANES * LANES
 # Sums are cut into about this many tasks. More would feed more threads, and cost more to add up.
 _TASKS = 16
 _STRIP_PIXELS = 64
+_WINOGRAD_PAIRS = 256**2  # of channels. Each task keeps 16 sums for a pair.
 
 
 def write_gradients(
     runtime: Runtime, x: Array, dz: Array, pad: int, d_weight: Array, d_bias: Array | None
 ) -> None:
-    _, side, _, c_in = d_weight.shape
-    if x.shape[1:3] == (1, 1) and side == 1:
+    c_out, _, _, c_in = d_weight.shape
+    if is_dense(x, d_weight):
         # A dense layer's packs are summed over just as a row of pixels is.
         x, dz = (tensor.reshape(1, 1, len(tensor), -1, LANES) for tensor in (x, dz))
         _across_channels(runtime, x, dz, pad, d_weight)
     elif c_in <= 12 or 16 < c_in <= 20:  # too few to fill vectors of channels
         _across_lanes(runtime, x, dz, pad, d_weight)
+    elif c_in * c_out <= _WINOGRAD_PAIRS and winograd.pays(d_weight.shape, dz.shape[1:3], 8):
+        shape = (_strips(x, dz, _TASKS), c_out, 3, 3, parts_of(c_in, LANES), LANES)
+        winograd.write_partials(runtime, x, dz, pad, partials := runtime.empty(shape))
+        add_partials(runtime, partials, d_weight)
     else:
         _across_channels(runtime, x, dz, pad, d_weight)
     if d_bias is not None:
@@ -64,7 +72,7 @@ def _across_channels(runtime: Runtime, x: Array, dz: Array, pad: int, d_weight: 
     shape = (strips, c_out, side, side, vectors, LANES)
     direct = math.prod(shape) == d_weight.size
     partials = d_weight.reshape(shape) if direct else runtime.empty(shape)
-    lines = runtime.scratch(strips * chunks, dz.shape[2] + side - 1, span, LANES, LANES)
+    lines = runtime.scratch("lines", strips * chunks, dz.shape[2] + side - 1, span, LANES, LANES)
     runtime.launch(_strip_across_channels, strips * chunks, x, dz, pad, lines, partials)
     if not direct:
         add_partials(runtime, partials, d_weight)
@@ -77,8 +85,8 @@ def _across_lanes(runtime: Runtime, x: Array, dz: Array, pad: int, d_weight: Arr
     rows = min(x.shape[1], max(1, 512 // (pixels * c_in)))  # 32 KB, to stay in the first cache
     strips = _strips(x, dz, _TASKS // 2)
     partials = runtime.empty((strips, *d_weight.shape))
-    bands = runtime.scratch(strips, rows, pixels, c_in, LANES)
-    sums = runtime.scratch(strips, d_weight.size, LANES)
+    bands = runtime.scratch("bands", strips, rows, pixels, c_in, LANES)
+    sums = runtime.scratch("sums", strips, d_weight.size, LANES)
     runtime.launch(_strip_across_lanes, strips, x, dz, pad, bands, sums, partials)
     add_partials(runtime, partials, d_weight)
 
@@ -116,9 +124,9 @@ def _strip_across_channels(
     accumulate = side > 1 or n_rows > 1
     if accumulate:
         for tap in range(c_out * side * side):
-            _clear(partials, start + tap * tap_stride, n_vectors)
-    _clear(line, 0, pad * span * LANES)
-    _clear(line, (pad + width) * span * _SQUARE, (pixels - pad - width) * span * LANES)
+            clear(partials, start + tap * tap_stride, n_vectors)
+    clear(line, 0, pad * span * LANES)
+    clear(line, (pad + width) * span * _SQUARE, (pixels - pad - width) * span * LANES)
     for row in range(first_row, first_row + n_rows):
         for pixel in range(width):
             for v in range(n_vectors):
@@ -127,12 +135,21 @@ def _strip_across_channels(
                 target = (((pad + pixel) * span + v) * _SQUARE, LANES, LANES)
                 transpose_tile(x, source, line, target)
         pack, y = divmod(row, height)
+        fetched, next_dz = 0, (pack * out_height + y + pad + 1) * out_width * c_out
         for ky in range(max(0, y + pad - out_height + 1), min(side, y + pad + 1)):
             dz_row = (pack * out_height + y + pad - ky) * out_width * c_out
             for tile in range(row_tiles * column_tiles):
                 out, n_out = part(tile // column_tiles, row_tiles, c_out)
                 column, n_columns = part(tile % column_tiles, column_tiles, columns)
                 at = start + out * out_stride + ky * side * tap_stride + column * column_stride
+                # The first tiles fetch the next row of `dz`, and then that of `x`.
+                past_dz = fetched - out_width * c_out
+                ahead = NO_STREAM
+                if past_dz < 0 and height > 1:
+                    ahead = stream(dz, (next_dz + fetched) * LANES, LANES)
+                elif past_dz < width * c_in and height > 1:
+                    ahead = stream(x, ((row + 1) * width * c_in + past_dz) * LANES, LANES)
+                fetched += out_width * LANES
                 product_tile(
                     (n_out, n_columns, out_width, LANES),
                     dz,
@@ -142,6 +159,7 @@ def _strip_across_channels(
                     partials,
                     (at, out_stride, column_stride),
                     accumulate,
+                    ahead,
                 )
 
 
@@ -161,8 +179,8 @@ def _strip_across_lanes(
     band_row, dz_row = band.shape[1] * c_in * LANES, out_width * c_out * LANES
     row_tiles, column_tiles = parts_of(c_out, LANEWISE_ROWS), parts_of(run, LANEWISE_COLUMNS)
 
-    _clear(sums, 0, len(sums))
-    _clear(band, 0, band.size // LANES)
+    clear(sums, 0, len(sums))
+    clear(band, 0, band.size // LANES)
     row, n_rows = part(strip, strips, packs * height)
     end = row + n_rows
     while row < end:
@@ -188,6 +206,7 @@ def _strip_across_lanes(
                         sums,
                         (((out * side + ky) * run + column) * LANES, side * run * LANES, LANES),
                         True,
+                        NO_STREAM,
                     )
         row += n_rows
     flat = partials[strip].flat
@@ -223,9 +242,3 @@ def _add_partials(task: Task, partials: Array, total: Array) -> None:
             vector += load(partials, (index * rows + row) * padded + column)
         store_before(total, row * columns + column, (row + 1) * columns, vector)
         row, column = (row, column + LANES) if column + LANES < columns else (row + 1, 0)
-
-
-@helper
-def _clear(array: Array, start: int, vectors: int) -> None:
-    for index in range(vectors):
-        store(array, start + index * LANES, splat(0))

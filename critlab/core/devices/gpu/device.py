@@ -142,7 +142,7 @@ class GpuDevice:
         )
         return h, Activated(z, activation, norm, moments)
 
-    def activate_jvp(self, dz: Array, at: Activated) -> Array:
+    def activate_jvp(self, dz: Array, at: Activated, spent: bool = False) -> Array:
         return self._differentiate(dz, at, None, back=False)
 
     def activate_back(self, dh: Array, at: Activated, d_norm: Norm | None) -> Array:
