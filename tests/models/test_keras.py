@@ -1,5 +1,7 @@
 """Keras models against dense Jacobians of their PyTorch twins, and the callback."""
 
+import importlib
+
 import keras
 import numpy as np
 import pytest
@@ -217,7 +219,8 @@ def test_layers_that_are_tf_functions_have_their_true_gain():
 def test_recurrent_layers_do_not_take_cudnn(monkeypatch):
     hidden = [layers.Bidirectional(layers.GRU(2, return_sequences=True)), layers.LSTM(2)]
     model, x = keras.Sequential([keras.Input((2, 2)), *hidden]), gaussian(2, 2, 2)
-    gain, backend = tape_gain(model, x), keras.src.backend.tensorflow.rnn
+    gain = tape_gain(model, x)
+    backend = importlib.import_module("keras.src.backend.tensorflow.rnn")
     monkeypatch.setattr(backend, "_is_gpu_available", lambda: True)
     for kernel in ("_cudnn_gru", "_cudnn_lstm"):
         monkeypatch.setattr(backend, kernel, lambda *_, **__: pytest.fail("cuDNN was taken"))
