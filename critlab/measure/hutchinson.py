@@ -5,14 +5,13 @@ import numpy as np
 from critlab.measure.subject import Floats
 
 
-def squared_frobenius_norm(products: Floats) -> tuple[Floats, Floats]:
+def squared_frobenius_norm(squares: Floats) -> tuple[Floats, Floats]:
     """‖J‖²_F = tr(JᵀJ) = E‖Jv‖² at each input, and the variance of that estimate.
 
-    `products` are squared norms or Gram matrices, as in `LayerProducts`. With one probe the
-    variance is NaN. (Hutchinson 1989.)
+    `squares` are ‖Jv‖², with the probes along the last axis. With one probe the variance is NaN.
+    (Hutchinson 1989.)
     """
-    squares = products if products.ndim == 2 else products.diagonal(axis1=1, axis2=2)
-    return squares.mean(axis=1), squares.var(axis=1) / np.float64(squares.shape[1] - 1)
+    return squares.mean(axis=-1), squares.var(axis=-1) / np.float64(squares.shape[-1] - 1)
 
 
 def standard_error(estimates: Floats, variances: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Participation ratios (Σs²)² / Σs⁴, from Gram matrices shaped (inputs, probes, probes)."""
+"""Participation ratios (Σs²)² / Σs⁴, from Gram matrices shaped (..., probes, probes)."""
 
 import numpy as np
 
@@ -11,15 +11,15 @@ def probe_participation(gram: Floats) -> Floats:
     return ratio(trace**2, squares)
 
 
-def participation(gram: Floats, largest: int) -> tuple[Floats, Floats]:
+def participation(gram: Floats, largest: Floats | int) -> tuple[Floats, Floats]:
     """The Jacobian's true ratio, which is at most `largest`, and the variance of that estimate.
 
     For independent probes i ≠ j, E[G_ii·G_jj] = (Σs²)² and E[G_ij²] = Σs⁴.
     """
-    if gram.shape[1] < 2:
-        return np.full(len(gram), np.nan), np.full(len(gram), np.nan)
+    if gram.shape[-1] < 2:
+        return np.full(gram.shape[:-2], np.nan), np.full(gram.shape[:-2], np.nan)
     trace, diagonal_squares, squares = _moments(gram)
-    pairs = gram.shape[1] * (gram.shape[1] - 1) / 2
+    pairs = gram.shape[-1] * (gram.shape[-1] - 1) / 2
     # Each G_ij is about Gaussian, so the mean of their squares has this relative variance.
     # Dividing by that mean overstates the ratio by as much, unless one direction has it all.
     spread = 2 / pairs
@@ -35,5 +35,9 @@ def ratio(numerator: Floats, denominator: Floats) -> Floats:
 
 
 def _moments(gram: Floats) -> tuple[Floats, Floats, Floats]:
-    diagonal = np.einsum("nii->ni", gram)
-    return diagonal.sum(axis=1), (diagonal**2).sum(axis=1), np.einsum("nij,nij->n", gram, gram)
+    diagonal = np.einsum("...ii->...i", gram)
+    return (
+        diagonal.sum(axis=-1),
+        (diagonal**2).sum(axis=-1),
+        np.einsum("...ij,...ij->...", gram, gram),
+    )

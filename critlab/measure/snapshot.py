@@ -28,6 +28,7 @@ from critlab.session.records import Layer, Maps, RangeFault, Snapshot, recorded,
 # Below this mean square, a float32 tensor's smaller values are denormal or gone.
 _SMALLEST_SQUARE = 1e-68
 _PROBE_STREAM = 3  # tells these random numbers from the others of the same seed
+_HELD_PRODUCTS = 2**16  # as many as stay in the cache
 _WITH_ERRORS = ("chi", "gain", "participation", "surviving")
 _FROM_THE_INPUT = ("gain", "surviving", "gain_error", "surviving_error")
 
@@ -53,16 +54,16 @@ def _measure(subject: Subject, seed: int, mapped: Sequence[int | None]) -> Snaps
     for inputs, count, gram in _chunks(budget):
         linear = subject.linearize(inputs)
         probes = Rademacher(lambda pack: [seed, _PROBE_STREAM, pack * PACK], inputs, count)
-        products = zip(outline.layers, linear.layer_products(probes, gram), strict=True)
-        by_layer = [_estimates(outline, layer, own, gram) for layer, own in products]
-        for key in by_layer[0]:
-            parts[key].append(np.stack([estimates[key] for estimates in by_layer], axis=1))
+        groups = _in_groups(outline.layers, linear.layer_products(probes, gram))
+        by_group = [_estimates(outline, layers, products, gram) for layers, products in groups]
+        for key in by_group[0]:
+            parts[key].append(np.concatenate([estimates[key] for estimates in by_group]).T)
         parts["q_input"].append(linear.q_input)
         with_spectrum = range(inputs.start, min(inputs.stop, budget.spectrum_inputs))
         for part in chunks(with_spectrum, budget.spectrum_chunk):
             linear = linear if part == inputs else subject.linearize(part)
             maps += _add_spectrum(parts, subject, linear, seed, mapped[part.start : part.stop])
-        del linear, products  # or two chunks' activations would be held at once
+        del linear, groups  # or two chunks' activations would be held at once
 
     by_input = {key: np.concatenate(values) for key, values in parts.items()}
     means = {}
@@ -104,19 +105,34 @@ def _add_spectrum(
     return []
 
 
+def _in_groups(
+    layers: list[Layer], products: Iterator[LayerProducts]
+) -> Iterator[tuple[list[Layer], LayerProducts]]:
+    """Stacked for several layers at once, since they are small and each call has its price."""
+    held: list[LayerProducts] = []
+    for end, (_, own) in enumerate(zip(layers, products, strict=True), 1):
+        held.append(own)
+        if end == len(layers) or len(held) * own.local.size >= _HELD_PRODUCTS:
+            stacked = LayerProducts(*map(np.array, zip(*held, strict=True)))
+            yield layers[end - len(held) : end], stacked
+            held = []
+
+
 def _estimates(
-    outline: Outline, layer: Layer, products: LayerProducts, gram: bool
+    outline: Outline, layers: list[Layer], products: LayerProducts, gram: bool
 ) -> dict[str, Floats]:
-    """One layer's measures at each input."""
+    """Each measure, shaped (layers, inputs)."""
     estimates = {"q": products.q}
+    layer_in, layer_out = np.array([(each.n_in, each.n_out) for each in layers], float).T[..., None]
     for size, ratio, own, n_in in (
-        ("chi", "participation", products.local, layer.n_in),
+        ("chi", "participation", products.local, layer_in),
         ("gain", "surviving", products.chained, outline.n_input),
     ):
-        square, variance = squared_frobenius_norm(own)
+        squares = own.diagonal(axis1=-2, axis2=-1) if gram else own
+        square, variance = squared_frobenius_norm(squares)
         estimates[size], estimates[f"{size}_variance"] = square / n_in, variance / n_in**2
         if gram:
-            largest = min(n_in, layer.n_out)
+            largest = np.minimum(n_in, layer_out)
             estimates[ratio], estimates[f"{ratio}_variance"] = participation(own, largest)
     if gram:
         estimates["probe_participation"] = probe_participation(products.local)

@@ -12,7 +12,9 @@ _NEAR_A_BOUND = 0.01  # of the range; tanh's slope there is 4% of its largest
 
 def dead_share(values: NDArray[Any], activation: str) -> float:
     """Of a rectifier's units, those that are off for every input. Units are along the last axis."""
-    largest = values.max(axis=tuple(range(values.ndim - 1)))
+    largest = values
+    while largest.ndim > 1:  # NumPy is ten times slower over several axes at once
+        largest = largest.max(axis=0)
     # A smooth rectifier still has a slope at 0, and far below it gives -0.
     off = largest <= 0 if activation in KINKED else np.signbit(largest)
     return int(np.count_nonzero(off)) / int(off.size)
