@@ -5,6 +5,7 @@ import os
 from critlab.errors import InputError
 
 _SURELY_FITS = 64 << 20
+_OVERHEAD = 100_000_000  # the compiler and libraries that are yet to load
 # Set for a sweep's worker: the bytes that are its own, and those of all the workers together.
 SHARE_VARIABLE = "CRITLAB_WORKER_MEMORY"
 
@@ -21,6 +22,7 @@ def require_memory(size: int, what: str, remedy: str) -> None:
         return
     from critlab.machine import own_memory, used_memory
 
+    size += _OVERHEAD
     # Workers that start together would all find the same memory free.
     if SHARE_VARIABLE in os.environ:
         share, whole = map(int, os.environ[SHARE_VARIABLE].split())

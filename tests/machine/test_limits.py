@@ -143,11 +143,11 @@ def test_threads_are_the_users_choice_or_else_the_cores(host, monkeypatch):
 
 def test_a_refusal_names_the_limit(host):
     host(*TREES["v2, in a container"][:3])
-    require_memory(5 * GB, "This", "Do less.")
+    require_memory(49 * GB // 10, "This", "Do less.")
     with pytest.raises(InputError) as refusal:
-        require_memory(6 * GB, "This", "Do less.")
+        require_memory(5 * GB, "This", "Do less.")
     assert str(refusal.value) == (
-        "This needs 6.0 GB of memory, and 5.0 GB is free under a cgroup's limit of 8.0 GB. Do less."
+        "This needs 5.1 GB of memory, and 5.0 GB is free under a cgroup's limit of 8.0 GB. Do less."
     )
 
 
