@@ -1,6 +1,5 @@
 """A folder of images, with one subfolder for each class."""
 
-import warnings
 import zlib
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from critlab.data.memory import require_memory
 from critlab.data.resize import area_mean
 from critlab.data.source import Samples, Source, choose_parts, describe_shape
 from critlab.errors import InputError
+from critlab.process_wide import warnings_as
 
 _DEEP_MODES = ("I", "F")  # Pillow's names for over 8 bits a pixel start with these
 
@@ -56,7 +56,7 @@ def _read_image(path: Path, grid: int | None) -> NDArray[Any]:
     from PIL import Image, ImageOps
 
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+        with warnings_as("ignore"), Image.open(path) as file:
             if grid:
                 file.draft(None, (8 * grid, 8 * grid))  # a large JPEG decodes sooner at a fraction
             image = ImageOps.exif_transpose(file)

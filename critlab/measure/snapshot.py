@@ -1,12 +1,10 @@
 """One snapshot of any subject: which inputs get which estimators, and in what chunks."""
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from critlab.measure.activity import Activity
 from critlab.measure.hutchinson import squared_frobenius_norm, standard_error
@@ -23,6 +21,7 @@ from critlab.measure.subject import (
     Subject,
     chunks,
 )
+from critlab.process_wide import one_blas_thread
 from critlab.session.records import Layer, Maps, RangeFault, Snapshot, recorded, recorded_list
 
 # Below this mean square, a float32 tensor's smaller values are denormal or gone.
@@ -38,13 +37,8 @@ Parts = dict[str, list[Floats]]  # each measure's chunks, with the inputs along 
 def measure(subject: Subject, seed: int, mapped: Sequence[int | None] = ()) -> Snapshot:
     """The first inputs get Jacobian maps, one for each label in `mapped`, if they are images."""
     # Host matrices are small, and spinning BLAS threads would steal the kernels' cores.
-    with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+    with one_blas_thread(), np.errstate(all="ignore"):
         return _measure(subject, seed, mapped)
-
-
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def _measure(subject: Subject, seed: int, mapped: Sequence[int | None]) -> Snapshot:

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from contextlib import suppress
 from functools import partial
 from itertools import filterfalse, islice, zip_longest
@@ -17,6 +16,7 @@ from critlab.data.memory import require_memory
 from critlab.data.table.layout import Layout
 from critlab.data.table.spelling import GAPS, TRUTH, is_gap, is_number, meaning, parse_number
 from critlab.errors import InputError
+from critlab.process_wide import warnings_as
 
 
 class Column:
@@ -97,7 +97,7 @@ def _read_plain(layout: Layout, text: set[int], dtype: type[Any]) -> list[NDArra
     mark = layout.separator.strip(" ") or None
     keepers: Any = {index: partial(keep, index) for index in text}
     with open_text(layout.path, layout.skipped_lines) as lines, suppress(ValueError, Warning):
-        with warnings.catch_warnings(action="error"):  # older NumPy warns as it rounds
+        with warnings_as("error"):  # older NumPy warns as it rounds
             x = np.loadtxt(lines, dtype, None, mark, keepers, ndmin=2, quotechar='"')
         if x.shape[1] == len(layout.names) and (layout.decimal == "." or dtype is np.uint8):
             return [np.array(words[i], object) if i in text else c for i, c in enumerate(x.T)]
@@ -116,8 +116,8 @@ def _read_any(layout: Layout, text: set[int]) -> list[NDArray[Any]]:
     width, sample = len(layout.names), layout.sample
     names = range(max(width, *map(len, sample)) + 1)  # the spare ones catch rows that overrun
     try:
-        with open_text(layout.path, layout.skipped_lines) as lines, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of mixed types and long rows, which are seen to
+        # It warns of mixed types and long rows, which are seen to.
+        with open_text(layout.path, layout.skipped_lines) as lines, warnings_as("ignore"):
             frame = pandas.read_csv(
                 lines,
                 sep=layout.separator.replace(" ", r"\s+"),
