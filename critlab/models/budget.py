@@ -3,6 +3,7 @@
 import math
 
 from critlab.config import Config
+from critlab.machine import free_memory
 from critlab.measure.spectrum import FEWEST_PASSES, MOST_PASSES, TOP, dense_passes, spectrum_notes
 from critlab.measure.subject import FULLY_PROBED_INPUTS, OBSERVED_INPUTS, probes_for_chi
 from critlab.models.interface import Adapter
@@ -38,7 +39,9 @@ class ModelBudget:
     def __init__(self, adapter: Adapter, probes: int | None, coupled: bool) -> None:
         outline = self._outline = adapter.outline
         self._adapter, self.coupled, free = adapter, coupled, adapter.free_bytes()
-        self._held = _HELD_VALUES if free is None else int(free * _SHARE_OF_FREE_BYTES)
+        self._held = int((free_memory() if free is None else free) * _SHARE_OF_FREE_BYTES) or 1
+        if free is None:  # on a CPU, larger chunks are no faster
+            self._held = min(self._held, _HELD_VALUES)
         widths = [max(layer.n_in, layer.n_out) for layer in outline.layers]
         self.widest = max(widths)
         # Values in all layers' products with one probe of one input.

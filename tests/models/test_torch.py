@@ -242,6 +242,14 @@ def test_chunks_change_no_figure_and_bound_what_is_held(monkeypatch):
         assert getattr(chunked, name) == pytest.approx(getattr(whole, name), rel=1e-5)
 
 
+def test_chunks_shrink_to_the_memory_that_a_container_leaves(monkeypatch):
+    model, batches = nn.Sequential(nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 32)), []
+    monkeypatch.setattr(budget, "free_memory", lambda: 20_000)
+    model.register_forward_pre_hook(lambda _, args: batches.append(len(args[0])))
+    critlab.probe(model, torch.randn(40, 32))
+    assert max(batches) < 20
+
+
 def test_a_batch_that_cannot_be_chunked_is_cut_short_and_says_so(monkeypatch):
     model, inputs = nn.Sequential(*batch_normalised(2, 8)), torch.randn(64, 8)
     monkeypatch.setattr(budget, "_HELD_VALUES", 200)
