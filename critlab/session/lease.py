@@ -12,6 +12,7 @@ import os
 import socket
 import threading
 import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -25,6 +26,7 @@ from critlab.session.storage import PARTIAL, beside
 
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 HEADER = 512  # bytes; the rest of the file is the holder's to use
+_SEAL = 8  # its last bytes, a checksum: damage must not turn a dead holder into a distant one
 RENEW_SECONDS = 1.0
 EXPIRY_SECONDS = 30.0
 _MISSED_RENEWALS = 3
@@ -182,7 +184,7 @@ class Lease:
 
     def _write(self, descriptor: int) -> None:
         holder = msgspec.structs.replace(self._holder, renewed=time.time())
-        os.pwrite(descriptor, msgspec.json.encode(holder).ljust(HEADER), 0)
+        os.pwrite(descriptor, _sealed(msgspec.json.encode(holder)), 0)
 
 
 def _await_death(file: Path) -> Lock | None:
@@ -203,11 +205,16 @@ def _await_death(file: Path) -> Lock | None:
     return seen
 
 
+def _sealed(name: bytes) -> bytes:
+    name = name.ljust(HEADER - _SEAL)
+    return name + b"%08x" % zlib.crc32(name)
+
+
 def _holder_in(text: bytes) -> Holder:
-    try:
-        return msgspec.json.decode(text[:HEADER], type=Holder)
-    except DAMAGE:
-        return _NOBODY
+    with suppress(*DAMAGE):
+        if text[:HEADER] == _sealed(name := text[: HEADER - _SEAL]):
+            return msgspec.json.decode(name, type=Holder)
+    return _NOBODY
 
 
 def _naming(pid: int, descriptor: int) -> Holder:

@@ -66,7 +66,7 @@ def rewrite_holder(path, **changes):
     file = Path(f"{path}.live")
     holder = msgspec.structs.replace(lease.read_lock(file).holder, **changes)
     with file.open("r+b") as opened:
-        opened.write(msgspec.json.encode(holder).ljust(lease.HEADER))
+        opened.write(lease._sealed(msgspec.json.encode(holder)))
 
 
 def test_a_run_needs_no_locks_from_its_file_system(path, monkeypatch):
@@ -207,12 +207,14 @@ def test_what_a_crash_leaves_of_a_lock_can_be_replaced(path, debris):
     assert names(path.parent) == []
 
 
-def test_damage_never_revives_a_lock_that_this_process_released(path):
-    LiveFile.lock(path).close()
+@pytest.mark.parametrize("released", [False, True])
+def test_no_damaged_byte_revives_a_dead_lock(path, released):
+    die(begun(path))
+    rewrite_holder(path, released=released, started=-100)
     file = Path(f"{path}.live")
     whole = file.read_bytes()
-    for offset in range(whole.index(b"}")):
-        file.write_bytes(whole[:offset] + b" " + whole[offset + 1 :])
+    for at in range(lease.HEADER):
+        file.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         assert not is_alive(path)
 
 
