@@ -1,46 +1,88 @@
-"""Kernels to cubins, kept on disk. Nothing here needs a GPU or touches the driver."""
+"""Kernels to cubins, kept on disk. Nothing here needs a GPU."""
 
 import functools
-import hashlib
+import pickle
 import re
-import tempfile
+import subprocess
+import sys
 import typing
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
-from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 from numba import cuda
 from numba.core import event
 
-from critlab.core.devices.gpu.kernel import Kernel
-from critlab.core.devices.kernel_cache import cache_folder
+from critlab import machine
+from critlab.core.devices.gpu import toolkit
+from critlab.core.devices.gpu.kernel import Kernel, collector_paused
+from critlab.core.devices.gpu.toolkit import Capability
+from critlab.core.devices.kernel_cache import cached, recall
 
-Capability = tuple[int, int]
+_KERNELS_PER_PROCESS = 3  # a helper takes about as long to start as to compile this many
+_MOST_HELPERS = 7
 
 
-def cubin_file(kernel: Kernel, capability: Capability) -> Path:
-    """The kernel's machine code. Unlike PTX, it loads on a driver older than the compiler."""
-    key = repr((kernel.variant, capability, _compiler_versions())).encode()
-    path = cache_folder("gpu") / f"{kernel.name}-{hashlib.sha256(key).hexdigest()[:16]}.cubin"
-    if not path.exists():
+class Compiled(NamedTuple):
+    ptx: str
+    cubin: bytes  # unlike PTX, it loads on a driver older than the compiler
+
+
+@functools.cache
+def compiler_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("numba", "numba-cuda")} | toolkit.versions()
+
+
+def compiled(kernel: Kernel, capability: Capability) -> Compiled:
+    def build() -> bytes:
         with event.trigger_event("numba:compile"):  # so that the user is told what the wait is for
-            cubin, _ = assemble(ptx_of(kernel, capability), capability)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Other workers may be looking for the same file, so it appears whole or not at all.
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(cubin)
-        Path(draft.name).replace(path)
-    return path
+            ptx = _ptx_of(kernel, capability)
+            return msgspec.msgpack.encode(Compiled(ptx, toolkit.assemble(ptx, capability)[0]))
+
+    return msgspec.msgpack.decode(cached(*_key(kernel, capability), build), type=Compiled)
 
 
-def ptx_of(kernel: Kernel, capability: Capability) -> str:
+def compile_all(kernels: Iterable[Kernel], capability: Capability) -> None:
+    """Fill the cache, on as many cores as are worth it. Numba compiles on one in each process.
+
+    Helpers work from the end of the list, and this process from its start. It takes from the cache
+    what they have done and never waits for them, so a helper that fails does no harm.
+    """
+    missing = [kernel for kernel in kernels if recall(*_key(kernel, capability)) is None]
+    count = min(machine.threads() - 1, len(missing) // _KERNELS_PER_PROCESS - 1, _MOST_HELPERS)
+    if count < 1:
+        return
+    with ExitStack() as helpers:
+        for first in range(count):
+            helper = helpers.enter_context(
+                subprocess.Popen(
+                    [sys.executable, "-P", "-m", __name__],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    bufsize=0,
+                )
+            )
+            helpers.callback(helper.kill)
+            assert helper.stdin is not None
+            with suppress(BrokenPipeError):
+                helper.stdin.write(pickle.dumps((missing[::-1][first::count], capability)))
+        for kernel in missing:
+            compiled(kernel, capability)
+
+
+def _key(kernel: Kernel, capability: Capability) -> tuple[str, str, str]:
+    return "gpu", kernel.name, repr((kernel.variant, capability, compiler_versions()))
+
+
+def _ptx_of(kernel: Kernel, capability: Capability) -> str:
     """PTX whose entry point has the kernel's own name."""
     hints = typing.get_type_hints(kernel.function, include_extras=True)
     signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
-    with _compiling_for(capability):
+    with _compiling_for(capability), collector_paused():  # it would take a third of the time
         ptx, _ = cuda.compile_ptx(
             kernel.function,
             signature,
@@ -62,16 +104,6 @@ def _compiling_for(capability: Capability) -> Iterator[None]:
         cuda.dispatcher.get_current_device = original
 
 
-def assemble(ptx: str, capability: Capability) -> tuple[bytes, str]:
-    """A cubin, and the assembler's account of the registers and memory that it uses."""
-    from cuda.core import Linker, LinkerOptions, ObjectCode
-
-    arch = "sm_{}{}".format(*capability)
-    options = LinkerOptions(arch=arch, ptxas_options="-v", verbose=True, no_cache=True)
-    linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
-    return bytes(linker.link("cubin").code), linker.get_info_log()
-
-
 def _numba_type(hint: Any) -> Any:
     types = cuda.types
     if hint in (int, float):
@@ -79,6 +111,11 @@ def _numba_type(hint: Any) -> Any:
     return types.CPointer(getattr(types, hint.__metadata__[0]))
 
 
-@functools.cache
-def _compiler_versions() -> tuple[str, ...]:
-    return version("numba-cuda"), version("cuda-bindings")
+def _help() -> None:
+    kernels, capability = pickle.load(sys.stdin.buffer)
+    for kernel in kernels:
+        compiled(kernel, capability)
+
+
+if __name__ == "__main__":
+    _help()

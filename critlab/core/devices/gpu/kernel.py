@@ -5,8 +5,10 @@ CUDA's thread blocks are called CTAs here, since a block is a layer. Unless a ke
 otherwise, a CTA is GROUPS groups of LANES threads, so that a group reads 64 consecutive bytes.
 """
 
-import functools
-from collections.abc import Callable
+import gc
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
@@ -28,6 +30,8 @@ double: Any = np.float64
 narrow: Any = np.int32
 # A signed index into a shared array is tested for wrapping round, which rules out vector loads.
 unsigned: Any = np.uint64
+# Given a literal 0, Numba compiles a device function twice: for that value and for any integer.
+ZERO: Any = np.int64(0)
 
 GROUPS = 16
 THREADS = GROUPS * LANES
@@ -46,11 +50,21 @@ class Kernel:
     function: Callable[..., None]
     threads: int
     resident: int  # the CTAs that must fit on one multiprocessor, which limits their registers
-    variant: tuple[object, ...]  # all that is compiled in and is not in the source
+    # All that is compiled in and is not in the source: the arguments of the function that made it,
+    # which has the kernel's name.
+    variant: tuple[object, ...]
 
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _made_again, (self.function.__module__, self.name, self.variant)
+
+
+def _made_again(module: str, name: str, variant: tuple[object, ...]) -> Any:
+    found = getattr(importlib.import_module(module), name)
+    return found(*variant) if variant else found
 
 
 def kernel(
@@ -67,26 +81,40 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def unrolled(body: Callable[..., None], count: int) -> Callable[..., None]:
-    """A device function of (first, state) that calls `body(first + i, state)` for each i < count.
+    """A device function of (ZERO, state) that calls `body(i, state)` for each i < count.
 
     The compiler declines to unroll a long loop, and then cannot keep its arrays in registers.
+    Each factor of four in `count` is one more function to compile, so give `body` the short loops.
     """
+    run, stride = device_function(body), 1
+    while stride < count:
+        run, stride = _four_times(run, stride, count), 4 * stride
+    return run
 
-    @functools.cache
-    def run_of(length: int) -> Callable[..., None]:
-        if length == 1:
-            return device_function(body)
-        half = length // 2
-        earlier, later = run_of(half), run_of(length - half)
 
-        def run(first: int, state: Any) -> None:
-            earlier(first, state)
-            later(first + half, state)
+def _four_times(run: Callable[..., None], stride: int, count: int) -> Callable[..., None]:
+    def four_times(first: int, state: Any) -> None:
+        run(first, state)
+        if first + stride < count:
+            run(first + stride, state)
+        if first + 2 * stride < count:
+            run(first + 2 * stride, state)
+        if first + 3 * stride < count:
+            run(first + 3 * stride, state)
 
-        return device_function(run)
-
-    return run_of(count)
+    return device_function(four_times)
 
 
 @device_function
