@@ -52,8 +52,13 @@ class Samples(NamedTuple):
 
 class Device(Protocol):
     kind: str  # "cpu" or "gpu"
+    index: int  # among those of its kind
     description: str  # the processor's name, for people
     chunk_bytes: int  # the tensor size at which work that can be chunked runs best
+
+    @property
+    def kept_bytes(self) -> int:
+        """How much of a forward pass a chunk may keep for its derivatives."""
 
     # Memory and control
 
@@ -81,6 +86,12 @@ class Device(Protocol):
         from the host. Tensors that it allocates are its own temporaries. If `count` is given,
         it draws only that many samples, and a device may give its tensors one lane, and a pack
         for each sample.
+        """
+
+    def compile_ahead(self, work: Callable[[], object]) -> None:
+        """Compile together the kernels that `work` needs, if that is quicker than one by one.
+
+        `work` may be called, with no kernel launched.
         """
 
     # Samples
@@ -117,7 +128,11 @@ class Device(Protocol):
     def convolve_gradient(
         self, x: Array, dz: Array, pad: int, d_weight: Array, d_bias: Array | None
     ) -> None:
-        """Overwrite the gradients of `convolve`'s weight and bias."""
+        """Overwrite the gradients of `convolve`'s weight and bias.
+
+        In replayable work that may go on until the next `update`. Until then nothing may use these
+        gradients, or change `x` or `dz`.
+        """
 
     def activate(self, z: Array, activation: str, norm: Norm | None) -> tuple[Array, Activated]:
         """activation(norm(z)), normalised over each sample's features.

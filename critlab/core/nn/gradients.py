@@ -31,7 +31,9 @@ def gradient_norms(
 
     def measure(affine: Affine, x: Array, dz: Array) -> None:
         padded = scratch(affine.weight.size)
-        affine.write_gradients(device, x, dz, padded.reshape(-1)[: affine.weight.size], None)
+        # With the bias, a GPU needs no other kernel than training does.
+        d_bias = device.zeros(affine.bias.shape) if affine.bias else None
+        affine.write_gradients(device, x, dz, padded.reshape(-1)[: affine.weight.size], d_bias)
         squares.append(device.squared_norms(padded).sum())
 
     x, labels = device.take(samples, 0, count)

@@ -4,8 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+pytest.importorskip("numba_cuda", reason="NVIDIA's compilers are not installed")
 
 from critlab.activations import NORM_EPSILON
 from critlab.core.devices.gpu import activation, convolution, weight_gradient
@@ -62,6 +65,10 @@ def assert_close(found, expected):
 @pytest.mark.parametrize("case", CASES)
 def test_a_tiling_gives_the_float64_convolution(gpu, monkeypatch, case):
     packs, shape, multiprocessors = CASES[case]
+    choose = convolution.choose_tiling
+    monkeypatch.setattr(
+        convolution, "choose_tiling", lambda layer, _, count: choose(layer, False, count)
+    )
     monkeypatch.setattr(gpu.runtime, "multiprocessors", multiprocessors)
     for found, expected in convolution_results(gpu, packs, shape):
         assert_close(found, expected)
@@ -80,25 +87,31 @@ def test_the_cases_are_what_they_say():
     assert tilings["sixteen slices"].slices == 16
 
 
-def test_a_norm_in_uneven_parts_keeps_its_precision_far_from_zero(gpu, monkeypatch):
+@pytest.mark.parametrize(("most_whole", "parts"), [(0, 2), (5000, 1)], ids=["in parts", "whole"])
+def test_a_norm_keeps_its_precision_far_from_zero(gpu, monkeypatch, most_whole, parts):
+    """Its parts are uneven, and a thread has more features than it loads at once."""
+    monkeypatch.setattr(activation, "MOST_WHOLE", most_whole)
     monkeypatch.setattr(activation, "MOST_PARTS", 2)
-    features = 300
-    assert activation.partition(features) == (2, 256)
+    features = 1100
+    assert activation.partition(features, normed=True)[1] == parts
     random = np.random.default_rng(0)
-    z, dz = random.standard_normal((2, 1, 1, 1, features, LANES), np.float32)
-    z += np.linspace(1000, 1005, features, dtype=np.float32)[:, None]
-    norm = Norm(gpu.upload(np.ones(features, np.float32)), gpu.zeros((features,)))
+    z, change = random.standard_normal((2, 2, 1, 1, features, LANES), np.float32)
+    z += np.linspace(100, 105, features, dtype=np.float32)[:, None]
+    gamma, beta = random.standard_normal((2, features), np.float32)
 
-    h, at = gpu.activate(gpu.upload(z), "linear", norm)
-    dh = gpu.activate_jvp(gpu.upload(dz), at)
+    h, at = gpu.activate(gpu.upload(z), "tanh", Norm(gpu.upload(gamma), gpu.upload(beta)))
+    tangent = gpu.activate_jvp(gpu.upload(change), at)
+    d_norm = Norm(gpu.zeros((features,)), gpu.zeros((features,)))
+    dz = gpu.activate_back(gpu.upload(change), at, d_norm)
 
-    def normalise(z):
-        return (z - z.mean(3, keepdims=True)) / np.sqrt(z.var(3, keepdims=True) + NORM_EPSILON)
+    def function(z, gamma, beta):
+        return torch.layer_norm(z.mT, (features,), gamma, beta, NORM_EPSILON).tanh().mT
 
-    z, step = z.astype(float), 1e-5 * dz.astype(float)
-    slope = (normalise(z + step) - normalise(z - step)) / 2e-5
-    np.testing.assert_allclose(gpu.download(h), normalise(z), atol=2e-4)
-    np.testing.assert_allclose(gpu.download(dh), slope, atol=2e-4)
+    z, gamma, beta, change = (torch.tensor(each).double() for each in (z, gamma, beta, change))
+    expected = torch.func.jvp(lambda z: function(z, gamma, beta), (z,), (change,))
+    expected += torch.func.vjp(function, z, gamma, beta)[1](change)
+    for found, exact in zip((h, tangent, dz, *d_norm), expected, strict=True):
+        np.testing.assert_allclose(gpu.download(found), exact, atol=2e-4)
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
@@ -133,7 +146,7 @@ def test_any_layer_is_tiled_within_the_hardware_s_limits(
 def test_the_usual_layers_spread_over_an_h100_at_batch_128(shape):
     forward = convolution.choose_tiling(shape, False, 132)
     assert convolution.count_ctas(shape, forward, packs=8) >= 128
-    gradient = weight_gradient.choose_tiling(shape, False)
+    gradient = weight_gradient.choose_tiling(shape.target[2], shape.size**2 * shape.source[2])
     sites = 8 * shape.target[0] * shape.target[1]
     parts = -(-sites // weight_gradient.sites_per_part(gradient, sites, 132))
     assert 100 <= parts * gradient.row_tiles * gradient.column_tiles <= 3 * 132

@@ -31,7 +31,9 @@ _FEW_SAMPLES = 6  # beyond this, a pack with empty lanes costs less than one sam
 
 class CpuDevice:
     kind = "cpu"
+    index = 0
     chunk_bytes = 2**21
+    kept_bytes = 2**28
 
     def __init__(self) -> None:
         link_tiles()
@@ -77,6 +79,9 @@ class CpuDevice:
                 self._lanes = LANES
 
         return self._runtime.replayable(work_on_few if count and count <= _FEW_SAMPLES else work)
+
+    def compile_ahead(self, work: Callable[[], object]) -> None:
+        """No kernel here depends on a network's shape."""
 
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
         return self._gather(samples, np.arange(start, start + count), spare_packs=0)

@@ -9,9 +9,11 @@ of one tap. Where a layer has too few outputs to fill the GPU, *slices* of a CTA
 import functools
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import cuda
 
 from critlab.core.devices.gpu.kernel import (
+    ZERO,
     Floats,
     Kernel,
     ceil_div,
@@ -118,54 +120,23 @@ def convolve(shape: Geometry, tiling: Tiling, back: bool) -> Kernel:
     thread_sums = channels * sites
     shared_size = max(carried * threads, thread_sums * threads if slices > 1 else 0)
     padded_inputs = strips_per_tap * strip
-    whole_strips = padded_inputs == inputs
     shares = ceil_div(thread_sums, slices)
+    whole_strips = padded_inputs == inputs
     # Shared weights keep the order that they have in memory, so that copying them in is coalesced
     # and free of bank conflicts. They are read along rows, four at a time.
-    row_length, pitch = (channels, tile_channels) if back else (strip, depth)
+    rows, row_length = (strip, channels) if back else (channels, strip)
+    pitch = tile_channels if back else depth
+    index = narrow if outputs * taps * inputs < 2**31 else np.int64
 
-    def fetch(i: int, state: Any) -> None:
-        weight, fetched, thread, stage, channel_tile = state
-        # Written so that the compiler sees which divisions are the same.
-        row, column = split(thread + i * threads % pitch, pitch)
-        row += i * threads // pitch
-        m, k = (column, row) if back else (row, column)
-        m += channel_tile * tile_channels
-        k += stage * depth
-        tap, c = split(k, padded_inputs)
-        fetched[i] = 0
-        if (
-            (whole_strips | (c < inputs))
-            & (narrow(k) < taps * padded_inputs)
-            & (narrow(m) < outputs)
-        ):
-            if back:
-                fetched[i] = weight[narrow((c * taps + taps - 1 - tap) * outputs + m)]
-            else:
-                fetched[i] = weight[narrow(m * taps * inputs + k - tap * (padded_inputs - inputs))]
-
-    def multiply(i: int, state: Any) -> None:
+    def multiply(row: int, state: Any) -> None:
         shared, corner, values, sums = state
-        row, column = i // row_length, i % row_length
-        m, c = (column, row) if back else (row, column)
-        w = shared[unsigned(corner + row * pitch + column)]
-        for n in range(sites):
-            sums[m * sites + n] += w * values[c, n]
+        for column in range(row_length):
+            m, c = (column, row) if back else (row, column)
+            w = shared[unsigned(corner + row * pitch + column)]
+            for n in range(sites):
+                sums[m * sites + n] += w * values[c, n]
 
-    def store(j: int, state: Any) -> None:
-        out, shared, sums, thread, first_site, first_channel, all_sites = state
-        own_slice, member = split(thread, slice_threads)
-        m, n = split(j * slices + own_slice if slices > 1 else j, sites)
-        site = first_site + n * site_groups
-        if (m < channels) & within(first_channel + m, outputs) & (site < all_sites):
-            start = (m * sites + n) * threads + member
-            result = shared[unsigned(start)] if slices > 1 else sums[j]
-            for other in range(1, slices):
-                result += shared[unsigned(start + other * slice_threads)]
-            out[(site * outputs + first_channel + m) * LANES + member % LANES] = result
-
-    fetch_all, multiply_all = unrolled(fetch, carried), unrolled(multiply, channels * strip)
-    store_all = unrolled(store, shares)
+    multiply_all = unrolled(multiply, rows)
 
     @kernel(shape, tiling, back, threads=threads, resident=max(1, _RESIDENT_THREADS // threads))
     def convolve(
@@ -198,7 +169,26 @@ def convolve(shape: Geometry, tiling: Tiling, back: bool) -> Kernel:
         # Each round fetches one stage of weights while it multiplies by the stage before.
         for stage in range(stages + 1):
             if stage < stages:
-                fetch_all(0, (weight, fetched, thread, stage, channel_tile))
+                for i in range(carried):
+                    # Written so that the compiler sees which divisions are the same.
+                    row, column = split(thread + i * threads % pitch, pitch)
+                    row += i * threads // pitch
+                    m, k = (column, row) if back else (row, column)
+                    m += channel_tile * tile_channels
+                    k += stage * depth
+                    tap, c = split(k, padded_inputs)
+                    fetched[i] = 0
+                    if (
+                        (whole_strips | (c < inputs))
+                        & (narrow(k) < taps * padded_inputs)
+                        & (narrow(m) < outputs)
+                    ):
+                        if back:
+                            fetched[i] = weight[index((c * taps + taps - 1 - tap) * outputs + m)]
+                        else:
+                            fetched[i] = weight[
+                                index(m * taps * inputs + k - tap * (padded_inputs - inputs))
+                            ]
             before = (stage - 1) * stage_strips
             for slot in range(
                 own_slice, min(stage_strips, strips - before) if stage else 0, slices
@@ -215,7 +205,7 @@ def convolve(shape: Geometry, tiling: Tiling, back: bool) -> Kernel:
                         if inside & (whole_strips | (part * strip + c < inputs)):
                             values[c, n] = x[start + c * LANES]
                 m, k = channel_group * channels, slot * strip
-                multiply_all(0, (shared, k * pitch + m if back else m * pitch + k, values, sums))
+                multiply_all(ZERO, (shared, k * pitch + m if back else m * pitch + k, values, sums))
             cuda.syncthreads()
             if stage < stages:
                 for i in range(carried):
@@ -226,6 +216,14 @@ def convolve(shape: Geometry, tiling: Tiling, back: bool) -> Kernel:
             for i in range(thread_sums):
                 shared[unsigned(i * threads + thread)] = sums[i]
             cuda.syncthreads()
-        store_all(0, (out, shared, sums, thread, first_site, first_channel, all_sites))
+        for j in range(shares):
+            m, n = split(j * slices + own_slice if slices > 1 else j, sites)
+            site = first_site + n * site_groups
+            if (m < channels) & within(first_channel + m, outputs) & (site < all_sites):
+                start = (m * sites + n) * threads + member
+                result = shared[unsigned(start)] if slices > 1 else sums[j]
+                for other in range(1, slices):
+                    result += shared[unsigned(start + other * slice_threads)]
+                out[(site * outputs + first_channel + m) * LANES + lane] = result
 
     return convolve

@@ -12,8 +12,11 @@ from critlab.core.devices.gpu import convolution, pooling, reductions, training,
 from critlab.core.devices.gpu import samples as inputs
 from critlab.core.devices.gpu.convolution import Geometry
 from critlab.core.devices.gpu.kernel import GROUPS, SPAN, THREADS, Kernel, ceil_div
-from critlab.core.devices.gpu.runtime import Replay, Runtime
+from critlab.core.devices.gpu.runtime import Runtime
 from critlab.core.devices.interface import LANES, Activated, Array, Norm, Samples, packs_for
+
+_MANY_PACKS = 48
+_PART_FEATURES = 4096  # that one CTA sums for a squared norm
 
 
 def _features(tensor: Array) -> int:
@@ -24,12 +27,16 @@ class GpuDevice:
     """Where a kernel has no use for an argument, it is given some other array in its place."""
 
     kind = "gpu"
-    chunk_bytes = 256 << 20  # launches cost more than cache misses
+    chunk_bytes = 256 << 20  # launches cost more than cache misses; a run may have to lower it
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.description = runtime.name
+        self.description, self.index = runtime.name, runtime.index
         self._empty, self._launch = runtime.empty, runtime.launch
+
+    @property
+    def kept_bytes(self) -> int:
+        return self.chunk_bytes
 
     def upload(self, host: NDArray[Any]) -> Array:
         array = self._empty(host.shape, host.dtype)
@@ -53,7 +60,10 @@ class GpuDevice:
         return self.runtime.free_bytes()
 
     def replayable(self, work: Callable[[], None], count: int | None = None) -> Callable[[], None]:
-        return Replay(self.runtime.cupy, work)
+        return self.runtime.replayable(work)
+
+    def compile_ahead(self, work: Callable[[], object]) -> None:
+        self.runtime.compile_ahead(work)
 
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
         return self._gather(inputs.take, samples, packs_for(count), count, int(start))
@@ -98,7 +108,9 @@ class GpuDevice:
     ) -> Array:
         packs = len(x)
         out = self._empty((packs, *shape.target, LANES))
-        tiling = convolution.choose_tiling(shape, packs >= 48, self.runtime.multiprocessors)
+        # Outside a step, packs come in chunks that fit the free memory, which must change no bit.
+        many_packs = packs >= _MANY_PACKS or self.runtime.step is None
+        tiling = convolution.choose_tiling(shape, many_packs, self.runtime.multiprocessors)
         self._launch(
             convolution.convolve(shape, tiling, back),
             convolution.count_ctas(shape, tiling, packs),
@@ -113,33 +125,41 @@ class GpuDevice:
     ) -> None:
         shape = Geometry(x.shape[1:4], dz.shape[1:4], d_weight.shape[1], pad)
         biased = d_bias is not None
-        tiling = weight_gradient.choose_tiling(shape, biased)
+        tiling = weight_gradient.choose_tiling(
+            len(d_weight), math.prod(d_weight.shape[1:]) + biased
+        )
         sites = math.prod(dz.shape[:3])
         part_sites = weight_gradient.sites_per_part(tiling, sites, self.runtime.multiprocessors)
         parts = ceil_div(sites, part_sites)
         gradients = (d_weight, d_bias if biased else d_weight)
         sizes = (d_weight.size, len(d_weight))
-        targets = gradients if parts == 1 else [self._empty((parts, size)) for size in sizes]
         ctas = parts * tiling.row_tiles * tiling.column_tiles
-        kernel = weight_gradient.weight_gradient(shape, biased)
-        self._launch(kernel, ctas, x, dz, *targets, sites, part_sites)
-        if parts > 1:
-            counts = (sizes[0], sizes[1] if biased else 0)
-            ctas = ceil_div(sum(counts), LANES)
-            self._launch(weight_gradient.add_parts, ctas, *targets, *gradients, parts, *counts)
+        kernel = weight_gradient.weight_gradient(shape, tiling, biased)
+        with self.runtime.on_branch(x, dz):  # nothing needs these gradients before the update
+            targets = gradients if parts == 1 else [self._empty((parts, size)) for size in sizes]
+            self._launch(kernel, ctas, x, dz, *targets, sites, part_sites)
+            if parts > 1:
+                counts = (sizes[0], sizes[1] if biased else 0)
+                ctas = ceil_div(sum(counts), LANES)
+                self._launch(weight_gradient.add_parts, ctas, *targets, *gradients, parts, *counts)
+
+    def gradient_scratch(self, weight: tuple[int, ...], sites: int) -> int:
+        """The bytes that `convolve_gradient` takes for a weight of this shape."""
+        size = math.prod(weight)
+        tiling = weight_gradient.choose_tiling(weight[0], size // weight[0])
+        part_sites = weight_gradient.sites_per_part(tiling, sites, self.runtime.multiprocessors)
+        return 4 * size * ceil_div(sites, part_sites) if sites > part_sites else 0
 
     def activate(self, z: Array, activation: str, norm: Norm | None) -> tuple[Array, Activated]:
         packs, features = len(z), _features(z)
-        parts, length = activations.partition(features)
+        layout, parts, length = activations.partition(features, norm is not None)
+        ctas, sizes = packs * parts * LANES // layout.lanes, (features, parts, length)
         h, moments, sums = self._empty(z.shape), self._empty((packs, 2, LANES)), z
-        if norm:
+        if norm and layout != activations.WHOLE:
             sums = self._empty((packs, parts, 2, LANES))
-            self._launch(activations.part_moments, packs * parts, z, sums, features, parts, length)
-        self._launch(
-            activations.activate(activation, norm is not None),
-            packs * ceil_div(features, SPAN),
-            *(z, *(norm or (z, z)), sums, h, moments, features, parts, length),
-        )
+            self._launch(activations.part_moments(layout), ctas, z, sums, *sizes)
+        kernel = activations.activate(layout, activation, norm is not None)
+        self._launch(kernel, ctas, z, *(norm or (z, z)), sums, h, moments, *sizes)
         return h, Activated(z, activation, norm, moments)
 
     def activate_jvp(self, dz: Array, at: Activated, spent: bool = False) -> Array:
@@ -152,21 +172,18 @@ class GpuDevice:
         self, change: Array, at: Activated, d_norm: Norm | None, back: bool
     ) -> Array:
         packs, features = len(change), _features(change)
-        parts, length = activations.partition(features)
+        layout, parts, length = activations.partition(features, at.norm is not None)
+        ctas, sizes = packs * parts * LANES // layout.lanes, (len(at.z), features, parts, length)
         given = (change, at.z, *(at.norm or (at.z, at.z)), at.moments)
         out, sums = self._empty(change.shape), change
-        if at.norm:
+        if at.norm and layout != activations.WHOLE:
             sums = self._empty((packs, parts, 2, LANES))
-            self._launch(
-                activations.part_projections(at.activation, back),
-                packs * parts + (ceil_div(features, GROUPS) if d_norm else 0),
-                *(*given, sums, *(d_norm or (sums, sums))),
-                *(packs, len(at.z), features, parts, length),
-            )
+            kernel = activations.part_projections(layout, at.activation, back)
+            self._launch(kernel, ctas, *given, sums, *sizes)
         self._launch(
-            activations.differentiate(at.activation, at.norm is not None, back),
-            packs * ceil_div(features, SPAN),
-            *(*given, sums, out, len(at.z), features, parts),
+            activations.differentiate(layout, at.activation, at.norm is not None, back),
+            ctas + (ceil_div(features, layout.groups) if d_norm else 0),
+            *(*given, sums, out, *(d_norm or (out, out)), packs, *sizes),
         )
         return out
 
@@ -208,6 +225,7 @@ class GpuDevice:
     def update(
         self, rule: str, values: Array, gradient: Array, moments: Array, step: Array, lr: float
     ) -> None:
+        self.runtime.join()
         ctas = ceil_div(values.size, training.UPDATE_RUN * THREADS)
         arguments = (values, gradient, moments, step, np.float32(lr), values.size)
         self._launch(training.update(rule), ctas, *arguments)
@@ -217,9 +235,8 @@ class GpuDevice:
 
     def squared_norms(self, tensor: Array) -> NDArray[np.float64]:
         packs, features = len(tensor), _features(tensor)
-        # Parts are for filling the GPU when packs are few.
-        length = max(SPAN, ceil_div(features * packs, 8 * self.runtime.multiprocessors))
-        parts = ceil_div(features, length)
+        parts = ceil_div(features, _PART_FEATURES)
+        length = ceil_div(features, parts)
         out = self._empty((packs, parts, LANES), np.float64)
         self._launch(reductions.squared_norms, packs * parts, tensor, out, features, parts, length)
         norms: NDArray[np.float64] = self.download(out).sum(axis=1)

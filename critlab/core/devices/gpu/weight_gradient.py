@@ -13,6 +13,7 @@ from critlab.core.devices.gpu.convolution import Geometry
 from critlab.core.devices.gpu.kernel import (
     GROUPS,
     SCRATCH,
+    ZERO,
     Floats,
     Kernel,
     ceil_div,
@@ -43,8 +44,7 @@ class Tiling(NamedTuple):
 
 
 @functools.cache
-def choose_tiling(shape: Geometry, biased: bool) -> Tiling:
-    outputs, all_columns = shape.target[2], shape.size**2 * shape.source[2] + biased
+def choose_tiling(outputs: int, all_columns: int) -> Tiling:
     row_groups, most_columns = (4, 5) if outputs <= 16 else (8, 4)
     row_tiles = ceil_div(outputs, 8 * row_groups)
     column_groups = _THREADS // row_groups
@@ -62,10 +62,10 @@ def sites_per_part(tiling: Tiling, sites: int, multiprocessors: int) -> int:
 
 
 @functools.cache
-def weight_gradient(shape: Geometry, biased: bool) -> Kernel:
+def weight_gradient(shape: Geometry, tiling: Tiling, biased: bool) -> Kernel:
     """Writes one gradient per part, one after another, in `d_weight` and `d_bias`."""
     (in_height, in_width, inputs), (height, width, outputs), size, pad = shape
-    rows, columns, row_groups, row_tiles, column_tiles = choose_tiling(shape, biased)
+    rows, columns, row_groups, row_tiles, column_tiles = tiling
     fan_in = size * size * inputs
     unpadded = pad == 0 and height + size <= in_height + 1 and width + size <= in_width + 1
     column_groups = _THREADS // row_groups
@@ -85,7 +85,7 @@ def weight_gradient(shape: Geometry, biased: bool) -> Kernel:
 
     multiply_all = unrolled(multiply, rows * LANES // 4)
 
-    @kernel(shape, biased, threads=_THREADS, resident=_CTAS_PER_MULTIPROCESSOR)
+    @kernel(shape, tiling, biased, threads=_THREADS, resident=_CTAS_PER_MULTIPROCESSOR)
     def weight_gradient(
         x: Floats, dz: Floats, d_weight: Floats, d_bias: Floats, all_sites: int, part_sites: int
     ) -> None:
@@ -130,7 +130,7 @@ def weight_gradient(shape: Geometry, biased: bool) -> Kernel:
                     if unpadded | (inside & within(left + reach[i, 1], in_width)):
                         next_x[i] = x[corner + reach[i, 2] * LANES]
             if site > first_site:
-                multiply_all(0, (dz_tile, x_tile, sums, row_group, column_group))
+                multiply_all(ZERO, (dz_tile, x_tile, sums, row_group, column_group))
             cuda.syncthreads()
             if site < end:
                 for i in range(row_loads):
