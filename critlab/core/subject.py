@@ -30,8 +30,6 @@ from critlab.measure.subject import (
 )
 from critlab.session.records import Structure
 
-_KEPT_VALUES = 2**26  # of the forward pass, for a chunk's vjps
-
 
 class _Budget:
     def __init__(self, device: Device, network: Network, outline: Outline, inputs: int) -> None:
@@ -41,7 +39,8 @@ class _Budget:
         self.spectrum_passes, self.spectrum_chunk = MOST_PASSES, inputs
         self.spectrum_inputs = inputs if dense_passes(outline, MOST_PASSES) else self.fully_probed
         self._packs = packs_per_chunk(device, network)
-        self._kept_packs = _KEPT_VALUES // (2 * LANES * sum(each.n_out for each in outline.layers))
+        kept = 2 * 4 * LANES * sum(layer.n_out for layer in outline.layers)  # bytes, for one pack
+        self._kept_packs = device.kept_bytes // kept
 
     def chunk_size(self, probes: int, gram: bool) -> int:
         return LANES if gram else LANES * max(1, min(self._packs // probes, self._kept_packs))

@@ -16,11 +16,9 @@ from critlab.diagnose.verdict import phase_of
 from critlab.formatting import listed
 from critlab.measure.rademacher import Rademacher
 from critlab.measure.subject import Rescalable, Trial
+from critlab.measure.tuning import tuning_sample
 from critlab.repair.search import Search, advance, ln
 
-# The probing options never change the start.
-_FEWEST_INPUTS, _MOST_INPUTS, _MOST_PAIRS = 32, 128, 512
-_SAMPLING_ERROR = 0.02
 _PROBE_STREAM = 4
 # On ln(gain). The moves of one layer are noise to later ones, so the more of them are tuned
 # together, and the longer that takes, the looser the tolerance.
@@ -112,14 +110,8 @@ def is_critical_past_input_stage(subject: Rescalable, seed: int) -> bool:
 
 
 def _probes(subject: Rescalable, seed: int) -> Rademacher:
-    """Few where many directions survive, since one probe then averages over them all."""
-    outline, skips = subject.outline, set(subject.outline.structure.skips)
-    losses = ((0.5 if i in skips else 2) / layer.n_out for i, layer in enumerate(outline.layers))
-    per_direction = 1 / outline.n_input + sum(losses)
-    pairs = min(math.ceil(2 * per_direction / _SAMPLING_ERROR**2), _MOST_PAIRS)
-    inputs = range(min(subject.budget.inputs, _MOST_INPUTS, max(_FEWEST_INPUTS, pairs)))
-    count = math.ceil(pairs / len(inputs))
-    return Rademacher(lambda pack: [seed, _PROBE_STREAM, pack], inputs, count)
+    inputs, count = tuning_sample(subject.outline, subject.budget.inputs)
+    return Rademacher(lambda pack: [seed, _PROBE_STREAM, pack], range(inputs), count)
 
 
 def _skips_alone(measure: Measure, layers: list[int], certain: set[int]) -> dict[int, float]:
