@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from critlab import __version__
 from critlab.config.resolve import make_config
-from critlab.core.devices import open_device
+from critlab.core.devices import gpu_index, open_device
 from critlab.core.devices.gpu import discover
 from critlab.core.devices.gpu.driver import find_driver
-from critlab.core.devices.gpu.load import driver_release
+from critlab.core.devices.gpu.load import driver_release, load_on_bus
+from critlab.errors import describe_failure
 from critlab.runs.experiment import Experiment
 
 # The default stack, with so little data that two epochs are six steps, two of them short.
@@ -42,15 +43,15 @@ def examine(device: str, say: Say) -> bool:
     versions = {name: discover.installed_version(name) for name in _LIBRARIES}
     say("Libraries", ", ".join(f"{name} {found}" for name, found in versions.items() if found))
     say("CPU", open_device("cpu")[0].description)
-    _describe_driver(say)
+    if _describe_driver(say):
+        _describe_compiler(say)
 
     chosen, healthy = "cpu", True
     if device == "cpu":
         say("Device", "cpu, as asked.")
     else:
-        index = int(device.partition(":")[2] or 0)
         try:
-            gpu = discover.open_gpu(index)
+            gpu = discover.open_gpu(gpu_index(device))
         except discover.GpuUnusable as problem:
             if device != "auto":
                 say("Problem", str(problem))
@@ -60,20 +61,33 @@ def examine(device: str, say: Say) -> bool:
                 say("Problem", str(problem))
             say("Device", f"cpu, as there is no {'NVIDIA' if healthy else 'usable'} GPU.")
         else:
-            chosen = f"gpu:{index}"
+            chosen = f"gpu:{gpu.index}"
             say("Device", f"{chosen}, {gpu.description}, {gpu.free_bytes() / 2**30:.1f} GiB free.")
     return _check(chosen, say) and healthy
 
 
-def _describe_driver(say: Say) -> None:
+def _describe_driver(say: Say) -> bool:
     driver = find_driver()
     if driver is None:
         say("Driver", "none from NVIDIA")
-        return
+        return False
     release = f"{release}, " if (release := driver_release()) else ""
     say("Driver", f"{release}for CUDA up to {driver.cuda[0]}.{driver.cuda[1]}")
     for index, card in enumerate(driver.cards):
-        say(f"gpu:{index}", "{}, compute capability {}.{}".format(card.name, *card.capability))
+        line = "{}, compute capability {}.{}".format(card.name, *card.capability)
+        if load := load_on_bus(card.bus):
+            line += f", {load.percent}% busy, {load.free_bytes / 2**30:.1f} GiB free"
+        say(f"gpu:{index}", line)
+    return True
+
+
+def _describe_compiler(say: Say) -> None:
+    try:
+        from critlab.core.devices.gpu.toolkit import versions
+
+        say("Compiler", ", ".join(f"{name} {release}" for name, release in versions().items()))
+    except Exception as error:  # cuda-bindings and its loader share no class of error
+        say("Compiler", f"cannot be loaded ({describe_failure(error).splitlines()[0][:200]})")
 
 
 def _check(device: str, say: Say) -> bool:

@@ -17,6 +17,7 @@ from critlab.core.nn.footprint import require_room
 from critlab.core.nn.gradients import gradient_norms, relative_updates
 from critlab.core.nn.initial import initial_values
 from critlab.core.nn.network import Network
+from critlab.core.nn.rehearsal import compile_layers
 from critlab.core.nn.trainer import MAX_BURST, Trainer, evaluate, steps_per_epoch
 from critlab.core.nn.weights import read_weights
 from critlab.core.subject import CoreSubject
@@ -62,6 +63,7 @@ class Experiment:
             flat = initial_values(network)
         network.parameters.fill(flat, given)
         network.parameters.place(device, flat, trainable=config.epochs > 0)
+        compile_layers(device, network, min(config.batch_size, len(data.y_train)))
         self._test = Samples(device.share(data.x_test), device.share(data.y_test))
         self._subject = CoreSubject(
             device, network, self._test, min(config.probe_inputs, len(data.y_test))
@@ -101,6 +103,7 @@ class Experiment:
                 "device": self.device.kind,
                 "processor": self.device.description,
                 "numpy": np.__version__,
+                **({"gpu": str(self.device.index)} if self.device.kind == "gpu" else {}),
             },
             layers=outline.layers,
             normalised=outline.normalised,

@@ -100,7 +100,7 @@ class Recorder:
             self._save()
             live.drop_options()
         kind, _, index = session.environment.get("device", "").partition(":")
-        gpu = int(index or 0) if kind in ("gpu", "cuda") else None
+        gpu = int(index or session.environment.get("gpu", "0")) if kind in ("gpu", "cuda") else None
         self._publish(state="running", total_steps=session.total_steps, gpu=gpu)
 
     def add_losses(self, losses: Sequence[tuple[int, float]]) -> None:

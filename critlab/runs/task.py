@@ -38,6 +38,7 @@ class Result(msgspec.Struct, frozen=True):
     problem: str = ""
     exit_status: int = 0
     needs_memory: int = 0  # bytes, if it must wait for a larger share of a sweep's
+    is_last: bool = False  # its worker ends with it
 
     @classmethod
     def of(cls, error: Exception) -> Self:

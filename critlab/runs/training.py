@@ -191,6 +191,8 @@ def _continued(session: Session, experiment: Experiment) -> Session:
     if (device := now.environment.get("device")) != session.environment.get("device"):
         session.notes.append(f"From step {experiment.step:,} on, the device was {device}.")
         session.environment = now.environment
+    elif gpu := now.environment.get("gpu"):
+        session.environment["gpu"] = gpu
     return session
 
 

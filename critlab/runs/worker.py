@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from critlab.config import make_config
+from critlab.core.devices.gpu.driver import gpu_has_failed
 from critlab.data.memory import OverShare
 from critlab.errors import CritlabError, InputError
 from critlab.runs.control import take_over
@@ -108,7 +109,10 @@ def _serve() -> None:
                 result = Result.of(error)
             if interrupts.pending:
                 return
+            result = msgspec.structs.replace(result, is_last=gpu_has_failed())
             results.write(msgspec.json.encode(result) + b"\n")
+            if result.is_last:
+                return
 
 
 if __name__ == "__main__":

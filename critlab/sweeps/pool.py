@@ -13,6 +13,7 @@ from typing import Protocol
 import msgspec
 
 from critlab import machine
+from critlab.core.devices.gpu.load import visible_name
 from critlab.data.memory import SHARE_VARIABLE
 from critlab.formatting import counted
 from critlab.runs.control import WORKER, spawn
@@ -35,10 +36,14 @@ class Worker:
     def __init__(self, threads: int, device: str, memory: tuple[int, int] | None = None) -> None:
         """`memory` is its share in bytes, and what all workers have together."""
         self._threads, self._device, self.memory = threads, device, memory
+        self._visible = {}
+        if device.startswith("auto:"):  # it sees only that GPU, and may fall back as any run does
+            self._device, _, index = device.partition(":")
+            self._visible = {"CUDA_VISIBLE_DEVICES": visible_name(int(index))}
         self._process: subprocess.Popen[bytes] | None = None
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
-        environment = os.environ | _KEEP_MEMORY
+        environment = os.environ | _KEEP_MEMORY | self._visible
         for name in _THREAD_VARIABLES:
             environment[name] = str(min(self._threads, machine.threads(name)))
         if self.memory:
@@ -63,7 +68,10 @@ class Worker:
         assert self._process and self._process.stdout
         line = self._process.stdout.readline()
         if line.endswith(b"\n"):
-            return msgspec.json.decode(line, type=Result)
+            result = msgspec.json.decode(line, type=Result)
+            if result.is_last:
+                self._process.wait()  # so that `start` finds it gone, and starts another
+            return result
         status = self._process.wait()
         if status == -signal.SIGKILL:
             return Result("Its worker was killed. If memory ran out, lower --workers.", 1)
@@ -83,12 +91,12 @@ class Worker:
 
 
 def devices(wanted: str) -> list[str]:
-    """Where to put workers: each GPU that `--device` allows, or just "cpu"."""
+    """Where to put workers: each GPU that `--device` allows, the least busy first, or the CPU."""
     if wanted in ("auto", "gpu"):
         from critlab.core.devices.gpu.discover import usable_gpus
 
-        if count := usable_gpus():
-            return [f"gpu:{index}" for index in range(count)]
+        if indices := usable_gpus():
+            return [f"{wanted}:{index}" for index in indices]
     return [wanted]
 
 
@@ -129,7 +137,7 @@ class LocalPool:
         self._idle: list[Worker] = []
         self._working: dict[Worker, Task] = {}
         self._waiting: deque[Task] = deque()
-        on_gpus = self._places[0].startswith("gpu")
+        on_gpus = self._places[0].startswith(("gpu", "auto:"))
         self._count = min(runs, workers or (len(self._places) if on_gpus else machine.cores()))
         self._stopping = False
         self._hire()

@@ -55,8 +55,8 @@ def test_an_unusable_gpu_is_named_with_its_remedy(capsys, monkeypatch):
 def test_a_gpu_must_repeat_itself_and_follow_the_cpu(
     capsys, monkeypatch, gpu_chis, status, finding
 ):
-    chis = {"cpu": iter([1.0]), "gpu:1": iter(gpu_chis)}
+    chis = {"cpu": iter([1.0]), "gpu:0": iter(gpu_chis)}
     monkeypatch.setattr(discover, "open_gpu", lambda index: open_device("cpu")[0])
     monkeypatch.setattr(doctor, "trial", lambda _, device: {"chi": np.array([next(chis[device])])})
-    assert main(["doctor", "--device", "gpu:1"]) == status
+    assert main(["doctor", "--device", "gpu"]) == status
     assert finding in capsys.readouterr().out

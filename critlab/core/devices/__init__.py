@@ -6,6 +6,12 @@ if TYPE_CHECKING:
     from critlab.core.devices.interface import Device
 
 
+def gpu_index(name: str) -> int | None:
+    """The N of gpu:N."""
+    index = name.partition(":")[2]
+    return int(index) if index else None
+
+
 def open_device(name: str) -> tuple["Device", list[str]]:
     """The device that `--device` names, and a note if `auto` passed over a GPU."""
     # Imported here so that a viewer can read a GPU's load without loading Numba.
@@ -15,9 +21,9 @@ def open_device(name: str) -> tuple["Device", list[str]]:
     if name == "cpu":
         return CpuDevice(), []
     if name != "auto":
-        return open_gpu(int(name.partition(":")[2] or 0)), []
+        return open_gpu(gpu_index(name)), []
     try:
-        return open_gpu(0), []
+        return open_gpu(), []
     except NoGpu:
         return CpuDevice(), []
     except GpuUnusable as problem:

@@ -4,15 +4,15 @@ import ctypes
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
+from critlab.core.devices.cpu.device import CpuDevice
 from critlab.core.devices.gpu import discover, driver, selfcheck
 from critlab.core.devices.gpu.discover import GpuUnusable, NoGpu, open_gpu, usable_gpus
 from critlab.core.devices.gpu.driver import Card, Driver
-from tests.devices.gpu.standin import Cupy
+from critlab.core.devices.gpu.load import GpuLoad
 
-H100, V100 = Card("NVIDIA H100", (9, 0)), Card("Tesla V100", (7, 0))
+H100, V100 = Card("NVIDIA H100", (9, 0), "0000:17:00.0"), Card("Tesla V100", (7, 0), "0000:65:00.0")
 WORKING = {
     "cupy-cuda12x": "14.3.0",
     "numba-cuda": "0.30.4",
@@ -21,12 +21,14 @@ WORKING = {
 }
 CUDA_12, CUDA_13 = Driver((12, 4), (H100,)), Driver((13, 0), (H100,))
 ONLY_CUPY_13 = {"cupy-cuda12x": None, "cupy-cuda13x": "14.3.0"}
+COMPILER_13 = {"nvidia-nvvm": "13.5.79", "nvidia-nvjitlink": "13.0.88"}
 
 
 @pytest.fixture
-def machine(monkeypatch, tmp_path):
+def machine(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(selfcheck, "cache_folder", lambda device: tmp_path)
+    monkeypatch.setattr(discover, "current_gpu", lambda: None)
+    monkeypatch.setattr(discover, "load_on_bus", lambda bus: None)
 
     def set_up(found, changes=None, fitted=False):
         monkeypatch.setattr(discover, "find_driver", lambda: found)
@@ -44,6 +46,12 @@ def machine(monkeypatch, tmp_path):
         (CUDA_13, {"numba-cuda": None}, r"needs numba-cuda.*critlab\[cuda12\]"),
         (CUDA_12, ONLY_CUPY_13, r"is for CUDA 13.*uninstall cupy-cuda13x.*\[cuda12\]"),
         (Driver((13, 0), (V100,)), ONLY_CUPY_13, r"V100 with this driver needs CUDA 12"),
+        (
+            Driver((13, 0), (V100,)),
+            ONLY_CUPY_13 | COMPILER_13,
+            r"uninstall cupy-cuda13x nvidia-nvvm nvidia-nvjitlink, then .*\[cuda12\]",
+        ),
+        (Driver((13, 0), (V100,)), COMPILER_13, r"for CUDA 13.*uninstall nvidia-nvvm nvidia-nvjit"),
         (CUDA_12, {"cupy-cuda12x": None, "cupy-cuda11x": "13.0"}, r"is for CUDA 11"),
         (CUDA_12, {"cuda-bindings": "13.0.1"}, r"numba-cuda is set up for CUDA 13"),
         (CUDA_13, {"cupy-cuda13x": "14.3.0"}, r"uninstall cupy-cuda12x cupy-cuda13x"),
@@ -60,7 +68,7 @@ def test_an_unusable_gpu_gets_one_line_with_cause_and_remedy(machine, found, cha
         open_gpu()
     assert not isinstance(caught.value, NoGpu)
     assert "\n" not in str(caught.value)
-    assert usable_gpus() == 0
+    assert usable_gpus() == []
 
 
 @pytest.mark.parametrize("found", [None, Driver((12, 4), ())])
@@ -83,7 +91,7 @@ def test_hidden_gpus_are_blamed_on_the_variable(machine, monkeypatch, value, tol
 
 def test_gpus_are_counted_and_an_index_past_them_is_refused(machine):
     machine(Driver((13, 0), (H100, H100)))
-    assert usable_gpus() == 2
+    assert usable_gpus() == [0, 1]
     with pytest.raises(GpuUnusable, match=r"no gpu:2\. Use gpu:0 to gpu:1"):
         open_gpu(2)
 
@@ -97,27 +105,35 @@ def test_a_broken_cupy_is_reported_in_one_line(machine, monkeypatch, tmp_path):
         open_gpu()
 
 
-@pytest.mark.parametrize("gpu_loss", [1.01, np.nan])
-def test_a_gpu_is_refused_until_it_agrees_with_the_cpu_and_then_is_not_checked_again(
-    machine, monkeypatch, gpu_loss
+@pytest.mark.parametrize(
+    ("loads", "order"),
+    [
+        ([None, None, None], [0, 1, 2]),
+        ([(0, 0.5), (3, 0), (0, 1)], [0, 1, 2]),
+        ([(100, 10), (0, 0), (30, 4)], [1, 2, 0]),
+        ([(0, 70), (40, 20), (0, 79.5)], [1, 0]),
+        ([(0, 79.5), (0, 79.5), (0, 79.5)], [0, 1, 2]),
+    ],
+)
+def test_the_least_busy_card_comes_first_and_full_ones_are_left_out(
+    machine, monkeypatch, loads, order
 ):
-    machine(Driver((12, 4), (H100, H100)))
-    cupy, losses = Cupy(), {"cpu": 1.0, "gpu": gpu_loss}
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setattr(selfcheck, "exercise", lambda on: {"the loss": np.array(losses[on.kind])})
-    for _ in range(2):
-        with pytest.raises(GpuUnusable, match="other results than the CPU for the loss"):
-            open_gpu()
+    machine(Driver((12, 4), tuple(Card("H100", (9, 0), str(bus)) for bus in range(3))))
+    found = [load and GpuLoad(load[0], int(load[1] * 2**30), 80 << 30) for load in loads]
+    monkeypatch.setattr(discover, "load_on_bus", lambda bus: found[int(bus)])
+    assert usable_gpus() == order
 
-    losses["gpu"] = 1.000001
-    assert open_gpu().kind == "gpu"
-    losses["gpu"] = gpu_loss
-    assert open_gpu(1).kind == "gpu"
-    assert cupy.current == 1
 
-    machine(CUDA_13)
-    with pytest.raises(GpuUnusable, match="other results"):
-        open_gpu()
+def test_an_old_card_does_not_hide_the_ones_after_it(machine):
+    machine(Driver((13, 0), (V100, H100)), ONLY_CUPY_13)
+    assert usable_gpus() == [1]
+
+
+def test_the_self_check_s_file_has_the_cpu_s_results():
+    """If the CPU's are right and have changed, selfcheck.py says how to write it again."""
+    gaps = selfcheck.differences(CpuDevice())
+    assert gaps.keys() == selfcheck.exercise(CpuDevice()).keys()
+    assert all(gap < 1e-5 for gap in gaps.values()), gaps
 
 
 class DriverLibrary:
@@ -137,6 +153,9 @@ class DriverLibrary:
     def cuDeviceGetName(self, name, length, handle):
         name.value = (H100, V100)[handle.value].name.encode()
 
+    def cuDeviceGetPCIBusId(self, address, length, handle):
+        address.value = (H100, V100)[handle.value].bus.encode()
+
     def cuDeviceGetAttribute(self, value, attribute, handle):
         from cuda.bindings.driver import CUdevice_attribute
 
@@ -154,8 +173,7 @@ class DriverLibrary:
     ],
 )
 def test_the_driver_s_answers_are_read(monkeypatch, status, expected):
-    import cuda.bindings.driver  # noqa: F401  (while ctypes is still whole)
-
+    pytest.importorskip("cuda.bindings.driver")  # while ctypes is still whole
     monkeypatch.setattr(ctypes, "CDLL", lambda name: DriverLibrary(status))
     assert driver.find_driver() == expected
 

@@ -23,6 +23,7 @@ def three_cards(monkeypatch):
         "nvmlDeviceGetCount": lambda: len(CARDS),
         "nvmlDeviceGetHandleByIndex": CARDS.__getitem__,
         "nvmlDeviceGetHandleByUUID": lambda uuid: next(c for c in CARDS if c.uuid == uuid),
+        "nvmlDeviceGetHandleByPciBusId": lambda bus: CARDS[int(bus)],
         "nvmlDeviceGetComputeRunningProcesses": lambda card: [card],
         "nvmlDeviceGetMemoryInfo": lambda card: card,
         "nvmlDeviceGetUtilizationRates": lambda card: card,
@@ -43,6 +44,11 @@ def test_the_index_counts_visible_cards(monkeypatch, visible):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert gpu_load(None, 1) == GpuLoad(20, 2, 80)
     assert gpu_load(None, 2) is None
+
+
+def test_a_card_is_found_by_its_bus_whatever_is_visible(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
+    assert load.load_on_bus("1") == GpuLoad(10, 1, 80)
 
 
 @pytest.mark.parametrize("function", ["nvmlInit", "nvmlDeviceGetUtilizationRates"])

@@ -2,17 +2,26 @@
 
 import importlib
 import os
+from contextlib import suppress
 from importlib import metadata
+from typing import TYPE_CHECKING
 
-from critlab.core.devices.gpu.driver import Card, Driver, card_is_fitted, find_driver
-from critlab.core.devices.interface import Device
+from critlab.core.devices.gpu.driver import Card, Driver, card_is_fitted, current_gpu, find_driver
+from critlab.core.devices.gpu.load import GpuLoad, load_on_bus
 from critlab.errors import InputError
+
+if TYPE_CHECKING:
+    from critlab.core.devices.gpu.device import GpuDevice
 
 # Each distribution of CuPy, and the CUDA that it is built for. Conda's name does not say.
 CUPY_PACKAGES = {"cupy-cuda11x": 11, "cupy-cuda12x": 12, "cupy-cuda13x": 13, "cupy": None}
+# numba-cuda loads these in preference to CUDA 12's, and installing those does not remove them.
+_CUDA_13_LIBRARIES = ("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvrtc", "nvidia-cuda-runtime")
 _OLDEST_CARD = {12: (5, 0), 13: (7, 5)}
 _OLDEST_DRIVER = 525
 _DRIVER_MISMATCH = 803
+_TAKEN = (2, 46)  # CUDA's statuses for no memory left, and for a card in another's exclusive use
+_ROOM_TO_START = 1 << 30  # a context alone takes up to half of this
 
 
 class GpuUnusable(InputError):
@@ -28,24 +37,48 @@ class NoGpu(GpuUnusable):
     """The machine has no NVIDIA GPU, so using the CPU needs no explanation."""
 
 
-def open_gpu(index: int = 0) -> Device:
-    """A GPU whose kernels have given the CPU's results on this kind of card and driver."""
+class GpuTaken(GpuUnusable):
+    """Other programs hold this card, and the next may be free."""
+
+
+def open_gpu(index: int | None = None) -> "GpuDevice":
+    """A GPU whose kernels have given the CPU's results with this card, driver and compiler.
+
+    With no `index` it is the one that this thread already uses, or else the least busy.
+    """
     driver = find_driver()
+    if index is None:
+        index = current_gpu()  # to open another would move the user's own CUDA work there too
+    *preferred, last = [index] if index is not None else _idlest_first(driver) or [0]
+    for candidate in preferred:
+        with suppress(GpuTaken):
+            return _open(driver, candidate)
+    return _open(driver, last)
+
+
+def _open(driver: Driver | None, index: int) -> "GpuDevice":
     card = usable_card(driver, index)
     try:
         cupy = importlib.import_module("cupy")
+        from critlab.core.devices.gpu.compiler import compiler_versions
         from critlab.core.devices.gpu.device import GpuDevice
         from critlab.core.devices.gpu.runtime import Runtime
         from critlab.core.devices.gpu.selfcheck import check_once
 
         device = GpuDevice(Runtime(cupy, index))
-        wrong = check_once(device, setting=repr((card, driver and driver.cuda, cupy.__version__)))
+        setting = (card, driver and driver.cuda, cupy.__version__, compiler_versions())
+        wrong = check_once(device, repr(setting))
     except Exception as error:  # CuPy, numba-cuda and the driver share no class of error
+        if isinstance(error, MemoryError) or getattr(error, "status", None) in _TAKEN:
+            raise GpuTaken(
+                f"{card.name} is full, or reserved by another program",
+                "See with nvidia-smi what uses it",
+            ) from error
         cause = error.__cause__ or error
         detail = " ".join(f"{type(cause).__name__}: {cause}".split())[:300]
         raise GpuUnusable(
             f"{card.name} failed to start ({detail})",
-            "Check with nvidia-smi that it has free memory, and its libraries with critlab doctor",
+            "Check the card with nvidia-smi, and its libraries' versions with critlab doctor",
         ) from error
     if wrong:
         raise GpuUnusable(
@@ -55,15 +88,26 @@ def open_gpu(index: int = 0) -> Device:
     return device
 
 
-def usable_gpus() -> int:
-    """How many GPUs, counted from gpu:0, have the driver and the packages that they need."""
-    driver, count = find_driver(), 0
-    try:
-        while True:
-            usable_card(driver, count)
-            count += 1
-    except GpuUnusable:
-        return count
+def usable_gpus() -> list[int]:
+    """The GPUs that have the driver and the packages that they need, the least busy first."""
+    return _idlest_first(find_driver())
+
+
+def _idlest_first(driver: Driver | None) -> list[int]:
+    """Full cards are left out, unless all are full. One whose load is unknown counts as idle."""
+    loads = {}
+    for index in range(len(driver.cards) if driver else 0):
+        with suppress(GpuUnusable):
+            loads[index] = load_on_bus(usable_card(driver, index).bus)
+    known = {index: load or GpuLoad(0, 0, _ROOM_TO_START) for index, load in loads.items()}
+    with_room = [index for index, load in known.items() if load.free_bytes >= _ROOM_TO_START]
+    return sorted(with_room or known, key=lambda index: _busyness(known[index]))
+
+
+def _busyness(load: GpuLoad) -> tuple[int, int]:
+    """In coarse steps, and then by size, so that like cards that are idle keep CUDA's order."""
+    percent = max(load.percent, 100 * load.used_bytes // load.total_bytes)
+    return percent // 10, -(load.total_bytes >> 30)
 
 
 def installed_version(package: str) -> str | None:
@@ -120,33 +164,32 @@ def _why_no_card(driver: Driver | None) -> GpuUnusable:
 
 def _check_packages(card: Card, newest: int) -> None:
     """`newest` is the newest major version of CUDA that both driver and card can run."""
-    install = f"pip install 'critlab[cuda{newest}]'"
     cupys = [name for name in CUPY_PACKAGES if installed_version(name)]
+    too_new = [name for name in _CUDA_13_LIBRARIES if newest < 13 and installed_version(name)]
+
+    def remedy(cuda: int, *unwanted: str) -> str:
+        install = f"pip install 'critlab[cuda{cuda}]'"
+        names = " ".join([*unwanted, *too_new])
+        return f"Run pip uninstall {names}, then {install}" if names else f"Run {install}"
+
+    needs = f"but {card.name} with this driver needs CUDA {newest}"
     if not cupys:
-        raise GpuUnusable(f"{card.name} needs CuPy, which is not installed", f"Run {install}")
-    reinstall = f"Run pip uninstall {' '.join(cupys)}, then {install}"
+        raise GpuUnusable(f"{card.name} needs CuPy, which is not installed", remedy(newest))
     if len(cupys) > 1:
-        raise GpuUnusable(f"{' and '.join(cupys)} overwrite each other's files", reinstall)
-    built_for = CUPY_PACKAGES[cupys[0]]
-    if built_for is not None and not 12 <= built_for <= newest:
-        raise GpuUnusable(
-            f"{cupys[0]} is for CUDA {built_for}, but {card.name} with this driver needs CUDA "
-            f"{newest}",
-            reinstall,
-        )
-    install = f"pip install 'critlab[cuda{built_for or newest}]'"
+        cause = f"{' and '.join(cupys)} overwrite each other's files"
+        raise GpuUnusable(cause, remedy(newest, *cupys))
+    built_for = CUPY_PACKAGES[cupys[0]] or newest
+    if not 12 <= built_for <= newest:
+        raise GpuUnusable(f"{cupys[0]} is for CUDA {built_for}, {needs}", remedy(newest, *cupys))
     bindings = installed_version("cuda-bindings")
     if not (installed_version("numba-cuda") and bindings):
-        raise GpuUnusable(f"{card.name} needs numba-cuda, which is not installed", f"Run {install}")
-    compiles_for = _release(bindings)[0]
+        cause = f"{card.name} needs numba-cuda, which is not installed"
+        raise GpuUnusable(cause, remedy(built_for))
+    compiles_for = max(_release(bindings)[0], 13 if too_new else 0)
     if compiles_for > newest:
-        raise GpuUnusable(
-            f"numba-cuda is set up for CUDA {compiles_for}, but {card.name} with this driver "
-            f"needs CUDA {newest}",
-            f"Run {install}",
-        )
+        raise GpuUnusable(f"numba-cuda is set up for CUDA {compiles_for}, {needs}", remedy(newest))
     if _release(installed_version("numpy") or "0") >= (2, 5):
-        raise GpuUnusable("numba-cuda cannot compile under NumPy 2.5 or later", f"Run {install}")
+        raise GpuUnusable("numba-cuda cannot compile under NumPy 2.5 or later", remedy(built_for))
 
 
 def _release(version: str) -> tuple[int, ...]:

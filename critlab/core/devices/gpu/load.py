@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
@@ -10,6 +11,10 @@ class GpuLoad(NamedTuple):
     percent: int
     used_bytes: int
     total_bytes: int
+
+    @property
+    def free_bytes(self) -> int:
+        return self.total_bytes - self.used_bytes
 
 
 @functools.cache
@@ -33,11 +38,19 @@ def driver_release() -> str | None:
 
 def gpu_load(pid: int | None, index: int = 0) -> GpuLoad | None:
     """The load of the card that process `pid` uses, else of gpu:`index`. None if it is unknown."""
+    return _load(lambda nvml: _card_of(nvml, pid) or _card_at(nvml, index))
+
+
+def load_on_bus(bus: str) -> GpuLoad | None:
+    return _load(lambda nvml: nvml.nvmlDeviceGetHandleByPciBusId(bus))
+
+
+def _load(find_card: Callable[[Any], Any]) -> GpuLoad | None:
     nvml = _library()
     if nvml is None:
         return None
     try:
-        card = _card_of(nvml, pid) or _card_at(nvml, index)
+        card = find_card(nvml)
         if card is None:
             return None
         memory = nvml.nvmlDeviceGetMemoryInfo(card)
@@ -56,13 +69,18 @@ def _card_of(nvml: Any, pid: int | None) -> Any:
 
 
 def _card_at(nvml: Any, index: int) -> Any:
-    """NVML ignores CUDA_VISIBLE_DEVICES, whose entries are numbers or UUIDs."""
+    entry = visible_name(index)
+    if not entry:
+        return None
+    if entry.isdecimal():
+        return nvml.nvmlDeviceGetHandleByIndex(int(entry))
+    return nvml.nvmlDeviceGetHandleByUUID(entry)
+
+
+def visible_name(index: int) -> str:
+    """gpu:`index` as CUDA_VISIBLE_DEVICES names it: a number or a UUID. Empty if it is hidden."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
-        return nvml.nvmlDeviceGetHandleByIndex(index)
-    entries = [entry.strip() for entry in visible.split(",")]
-    if index >= len(entries):
-        return None
-    if entries[index].isdecimal():
-        return nvml.nvmlDeviceGetHandleByIndex(int(entries[index]))
-    return nvml.nvmlDeviceGetHandleByUUID(entries[index])
+        return str(index)
+    entries = visible.split(",")
+    return entries[index].strip() if index < len(entries) else ""
