@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# The CuPy that matches the NVIDIA driver, if there is one. Override with EXTRAS=cuda12, say.
+# The CUDA that the NVIDIA driver and every card can run, if any. Override with EXTRAS=cuda12, say.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
-EXTRAS ?= $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && echo cuda13 || echo cuda12))
+OLD_CARDS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader | LC_ALL=C awk '$$1 + 0 < 7.5')
+EXTRAS ?= $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && [ -z "$(OLD_CARDS)" ] && echo cuda13 || echo cuda12))
 COMMA := ,
 FLOORS ?= .venv-floors
 ONE_THREAD := NUMBA_NUM_THREADS=1 OMP_NUM_THREADS=1
@@ -44,9 +45,9 @@ $(VENV)/installed-$(EXTRAS): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[figures$(if $(EXTRAS),$(COMMA)$(EXTRAS))]"
 	@touch $@
 
-# With no GPU, the GPU kernels are still compiled and simulated, which needs a CUDA compiler.
+# With no GPU, the GPU's code runs on a mock of CUDA, which needs CuPy and a CUDA compiler.
 $(VENV)/installed-test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[test,$(or $(EXTRAS),simulator)]"
+	$(BIN)/pip install -q -e ".[test,$(or $(EXTRAS),mock)]"
 	@touch $@
 
 # Each floor is pinned before any is resolved, so one that cannot be installed is an error.

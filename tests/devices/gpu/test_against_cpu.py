@@ -4,32 +4,10 @@ import numpy as np
 import pytest
 
 import critlab
-from critlab.config.resolve import make_config
-from critlab.core.devices.gpu import discover, selfcheck
-from critlab.runs.experiment import Experiment
+from critlab.core.devices.gpu import selfcheck
+from tests.devices.gpu.tiny import TINY, experiment
 
-# Two epochs are four steps, so that the full batch and the short one each run as a graph.
-TINY = {
-    "data": "noise",
-    "grid": 3,
-    "depth": 2,
-    "channels": 2,
-    "n_train": 20,
-    "n_test": 4,
-    "batch_size": 16,
-    "epochs": 2,
-    "probes": 2,
-    "probe_inputs": 4,
-}
-
-
-@pytest.fixture(autouse=True)
-def runs_use_this_gpu(gpu, monkeypatch):
-    monkeypatch.setattr(discover, "open_gpu", lambda index=0: gpu)
-
-
-def experiment(device, **options):
-    return Experiment(make_config(TINY | options | {"device": device}), lambda _: None)
+pytestmark = pytest.mark.usefixtures("gpu")
 
 
 def assert_same_state(found, expected):
@@ -38,10 +16,8 @@ def assert_same_state(found, expected):
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-3, atol=1e-5, err_msg=name)
 
 
-def test_the_self_check_passes(gpu, tmp_path, monkeypatch):
-    monkeypatch.setattr(selfcheck, "cache_folder", lambda device: tmp_path)
-    monkeypatch.setattr(selfcheck, "_TOLERANCE", 1e-5)
-    assert selfcheck.check_once(gpu, "any") == []
+def test_the_self_check_passes(gpu):
+    assert all(gap < 1e-5 for gap in selfcheck.differences(gpu).values())
 
 
 def test_a_run_and_its_snapshot_follow_the_cpu_s():
@@ -80,7 +56,7 @@ def test_running_out_of_gpu_memory_ends_the_run_with_its_session_saved(gpu, monk
     def exhausted(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr(gpu, "update", exhausted)
+    monkeypatch.setattr(type(gpu), "update", exhausted)
     out = tmp_path / "run.json"
     with pytest.raises(critlab.CritlabError, match="Out of memory"):
         critlab.run(**TINY | {"depth": 1}, device="gpu", out=out, progress=False)
