@@ -91,7 +91,7 @@ def tuned_model(model):
     """The forward passes that `tune` took, and the result's gain by PyTorch's own jvp."""
     inputs, passes = torch.randn(128, 48), []
     model.register_forward_pre_hook(lambda *_: passes.append(None))
-    critlab.tune(nn.Sequential(model, nn.Linear(48, 3)), inputs, probes=1)
+    critlab.tune(nn.Sequential(model, nn.Linear(48, 3)), inputs, "scale", probes=1)
     count, inputs = len(passes), inputs.repeat(16, 1)
     _, tangents = torch.func.jvp(model, (inputs,), (torch.randn_like(inputs),))
     return count, tangents.square().mean().item()
@@ -129,11 +129,11 @@ def test_a_branch_beside_a_projection_is_shrunk_and_a_plain_compound_layer_is_no
             return self.shortcut(x) + self.branch(x)
 
     model = nn.Sequential(Projected(), stack(3, nn.ReLU, 1), Residual(*stack(1, nn.Tanh, 1)))
-    reading = critlab.tune(model, torch.randn(128, 48), layers=["0", "1", "2"], probes=8)
+    reading = critlab.tune(model, torch.randn(128, 48), "scale", layers=["0", "1", "2"], probes=8)
     growth = 2 ** (1 / 3)
     assert reading.gain == pytest.approx([growth, 1, growth], rel=0.1)
 
 
 def test_norms_deep_in_chaos_are_still_seen_to_cancel_the_scale():
     model = stack(100, lambda: nn.Sequential(nn.BatchNorm1d(48), nn.Tanh()), 1)
-    assert critlab.tune(model, torch.randn(32, 48), probes=1).scales == [1] * 100
+    assert critlab.tune(model, torch.randn(32, 48), "scale", probes=1).scales == [1] * 100
