@@ -6,7 +6,7 @@ USUAL_RATES = {"adam": 1e-3, "momentum": 1e-2, "sgd": 1e-1}
 
 # In an isometry every layer's step moves the output the same way, so the steps add up. One of
 # Adam's changes a layer by about the rate times its fan-in, and one of SGD's by the rate.
-_ADAM_STEP = 2.0
+_ADAM_STEP = 0.8
 _SGD_STEPS = {"momentum": 0.03, "sgd": 0.1}
 
 

@@ -80,9 +80,9 @@ class Layer:
             each.push()
 
 
-# Is shown a layer as it is called, with its input and a way to compute its output again, before
+# Is shown a layer as it is called, with its inputs and a way to compute its output again, before
 # the layer's own activation. The pass goes on with whatever weights it leaves.
-Visitor = Callable[[Layer, Values | None, Callable[[], Values]], None]
+Visitor = Callable[[Layer, list[Values], Callable[[], Values]], None]
 
 
 class Layers(Protocol):

@@ -1,7 +1,7 @@
 """Repairs that are tried on a user's model one at a time, measured, and undone."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from msgspec import Struct, structs
@@ -13,7 +13,9 @@ from critlab.formatting import counted, listed, number
 from critlab.models.layers import Layers, layers_of, parameters_of
 from critlab.models.model import OwnModel, on_a_batch_it_takes
 from critlab.models.rescaling import RescalableModel
-from critlab.repair.restart import Change, Restart, Strength
+from critlab.repair.drawing import Change
+from critlab.repair.inspection import oddity
+from critlab.repair.restart import Restart, Strength
 from critlab.repair.roles import Roles
 from critlab.repair.scaling import Tuning, is_critical_past_input_stage, start_critically
 from critlab.session.records import Repair, RepairKind, Session, Snapshot, Verdict
@@ -44,6 +46,7 @@ class Attempt:
     snapshot: Snapshot
     session: Session
     outcome: Outcome
+    oddity: str | None = None  # of its weights
 
     @functools.cached_property
     def verdict(self) -> Verdict:
@@ -56,8 +59,10 @@ class Attempts:
 
     def __init__(self, model: OwnModel) -> None:
         self._model = model
-        self.as_given = self._measured(Outcome(Repair(kind="none")))
+        snapshot, session = model.snapshot()
         self.layers: Layers = layers_of(model.adapter, model.original)
+        outcome = Outcome(Repair(kind="none"))
+        self.as_given = Attempt(snapshot, session, outcome, oddity(self.layers.layers))
 
     @functools.cached_property
     def roles(self) -> Roles:
@@ -94,7 +99,7 @@ class Attempts:
         restart = Restart(self.layers, self.roles, strength, self._model.choices.seed)
         restart.run()
         done = [
-            said.format(_which(names))
+            said.format(_which(list(names)))
             for change, said in _SAID.items()
             if (names := restart.changes.get(change))
         ]
@@ -123,17 +128,14 @@ class Attempts:
     def _result(self, kind: RepairKind, notes: list[str], scales: list[float]) -> Attempt:
         changed = [each.name for each in parameters_of(self.layers) if each.has_changed]
         if not changed:
-            outcome = Outcome(Repair(kind="none"), notes, scales)
-            return Attempt(self.as_given.snapshot, self.as_given.session, outcome)
+            return replace(self.as_given, outcome=Outcome(Repair(kind="none"), notes, scales))
         rate = rate_for_depth("adam", self.roles.fan_ins())
         advice = f"With Adam, start from a learning rate of about {number(rate, 1)}."
         repair = Repair(kind=kind, changed=changed, suggested_lr=rate)
-        return self._measured(Outcome(repair, [notes[0], advice, *notes[1:]], scales))
-
-    def _measured(self, outcome: Outcome) -> Attempt:
-        return Attempt(*self._model.snapshot(), outcome)
+        outcome = Outcome(repair, [notes[0], advice, *notes[1:]], scales)
+        return Attempt(*self._model.snapshot(), outcome, oddity(self.layers.layers))
 
 
 def _which(names: list[str]) -> str:
-    names = [name or "the model" for name in dict.fromkeys(names)]
+    names = [name or "the model" for name in names]
     return listed(names) if len(names) <= 4 else f"{counted(len(names), 'layer')} ({listed(names)})"

@@ -1,7 +1,6 @@
 """The least change that clears a model's findings."""
 
 import contextlib
-from collections.abc import Iterator
 
 from critlab.diagnose.rules import RULES
 from critlab.errors import InputError
@@ -14,39 +13,46 @@ from critlab.session.records import Finding, Repair, RepairKind
 _LADDER: tuple[RepairKind, ...] = ("mend", "rescale", "isometric", "scale")
 # No weights mend these.
 _STRUCTURAL = {"cut_gradient", "wrong_derivative", "samples_mix", "heavy_dropout", "equal_inputs"}
-# Findings leave a wide margin for what may train. A repair that only just clears them is not kept
-# if the next does better.
-_KEPT_GEOMETRY = 0.7  # by CKA
+
+# Findings leave a wide margin for what may train, so a start that only just clears them has a cost
+# too: the CKA with the inputs that it lacks, and more if its inputs hardly differ any longer.
+_KEPT_GEOMETRY, _FAINT, _FAINT_COST = 0.6, 0.01, 0.3
+_WARNING_COST, _FAULT_COST = 0.5, 1.1
+_WORTH = 0.1  # what a greater change must save
 
 
 def least_change(attempts: Attempts) -> Attempt:
-    given = attempts.as_given
-    if not _troubles(given):
-        return _left_alone(attempts, "none", "the model is healthy")
+    given, is_healthy = attempts.as_given, not _troubles(attempts.as_given)
     codes = {finding.code for finding in _troubles(given)}
-    if codes <= _STRUCTURAL or "equal_inputs" in codes:
-        return _left_alone(attempts, "none", "weights cannot mend what was found")
+    # Norms and bounded activations hide weights that are far too large from every finding.
+    hidden = given.oddity if is_healthy and _lost_geometry(given) else None
+    if is_healthy and not hidden:
+        return _left_alone(given, "none", "the model is healthy")
+    if not hidden and (codes <= _STRUCTURAL or "equal_inputs" in codes):
+        return _with_advice(_left_alone(given, "none", "no weights mend what was found"), given)
     if sign := sign_of_training(attempts.layers.layers):
         why = (
             f"the model looks trained, since {sign}. Freeze what is trained and tune the rest, or"
             ' pass method="isometric" to start afresh'
         )
-        return _left_alone(attempts, "trained", why)
+        return _left_alone(given, "trained", why)
 
     best = latest = given
     for kind in _LADDER:
-        if kind == "scale" and not _badness(best)[0]:
+        if _cost(best) < (_FAULT_COST if kind == "scale" else _WORTH):
             break
         with contextlib.suppress(InputError):  # there may be nothing that it can change
             latest = attempts.run(kind)
-            best = min(best, latest, key=_badness)
-        if _badness(best) == (0, 0):
-            break
-    if _badness(best)[0] == _badness(given)[0]:
+        if _cost(latest) <= _cost(best) - _WORTH:
+            best = latest
+    if best is given:
         attempts.undo()
-        return _left_alone(attempts, "none", "no weights that were tried did better")
+        why = "no weights that were tried did better"
+        return _with_advice(_left_alone(given, "none", why), given)
     if best is not latest:
         attempts.run(best.outcome.repair.kind)
+    if hidden:
+        best.outcome.notes.insert(0, f"Nothing was found, but {hidden}.")
     return _with_advice(best, given)
 
 
@@ -54,27 +60,33 @@ def _troubles(attempt: Attempt) -> list[Finding]:
     return [finding for finding in attempt.verdict.findings if finding.severity != "note"]
 
 
-def _badness(attempt: Attempt) -> tuple[int, float]:
-    """Its worst finding that weights can mend, and how much of the inputs' geometry it lacks."""
+def _lost_geometry(attempt: Attempt) -> float:
+    return _KEPT_GEOMETRY - min(max(last_known(attempt.snapshot.cka) or 0, 0), _KEPT_GEOMETRY)
+
+
+def _cost(attempt: Attempt) -> float:
     severities = {each.severity for each in _troubles(attempt) if each.code not in _STRUCTURAL}
-    worst = 2 if "fault" in severities or not attempt.verdict.health else len(severities)
-    return worst, max(0, _KEPT_GEOMETRY - (last_known(attempt.snapshot.cka) or 0))
+    cost = _lost_geometry(attempt)
+    if (last_known(attempt.snapshot.variation) or 0) < _FAINT:
+        cost += _FAINT_COST
+    if "fault" in severities or not attempt.verdict.health:
+        return cost + _FAULT_COST
+    return cost + (_WARNING_COST if severities or attempt.oddity else 0)
 
 
-def _left_alone(attempts: Attempts, kind: RepairKind, why: str) -> Attempt:
-    given, outcome = attempts.as_given, Outcome(Repair(kind=kind), [f"Nothing was changed: {why}."])
-    attempt = Attempt(given.snapshot, given.session, outcome)
-    return attempt if kind == "trained" else _with_advice(attempt, given)
+def _left_alone(given: Attempt, kind: RepairKind, why: str) -> Attempt:
+    outcome = Outcome(Repair(kind=kind), [f"Nothing was changed: {why}."])
+    return Attempt(given.snapshot, given.session, outcome)
 
 
 def _with_advice(attempt: Attempt, given: Attempt) -> Attempt:
-    attempt.outcome.notes += _advice(attempt, given)
+    """The first weights can make up for the inputs' scale, but no rate then suits all layers."""
+    left = {each.code: each for each in _troubles(given) if each.code == "input_scale"}
+    for index, finding in enumerate(_troubles(attempt)):
+        if not index or finding.code in _STRUCTURAL:
+            left[finding.code] = finding
+    attempt.outcome.notes += [
+        f"Left to do ({RULES[code].title.lower()}): {finding.remedy}"
+        for code, finding in left.items()
+    ]
     return attempt
-
-
-def _advice(attempt: Attempt, given: Attempt) -> Iterator[str]:
-    remaining = _troubles(attempt)
-    # The first weights can make up for the inputs' scale, but then one rate cannot suit all layers.
-    hidden = [each for each in _troubles(given) if each.code == "input_scale"]
-    for finding in remaining[:1] + [each for each in hidden if each not in remaining[:1]]:
-        yield f"Still to do ({RULES[finding.code].title.lower()}): {finding.remedy}"

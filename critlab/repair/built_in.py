@@ -1,5 +1,6 @@
 """`--init isometric`: the isometric start of a built-in network, made on the host."""
 
+import functools
 import math
 
 import numpy as np
@@ -28,10 +29,13 @@ def isometric_values(network: Network, input_q: float) -> NDArray[np.float32]:
     """The flat parameter vector, for inputs with this mean square."""
     config, flat = network.config, np.zeros(network.parameters.size, np.float32)
     full_skips = config.residual >= 1
-    size = signal_size(config.activation, 1 if full_skips else len(network.blocks))
-    activated, passed = _sizes_after(config.activation, size)
+    depth = 1 if full_skips else len(network.blocks)
     entering, reads_pairs = math.sqrt(input_q) or 1.0, False
     for index, block in enumerate(network.blocks):
+        # A small signal is enlarged again for the head.
+        is_last = block is network.blocks[-1] and not block.skip
+        size = signal_size(config.activation, 1 if is_last else depth)
+        activated, passed = _sizes_after(config.activation, size)
         weight = _outputs_first(block.affine, flat)
         writes_pairs = is_mirrored(config.activation) and len(weight) > 1
         if block.skip >= 1:
@@ -69,6 +73,7 @@ def _outputs_first(affine: Affine, flat: NDArray[np.float32]) -> NDArray[np.floa
     return np.moveaxis(weight, -1, 1) if affine.side else weight.reshape(len(weight), -1)
 
 
+@functools.cache
 def _sizes_after(activation: str, size: float) -> tuple[float, float]:
     """The root mean squares of f(h) and of f(h) - f(-h), for a Gaussian h of this size."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)

@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 
+from critlab.formatting import number
 from critlab.models.layers import Layer, Matrix, Values
 
 _LARGE_BIAS = 2.5
+_LARGE_VARIANCE = 12  # times the fan-in. He's is 2.
 _FEWEST_VALUES = 8
 _LARGEST_SIDE = 256  # of the corner of a matrix whose spectrum is taken
 _SHUFFLES, _SPIKE = 8, 1.25
@@ -18,6 +20,12 @@ def size_of(values: Values) -> float:
     return math.sqrt(np.square(abs(values), dtype=np.float64).mean()) if values.size else math.nan
 
 
+def scale_to(values: Values, wanted: float, found: float) -> None:
+    """In place, by what turns the size `found` into `wanted`, if anything does."""
+    if 0 < found < math.inf:
+        values *= wanted / found
+
+
 def is_degenerate(weight: Values) -> bool:
     """Zero, not finite, all alike, or of one sign as from `rand` in place of `randn`."""
     if not (weight.any() and np.isfinite(weight).all()):
@@ -27,6 +35,23 @@ def is_degenerate(weight: Values) -> bool:
 
 def has_large_bias(matrix: Matrix) -> bool:
     return matrix.bias is not None and not size_of(matrix.bias) < _LARGE_BIAS
+
+
+def oddity(layers: list[Layer]) -> str | None:
+    """What is wrong with most of the matrices that train, whatever the signal shows."""
+    weights = [
+        matrix.weight
+        for layer in layers
+        if layer.kind not in ("norm", "embedding") and all(each.trains for each in layer.stored)
+        for matrix in layer.matrices
+        if matrix.weight.any()
+    ]
+    if 2 * sum(map(is_degenerate, weights)) > len(weights):
+        return "most layers' weights are all alike or of one sign"
+    variances = [size_of(weight) ** 2 * weight[0].size for weight in weights]
+    if weights and (usual := float(np.median(variances))) > _LARGE_VARIANCE:
+        return f"the weights are about {number(math.sqrt(usual / 2), 2)} times as large as He's"
+    return None
 
 
 def sign_of_training(layers: list[Layer]) -> str | None:
@@ -55,12 +80,11 @@ def _has_learned_norm(matrix: Matrix) -> bool:
 
 def _learned_bias(layers: list[Layer]) -> str | None:
     """Biases are drawn as PyTorch does, or all from one distribution."""
-    drawn = [
-        (layer.name, matrix.bias)
-        for layer in layers
-        for matrix in layer.matrices
-        if matrix.bias is not None and _varies(matrix.bias) and not _is_default(layer, matrix)
-    ]
+    biased = [(e, each, each.bias) for e in layers for each in e.matrices if each.bias is not None]
+    varied = [(layer, matrix, bias) for layer, matrix, bias in biased if _varies(bias)]
+    if len(varied) == 1 and len(biased) > 2:  # it was set to centre the inputs, or to a prior
+        return None
+    drawn = [(layer.name, bias) for layer, matrix, bias in varied if not _is_default(layer, matrix)]
     if len(drawn) < 3:  # too few to show a common draw
         return drawn[0][0] if drawn else None
     usual = np.median([size_of(bias) for _, bias in drawn])
@@ -72,8 +96,11 @@ def _learned_bias(layers: list[Layer]) -> str | None:
 
 
 def _is_default(layer: Layer, matrix: Matrix) -> bool:
-    """Uniform within the root of 1 / fan-in, which a few layers take from their outputs."""
+    """Set around a value of its own, or uniform within the root of 1 / fan-in, which a few layers
+    take from their outputs."""
     assert matrix.bias is not None
+    if abs(matrix.bias.mean()) > max(1, 2 * matrix.bias.std()):
+        return True
     bias, (outputs, inputs, *taps) = matrix.bias, matrix.weight.shape
     fans = [outputs] if layer.kind == "recurrent" else [inputs * math.prod(taps)]
     fans += [outputs * math.prod(taps)] if matrix.resamples else []

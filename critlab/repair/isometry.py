@@ -25,10 +25,10 @@ _ODD = {"linear", "tanh", "erf", "sin", "softsign"}
 _EXACT = {"linear", "relu", "relu6", "hardtanh", "leakyrelu", "prelu", "softplus"}
 _EXACT |= {"gelu", "silu", "swish", "hardswish", "hardsilu"}
 # How far from 0 the others stay as straight as tanh does up to 1.
-_STRAIGHT = {"sigmoid": 2.0, "hardsigmoid": 2.0, "mish": 2.0, "elu": 1.0, "celu": 1.0, "selu": 1.0}
+_STRAIGHT = {"sigmoid": 2.4, "hardsigmoid": 2.4, "mish": 2.0, "elu": 1.0, "celu": 1.0, "selu": 1.0}
 ACTIVATIONS = _ODD | _EXACT | _STRAIGHT.keys()
 
-_BEND = 0.3  # q·√depth. The variance of the Jacobian's spectrum is about 8·depth·q² for tanh.
+_BEND = 0.7  # q·√depth. The variance of the Jacobian's spectrum is about 8·depth·q² for tanh.
 _BRANCHES = 0.5  # the size of all residual branches together, against the stream's
 
 

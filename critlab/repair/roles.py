@@ -49,7 +49,9 @@ class Roles:
             layer = by_name.get(call.name)
             if layer and (layer.kind != "opaque" or self._mixes_alone(call)):
                 role = self.by_layer.setdefault(layer, Role(layer, call))
-                self._inside |= dict.fromkeys(range(call.first, call.stop), role)
+                # Its entry stands for the input from then on, also where that goes around it.
+                own = range(call.first + (call.entry is not None), call.stop)
+                self._inside |= dict.fromkeys(own, role)
         self._users: dict[int, list[int]] = defaultdict(list)
         # Sets of steps, as bits: all that feed each one, and those that do so through no weights.
         self._feeding: list[int] = []

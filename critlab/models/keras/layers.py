@@ -147,9 +147,8 @@ def _visited(source: Any, layer: Layer, visitor: Visitor) -> Callable[..., Any]:
                 return np.asarray(keras.tree.flatten(call(*args, **kwargs))[0])
 
         if tf.executing_eagerly():
-            signal: Any = next(iter(keras.tree.flatten(args)), None)
-            is_real = tf.is_tensor(signal) and tf.as_dtype(signal.dtype).is_floating
-            visitor(layer, np.asarray(signal) if is_real else None, output)
+            tensors = filter(tf.is_tensor, keras.tree.flatten((args, list(kwargs.values()))))
+            visitor(layer, [np.asarray(e) for e in tensors if e.dtype.is_floating], output)
         return call(*args, **kwargs)
 
     return visited

@@ -42,8 +42,7 @@ class TorchLayers:
             def output() -> Values:
                 return _on_host(reals_in(module.forward(*args, **kwargs))[0])
 
-            signal = next(map(_on_host, reals_in((args, kwargs))), None)
-            visitor(self._modules[module], signal, output)
+            visitor(self._modules[module], [*map(_on_host, reals_in((args, kwargs)))], output)
             return module.forward(*args, **kwargs)
 
         with self._adapter.held(), contextlib.ExitStack() as stack:

@@ -1,0 +1,228 @@
+"""`tune` by default: what it leaves alone, what it changes, and that the result trains."""
+
+import copy
+import pickle
+import random
+
+import keras
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import critlab
+from tests.diagnose.training import found, images, mlp
+from tests.models.dense import own_jacobians
+
+
+def tune(model, inputs=None, method="auto"):
+    return critlab.tune(model, images()[0][:64] if inputs is None else inputs, method, probes=2)
+
+
+def changed(model, before):
+    return [k for k, v in model.state_dict().items() if not torch.equal(v, before[k])]
+
+
+def state(model):
+    return copy.deepcopy(model.state_dict())
+
+
+def accuracy_after(model, rate, steps=150, optimizer=torch.optim.Adam):
+    (x, y), optimizer = images(), optimizer(model.parameters(), rate)
+    torch.manual_seed(1)
+    for rows in torch.randint(500, len(x), (steps, 64)):
+        optimizer.zero_grad()
+        F.cross_entropy(model(x[rows]), y[rows]).backward()
+        optimizer.step()
+    return (model(x[:500]).argmax(1) == y[:500]).float().mean().item()
+
+
+def enlarged(model, factor):
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear):
+            layer.weight.data *= factor
+    return model
+
+
+def normalised(depth, norm):
+    stack = mlp(depth)
+    return nn.Sequential(*(p for e in stack[:-1:2] for p in (e, norm(48), nn.ReLU())), stack[-1])
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+def test_a_healthy_model_is_left_alone():
+    model = mlp(3)
+    before, reading = state(model), tune(model)
+    assert changed(model, before) == []
+    assert (reading.repair.kind, reading.suggested_lr) == ("none", None)
+    assert reading.notes[-1] == "Nothing was changed: the model is healthy."
+
+
+def test_one_zero_layer_is_all_that_is_redrawn():
+    model = mlp(2)
+    nn.init.zeros_(model[2].weight), nn.init.zeros_(model[2].bias)
+    before, reading = state(model), tune(model)
+    assert changed(model, before) == reading.repair.changed == ["2.weight"]
+    assert (reading.repair.kind, reading.verdict.health) == ("mend", "healthy")
+    assert pickle.loads(pickle.dumps(reading)).repair == reading.repair
+
+
+def test_exploding_branches_are_shrunk_and_keep_their_directions():
+    torch.manual_seed(0)
+    blocks = [Residual(nn.Linear(48, 48), nn.ReLU(), nn.Linear(48, 48)) for _ in range(8)]
+    model = enlarged(nn.Sequential(nn.Linear(49, 48), *blocks, nn.Linear(48, 10)), 8)
+    old, reading = blocks[3][2].weight.flatten().clone(), tune(model)
+    assert (reading.repair.kind, reading.verdict.health) == ("rescale", "healthy")
+    assert torch.cosine_similarity(old, blocks[3][2].weight.flatten(), 0).item() > 0.9999
+    assert "residual branches small at 8 layers" in " ".join(reading.notes)
+    assert accuracy_after(model, reading.suggested_lr) > 0.7
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: mlp(40), lambda: normalised(50, nn.LayerNorm), lambda: normalised(40, nn.BatchNorm1d)],
+    ids=["plain", "layer_norm", "batch_norm"],
+)
+def test_a_deep_plain_stack_becomes_an_isometry_that_trains_at_the_rate_given(make):
+    model = make()
+    assert critlab.probe(model, images()[0][:64], probes=2).verdict.health != "healthy"
+    reading = tune(model)
+    assert (reading.repair.kind, reading.verdict.health) == ("isometric", "healthy")
+    assert accuracy_after(model, reading.suggested_lr, steps=100) > 0.6
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.GELU, nn.SiLU, nn.LeakyReLU, nn.Softplus])
+def test_mirroring_makes_every_singular_value_equal(activation):
+    model = mlp(12, activation, width=16)
+    tune(model, method="isometric")
+    jacobians = own_jacobians(model[:-2], images()[0][:3])
+    values = torch.linalg.svdvals(torch.as_tensor(jacobians).reshape(3, 16, 49))[:, :8]
+    assert values.max() / values.min() == pytest.approx(1, abs=1e-3)
+
+
+def test_a_causal_convolution_passes_each_position_to_itself():
+    def layer():
+        return nn.ConstantPad1d((2, 0), 0), nn.Conv1d(8, 8, 3), nn.ReLU()
+
+    model = nn.Sequential(*(part for _ in range(4) for part in layer()), nn.Conv1d(8, 2, 1))
+    tune(model, torch.randn(32, 8, 6), "isometric")
+    for conv in model[4:-1:3]:
+        assert conv.weight[..., 2].any() and not conv.weight[..., :2].any()
+
+
+def test_weights_far_too_large_are_seen_behind_norms():
+    model = enlarged(normalised(6, nn.LayerNorm), 30)
+    inputs = torch.randn(64, 49)
+    assert critlab.probe(model, inputs, probes=2).verdict.health == "healthy"
+    assert "times as large as He's" in " ".join(tune(model, inputs).notes)
+    assert model[3].weight.std() < 0.3
+
+
+def test_hard_attention_is_softened():
+    torch.manual_seed(0)
+    layers = [nn.TransformerEncoderLayer(16, 2, 32, 0.0, batch_first=True) for _ in range(3)]
+    model, inputs = nn.Sequential(*layers, nn.Linear(16, 3)), torch.randn(32, 6, 16)
+    for layer in layers:
+        layer.self_attn.in_proj_weight.data[:32] *= 100
+    assert max(filter(None, critlab.probe(model, inputs, probes=2).attention_logit)) > 1000
+    reading = tune(model, inputs)
+    assert (reading.repair.kind, found(reading.verdict)) == ("rescale", [])
+    assert max(filter(None, reading.attention_logit)) < 10
+
+
+def test_where_weights_cannot_help_it_says_what_would():
+    model = nn.Sequential(*(p for e in mlp(3)[:-1:2] for p in (e, nn.ReLU(), nn.Dropout(0.95))))
+    before, reading = state(model), tune(model)
+    assert changed(model, before) == []
+    assert "Use fewer dropouts" in reading.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "rate", "bias"),
+    [(torch.optim.Adam, 3e-3, True), (torch.optim.Adam, 3e-3, False), (torch.optim.SGD, 0.1, True)],
+)
+def test_a_trained_model_is_redrawn_only_when_that_is_asked_for(optimizer, rate, bias):
+    model = mlp(3)
+    for layer in model[::2] if not bias else ():
+        layer.bias = None
+    assert accuracy_after(model, rate, optimizer=optimizer) > 0.5
+    inputs, before = 1e4 * images()[0][:64], state(model)
+    reading = tune(model, inputs)
+    assert (reading.repair.kind, changed(model, before)) == ("trained", [])
+    assert reading.verdict.health != "healthy" and 'method="isometric"' in reading.notes[-1]
+    assert tune(model, inputs, "isometric").repair.changed == changed(model, before) != []
+
+
+def test_drawn_biases_and_an_isometric_start_are_no_signs_of_training():
+    model = mlp(30, nn.Tanh)
+    for layer in model[::2]:
+        nn.init.normal_(layer.bias, std=0.5)
+    assert tune(model).repair.kind in ("rescale", "isometric")
+    model = mlp(30)
+    tune(model, method="isometric")
+    assert tune(enlarged(model, 0.3)).repair.kind in ("rescale", "isometric")
+
+
+@pytest.mark.parametrize("method", ["auto", "scale", "isometric"])
+def test_frozen_and_tied_weights_and_random_streams_stay_so(method):
+    model = mlp(20)
+    model[0].requires_grad_(False), model[4].bias.requires_grad_(False)
+    model[8].weight = model[6].weight
+    before = state(model)
+    streams = torch.get_rng_state(), np.random.get_state()[1].copy(), random.getstate()
+    assert tune(model, method=method).repair.changed
+    assert not {"0.weight", "0.bias", "4.bias"} & set(changed(model, before))
+    assert model[8].weight is model[6].weight and not model[0].weight.requires_grad
+    assert torch.equal(streams[0], torch.get_rng_state()) and streams[2] == random.getstate()
+    assert (streams[1] == np.random.get_state()[1]).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_interruption_at_any_pass_leaves_every_weight_as_it_was(dtype):
+    model, passes = mlp(20, width=8).to(dtype), []
+    model[20].register_forward_pre_hook(lambda *_: passes.append(1))
+    tune(copy.deepcopy(model))
+    before = state(model)
+    for last in (len(passes) // 2, len(passes) - 1):
+        calls = iter(range(last))
+
+        def interrupt(*_, calls=calls):
+            if next(calls, None) is None:
+                raise KeyboardInterrupt
+
+        with model[20].register_forward_pre_hook(interrupt), pytest.raises(KeyboardInterrupt):
+            tune(model)
+        assert changed(model, before) == []
+
+
+def test_bad_requests():
+    with pytest.raises(critlab.InputError, match="isometric"):
+        tune(mlp(2), method="isometrik")
+    with pytest.raises(critlab.InputError, match="real data"):
+        tune(mlp(2), torch.zeros(8, 49), "isometric")
+    with pytest.raises(critlab.InputError, match="frozen"):
+        tune(mlp(2).requires_grad_(False), method="isometric")
+
+
+def test_keras_gets_the_same_isometry():
+    keras.utils.set_random_seed(0)
+    small = keras.initializers.RandomNormal(0, 0.01, seed=0)
+    convolutions = [
+        keras.layers.Conv2D(8, 3, padding="same", activation="relu", kernel_initializer=small)
+        for _ in range(10)
+    ]
+    layers = [*convolutions, keras.layers.Flatten(), keras.layers.Dense(3)]
+    model, inputs = keras.Sequential([keras.Input((7, 7, 1)), *layers]), images()[0][:64].numpy()
+    inputs = inputs.reshape(-1, 7, 7, 1)
+    reading = tune(model, inputs)
+    assert (reading.repair.kind, reading.verdict.health) == ("isometric", "healthy")
+
+    first = last = convolutions[0](inputs)
+    for convolution in convolutions[1:]:
+        last = convolution(last)
+    np.testing.assert_allclose(*(np.linalg.norm(e, axis=-1) for e in (first, last)), rtol=1e-3)
