@@ -3,16 +3,16 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from critlab.activations import ACTIVATIONS
 from critlab.config import Config, command_line, make_config
+from critlab.config.rates import default_rate
 from critlab.errors import InputError
 from critlab.formatting import printable
 from critlab.session.derived import normalised_layers
 from critlab.session.records import Session
 
 _TUNE = "critlab.tune(model, inputs)"
+_AFRESH = 'critlab.tune(model, inputs, method="isometric")'
 _LARGE_BIAS, _NARROW = 1.0, 8
-_DEEPEST_PLAIN = 32  # past this, inputs merge even at a gain of 1
 
 
 class Remedy(NamedTuple):
@@ -45,20 +45,28 @@ def rerun(session: Session, text: str, **changes: Any) -> Remedy:
     return Remedy(text, printable(command_line(changed)), changed)
 
 
+def by_tuning(session: Session, text: str) -> Remedy | None:
+    """For a user's model that `tune` can reach, unless it has tried already."""
+    tried = session.repair.kind if session.repair else None
+    if session.origin not in ("torch", "keras") or tried not in (None, "scale", "trained"):
+        return None
+    if tried == "trained":
+        return Remedy("If the model is to be trained from scratch, start it afresh.", _AFRESH)
+    return Remedy(text, _TUNE)
+
+
 def rescale(session: Session) -> Remedy:
     """For a start whose gain or signal is out of range."""
     if config := built_in_config(session):
-        return _rescale_built_in(session, config)
+        return _new_start(session, config)
+    if tuning := by_tuning(session, "If the model is yet to be trained, give it a better start."):
+        return tuning
     structure, depth = session.structure, len(session.layers)
     plain = len(structure.skips) < depth / 2
     if structure.mixing == "batch_norm" and plain:
         return Remedy("Put skips around the layers, or use fewer: a norm undoes any rescaling.")
-    if session.scales or session.repair or (plain and normalised_layers(session) == depth):
+    if session.repair or session.scales or (plain and normalised_layers(session) == depth):
         return add_skips(session)
-    if session.origin in ("torch", "keras"):
-        return Remedy(
-            "If the model is yet to be trained, rescale its weights to a gain near 1.", _TUNE
-        )
     return Remedy("Divide each layer's weights by the root of its chi per unit.")
 
 
@@ -73,43 +81,42 @@ def _plain_mistake(session: Session, config: Config) -> Remedy | None:
     return None
 
 
-def _rescale_built_in(session: Session, config: Config) -> Remedy:
+def _new_start(session: Session, config: Config) -> Remedy:
     if mistake := _plain_mistake(session, config):
         return mistake
     if config.residual > 1:
         text = "Use a skip of 1: a larger one multiplies the gain at every block."
-        return rerun(session, text, residual=1.0, init="critical")
-    if config.activation == "sigmoid":
-        text = "Use tanh, rescaled: a sigmoid passes a gain of 1 only by saturating."
-        return rerun(session, text, activation="tanh", init="critical", norm="none")
-    deep = config.depth > _DEEPEST_PLAIN and not _is_odd(config.activation)
-    if config.init == "critical" or (not config.residual and (config.norm != "none" or deep)):
-        return add_skips(session)
-    return rerun(session, "Rescale the weights until the gain stays near 1.", init="critical")
+        return _isometric(session, config, text, residual=1.0)
+    if config.weights and config.init != "critical":
+        return rerun(session, "Rescale the weights until the gain stays near 1.", init="critical")
+    if config.init != "isometric":
+        return _isometric(session, config, "Start it as an isometry, which passes any depth.")
+    if config.arch != "lenet" and config.residual < 1:
+        return rerun(session, "Put a skip around each block.", residual=1.0)
+    if config.arch == "lenet":
+        return rerun(session, "Use the plain network.", norm="none", activation="relu")
+    return rerun(session, "Use fewer layers.", depth=max(1, config.depth // 2))
 
 
-def _is_odd(activation: str) -> bool:
-    """Such an activation adds no common offset, which is what makes inputs merge."""
-    function = ACTIVATIONS[activation]
-    return function(1.0, float)[0] == -function(-1.0, float)[0]
+def _isometric(session: Session, config: Config, text: str, **changes: Any) -> Remedy:
+    """With the rate that its depth allows, unless the user's is lower."""
+    changes |= {"init": "isometric", "sigma_b2": 0.0, **usual_weights()}
+    rate = default_rate(replace(config, **changes))
+    return rerun(
+        session, text, lr=rate if config.lr == Config.lr else min(rate, config.lr), **changes
+    )
 
 
 def add_skips(session: Session) -> Remedy:
-    """For depth that no scale of the weights can carry."""
-    config = built_in_config(session)
-    if config is None:
-        if len(session.structure.skips) < len(session.layers) / 2:
-            return Remedy("Put skips around the layers, or use fewer or wider ones.")
-        return Remedy("Put each norm before its branch, and start the branches smaller.")
-    if mistake := _plain_mistake(session, config):
-        return mistake
-    if config.arch == "lenet":
-        plain = {"norm": "none", "sigma_b2": 0.0, "activation": "relu", "init": "gaussian"}
-        return rerun(session, "Use the plain network.", **plain, **usual_weights())
-    if config.residual == 1 and config.init == "critical":
-        return rerun(session, "Use fewer layers.", depth=max(1, config.depth // 2), weights=None)
-    text = "Put a skip around each block, and start its branch small."
-    return rerun(session, text, residual=1.0, init="critical", **usual_weights())
+    """For depth that no scale of the weights can carry, though an isometric start often can."""
+    if config := built_in_config(session):
+        return _new_start(session, replace(config, weights=None))
+    text = "If the model is yet to be trained, give it a start that keeps its inputs apart."
+    if tuning := by_tuning(session, text):
+        return tuning
+    if len(session.structure.skips) < len(session.layers) / 2:
+        return Remedy("Put skips around the layers, or use fewer or wider ones.")
+    return Remedy("Put each norm before its branch, and start the branches smaller.")
 
 
 def usual_weights() -> dict[str, Any]:
@@ -120,7 +127,9 @@ def redraw(session: Session, text: str) -> Remedy:
     """For weights or biases that no rescaling can save."""
     config = built_in_config(session)
     mistake = config and config.sigma_w2 and _plain_mistake(session, config)
-    return mistake or rerun(session, text, sigma_b2=0.0, **usual_weights())
+    return (
+        mistake or by_tuning(session, text) or rerun(session, text, sigma_b2=0.0, **usual_weights())
+    )
 
 
 def lower_rate(session: Session, text: str) -> Remedy:
@@ -140,4 +149,6 @@ def raise_rate(session: Session) -> Remedy:
 
 
 def _usual_rate(config: Config) -> float:
+    if config.init == "isometric":
+        return default_rate(config)
     return Config.lr if config.optimizer == "adam" else 10 * Config.lr

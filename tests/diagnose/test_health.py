@@ -172,7 +172,7 @@ def test_the_shipped_runs_are_healthy_throughout(name):
 def test_format_1_gets_the_findings_that_its_figures_support(tmp_path):
     session = critlab.load(shutil.copy(ROOT / "tests/fixtures/format1_ordered.json", tmp_path))
     assert (session.verdict.health, found(session.verdict)) == ("failing", ["vanishing", "stalled"])
-    assert "--init critical" in session.verdict.findings[0].command
+    assert "--init isometric" in session.verdict.findings[0].command
     assert session.verdict.findings[0].evidence.startswith("At the start, the net gain falls")
 
 
