@@ -163,7 +163,7 @@ def test_a_fall_from_a_spike_to_chance_is_not_learning():
     assert 0 < session.verdict.findings[0].step <= 100
 
 
-@pytest.mark.parametrize("name", ["stack", "lenet", "relu50"])
+@pytest.mark.parametrize("name", ["stack", "lenet", "relu50", "deep1000"])
 def test_the_shipped_runs_are_healthy_throughout(name):
     session = critlab.load(name)
     assert {health_at(session, snapshot) for snapshot in session.snapshots} == {"healthy"}
