@@ -50,7 +50,7 @@ def predict(config: Config, size: tuple[int, int], input_q: Floats, cosines: Flo
 
 def critical_sigma_w2(config: Config) -> float | None:
     """Where χ crosses 1 far from the input, if it does and the image size is known."""
-    if _why_not(config) or config.residual >= 1 or (config.arch == "conv" and not config.grid):
+    if not _has_fixed_point(config):
         return None
     size = (config.grid or 1, config.grid or 1)
 
@@ -65,6 +65,21 @@ def critical_sigma_w2(config: Config) -> float | None:
         middle = math.sqrt(low * high)
         low, high = (low, middle) if is_chaotic(middle) else (middle, high)
     return low
+
+
+def trainable_depth(config: Config) -> float | None:
+    """Six correlation depths (Schoenholz et al. 2017), which may be infinite."""
+    if not _has_fixed_point(config):
+        return None
+    dense = _as_dense(config, (config.grid or 1, config.grid or 1))
+    with np.errstate(all="ignore"):
+        return _DEPTH_SCALES_THAT_TRAIN * _correlation_depth(dense, *_fixed_point(dense, 1.0))
+
+
+def _has_fixed_point(config: Config) -> bool:
+    """One that can be found from the options alone."""
+    sized = config.arch != "conv" or config.grid
+    return bool(sized and not _why_not(config) and config.residual < 1)
 
 
 def _why_not(config: Config) -> str:

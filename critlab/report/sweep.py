@@ -89,6 +89,7 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
         yield _chi_diagram(grid)
         yield _health_diagram(grid, summary.health_grid(sweep, rows))
         if feed.trained:
+            yield _accuracy_diagram(summary.diagram(sweep, rows, "accuracy") or grid)
             best = max(rows, key=lambda row: row.mean("accuracy") or 0)
             where = _spelt(sweep.settings(best.point))
             yield Text(f"The best accuracy is {percent(best.mean('accuracy'))}, at {where}.")
@@ -187,6 +188,16 @@ def _chi_diagram(grid: Diagram) -> Text:
 
     key = "- below 1, + above" + (", | where theory puts 1" if on_line else "")
     return _diagram(grid, "The later layers' chi per unit", key, mark)
+
+
+def _accuracy_diagram(grid: Diagram) -> Text:
+    def mark(x: int, y: int) -> Text:
+        accuracy, start = grid.cells[y][x], grid.warned.get((x, y))
+        tenths = "?" if accuracy is None else str(min(9, int(10 * accuracy)))
+        return Text.assemble(styled(_HEALTH_MARKS[start], start) if start else " ", tenths)
+
+    marks = ", ".join(f"{_HEALTH_MARKS[health]} {health}" for health in ("doubtful", "failing"))
+    return _diagram(grid, "Accuracy in tenths", f"the start was {marks}", mark)
 
 
 def _health_diagram(grid: Diagram, cells: list[list[Health | None]]) -> Text:

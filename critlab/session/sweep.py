@@ -57,6 +57,9 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
     # Where mean-field theory puts chi = 1 on the scale axis: one value for each of the other
     # axis's, or just one if there is no other. Empty where there is no such line.
     critical: Values = []
+    # In a sweep over the scale and the depth: scales, each with the depth that theory says can be
+    # trained, or None where it sets no limit.
+    trainable: list[tuple[float, float | None]] = []
 
     @property
     def scale_axis(self) -> int | None:

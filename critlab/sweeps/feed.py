@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from critlab.config import OPTIONS, make_config
 from critlab.config.resolve import has_effect
+from critlab.diagnose.verdict import health_at
 from critlab.errors import InputError
 from critlab.formatting import option_value
 from critlab.runs.feed import Feed
 from critlab.session.live import Progress, State, read_live
-from critlab.session.records import Session, Verdict
+from critlab.session.records import Health, Session, Verdict
 from critlab.session.storage import JOURNAL, LIVE, StrPath, is_session, session_path
 from critlab.session.sweep import MANIFEST, Run, read_sweep
 from critlab.sweeps.metrics import Metrics, metrics_of
@@ -33,6 +34,7 @@ class Outcome:
     message: str = ""  # why it stopped, diverged or failed
     foreign: bool = False  # its file holds some other run, which is neither counted nor replaced
     verdict: Verdict = field(default_factory=Verdict)
+    start: Health | None = None  # the verdict before any training
     done: float = 0.0  # the share of its steps
     seconds: float = 0.0
     history: list[tuple[float, Metrics]] = field(default_factory=list)  # by epoch
@@ -45,6 +47,7 @@ class Outcome:
     def clear(self, problem: str) -> None:
         self.state, self.message = "failed" if problem else "waiting", problem
         self.verdict, self.done, self.history, self.foreign = Verdict(), 0.0, [], False
+        self.start = None
 
     def latest(self, metric: str) -> float | None:
         return self.history[-1][1][metric] if self.history else None
@@ -161,6 +164,9 @@ class SweepFeed:
             self._followed[outcome.run.file] = feed
         known = outcome.history if session is followed else []
         fresh = session.snapshots[len(known) :]
+        if fresh and not known:
+            trained = len(fresh) > 1 or live
+            outcome.start = health_at(session, fresh[0]) if trained else session.verdict.health
         outcome.history = known + [(new.epoch, metrics_of(session, new)) for new in fresh]
         outcome.state = "running" if live else session.status
         outcome.message, outcome.verdict = session.message, session.verdict

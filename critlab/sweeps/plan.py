@@ -1,6 +1,8 @@
 """From `KEY=VALUES` and a run's options to a sweep, and to the folder that is that sweep's."""
 
+import dataclasses
 import hashlib
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -31,6 +33,7 @@ from critlab.session.sweep import (
 from critlab.sweeps.inputs import with_inputs
 
 _EXAMPLES = "Write depth=1,3,5, or alpha=0.5:1.5:11 for 11 even steps."
+_STEPS_A_CELL = 8  # of a curve over a diagram
 
 
 def parse_axis(word: str) -> Axis:
@@ -115,7 +118,7 @@ def plan_sweep(
     sweep = with_inputs(sweep, announce, load_named)
     if sweep.inputs:  # the data may have settled --arch
         _check_runs(sweep, given)
-    return replace(sweep, critical=_critical_line(sweep))
+    return replace(sweep, critical=_critical_line(sweep), trainable=_trainable_line(sweep))
 
 
 def _check_runs(sweep: Sweep, given: frozenset[str]) -> None:
@@ -161,6 +164,30 @@ def _critical_line(sweep: Sweep) -> Values:
     line = [critical_sigma_w2(run_config(sweep, point, 0)) for point in points]
     unit = 2 if axis.name == "alpha" else 1
     return [recorded(value and value / unit) for value in line] if any(line) else []
+
+
+def _trainable_line(sweep: Sweep) -> list[tuple[float, float | None]]:
+    scale = sweep.scale_axis
+    if scale is None or len(sweep.axes) != 2 or sweep.axes[1 - scale].name != "depth":
+        return []
+    from critlab.measure.theory import trainable_depth
+
+    values = [float(value) for value in sweep.axes[scale].values]
+    between = [
+        low + (high - low) * step / _STEPS_A_CELL
+        for low, high in itertools.pairwise(values)
+        for step in range(_STEPS_A_CELL)
+    ]
+    config = run_config(sweep, sweep.points()[-1], 0)
+    unit = 2 if sweep.axes[scale].name == "alpha" else 1
+    line = [
+        (
+            float(f"{at:.6g}"),
+            recorded(trainable_depth(dataclasses.replace(config, sigma_w2=unit * at))),
+        )
+        for at in [*between, values[-1]]
+    ]
+    return line if any(depth for _, depth in line) else []
 
 
 def _identity(sweep: Sweep, checksums: bool = True) -> str:

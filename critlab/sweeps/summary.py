@@ -5,7 +5,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from critlab.diagnose.verdict import phase_of
 from critlab.session.records import Health, Phase, Values
@@ -35,6 +35,7 @@ class Row:
     metrics: dict[str, Spread | None]  # over the finished runs
     healths: Counter[Health]  # of the runs that have their result, diverged ones too
     findings: Counter[str]  # in how many of those runs each code was found
+    start: Health | None  # the worst over the seeds, before any training
 
     @property
     def health(self) -> Health | None:
@@ -67,6 +68,10 @@ class Diagram:
     cells: list[Values]  # cells[y][x]
     theory: list[tuple[float, float]]  # the critical line, which may run off the edge
     measured: list[tuple[float, float]]  # where the later layers' chi crosses 1
+    # For the accuracy, what was foretold: theory's deepest network that trains, and the cells whose
+    # start was not healthy.
+    trainable: list[tuple[float, float]] = field(default_factory=list)
+    warned: dict[tuple[int, int], Health] = field(default_factory=dict)
 
 
 def spread(values: Iterable[float | None], metric: str) -> Spread | None:
@@ -120,6 +125,7 @@ def rows(outcomes: Sequence[Outcome]) -> list[Row]:
             },
             healths(group),
             Counter(code for o in group if o.complete for code in _codes(o)),
+            next((health for health in WORST_FIRST if any(o.start == health for o in group)), None),
         )
         for point, group in _by_point(outcomes).items()
     ]
@@ -189,7 +195,33 @@ def diagram(sweep: Sweep, table: Sequence[Row], metric: str = "chi") -> Diagram 
     x, y = sweep.axes
     means = {row.point: row.mean(metric) for row in table}
     cells = [[means.get((across, up)) for across in x.values] for up in y.values]
-    return Diagram(x, y, cells, _line(sweep, sweep.critical), _line(sweep, crossings(sweep, table)))
+    if metric != "accuracy":
+        measured = _line(sweep, crossings(sweep, table))
+        return Diagram(x, y, cells, _line(sweep, sweep.critical), measured)
+    warned: dict[tuple[int, int], Health] = {
+        (x.values.index(row.point[0]), y.values.index(row.point[1])): row.start
+        for row in table
+        if row.start in ("failing", "doubtful")
+    }
+    critical = [] if sweep.trainable else _line(sweep, sweep.critical)
+    return Diagram(x, y, cells, critical, [], _trainable_line(sweep), warned)
+
+
+def _trainable_line(sweep: Sweep) -> list[tuple[float, float]]:
+    """It goes by the depth's logarithm, and leaves the grid where there is no limit."""
+    scale = sweep.scale_axis
+    if scale is None or not sweep.trainable or len(sweep.axes[1 - scale].values) < 2:
+        return []
+    scales = [float(value) for value in sweep.axes[scale].values]
+    depths = [math.log(float(value)) for value in sweep.axes[1 - scale].values]
+    line = [
+        (
+            _cell(scales, at),
+            len(depths) if depth is None else _cell(depths, math.log(max(depth, 1))),
+        )
+        for at, depth in sweep.trainable
+    ]
+    return [(b, a) if scale else (a, b) for a, b in line if math.isfinite(a)]
 
 
 def health_grid(sweep: Sweep, table: Sequence[Row]) -> list[list[Health | None]]:

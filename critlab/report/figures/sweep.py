@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import to_hex, to_rgb
+from matplotlib.patheffects import withStroke
 
 from critlab.formatting import option_value, shortened
 from critlab.report.figures import style
@@ -53,6 +54,7 @@ def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
     if grid.measured:
         line = zip(*grid.measured, strict=True)
         axes.plot(*line, "o", color=INK, mfc="white", mew=0.7, ms=3, label="χ = 1, measured")
+    _draw_forecasts(axes, grid)
     for direction, axis in (("x", grid.x), ("y", grid.y)):
         _cell_axis(axes, direction, axis)
     axes.set_title("Phase diagram" if metric == "chi" else "Accuracy after training")
@@ -61,6 +63,19 @@ def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
         bar.ax.yaxis.set_major_formatter(style.PERCENT)
     style.legend(axes, columns=2)
     return True
+
+
+def _draw_forecasts(axes: Axes, grid: summary.Diagram) -> None:
+    """In white with a dark edge, which shows on any cell."""
+    if grid.trainable:
+        edge = [withStroke(linewidth=2.6, foreground=INK)]
+        line = zip(*grid.trainable, strict=True)
+        axes.plot(*line, color="white", lw=1.3, path_effects=edge, label="6ξc, theory")
+    size = min(5.5, 80 / max(len(grid.x.values), len(grid.y.values)))
+    for health, marker in (("doubtful", "^"), ("failing", "X")):
+        if cells := [cell for cell, found in grid.warned.items() if found == health]:
+            label, places = f"{health} at the start", zip(*cells, strict=True)
+            axes.plot(*places, marker, color=INK, mfc="white", mew=0.5, ms=size, label=label)
 
 
 def health_diagram(axes: Axes, feed: SweepFeed) -> bool:

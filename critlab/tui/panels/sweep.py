@@ -113,7 +113,9 @@ def at_the_end(box: Box, view: SweepView) -> None:
     are below 1 and the others (+ or #) above. The line is where mean-field theory puts chi = 1,
     and ◇ is where the measured chi crosses 1. The selected run is at ●.
 
-    The key m shows the next metric, such as the accuracy.""",
+    The key m shows the next metric. On the accuracy, ✕ and ! mark the starts that read as failing
+    and doubtful, and over the scale and the depth the line is the deepest network that theory says
+    will train, at six correlation depths.""",
 )
 def phase_diagram(box: Box, view: SweepView) -> None:
     diagram = summary.diagram(view.feed.sweep, view.rows, view.metric)
@@ -132,17 +134,20 @@ def phase_diagram(box: Box, view: SweepView) -> None:
 
     pixels = [[None if v is None else shade(v) for v in row] for row in reversed(diagram.cells)]
     paint(area, resample(pixels, area.width, 2 * area.height, strongest), signed)
-    inside = [
-        (a, b if x.low <= a <= x.high and y.low <= b <= y.high else None) for a, b in diagram.theory
-    ]
+    line = diagram.trainable or diagram.theory
+    inside = [(a, b if x.low <= a <= x.high and y.low <= b <= y.high else None) for a, b in line]
     chart.overlay([Curve(inside, "bold foreground")])
     for at in diagram.measured:
         area.overlay(chart.column(at[0]), chart.row(at[1]), "◇", "critical")
+    for at, health in diagram.warned.items():
+        area.overlay(chart.column(at[0]), chart.row(at[1]), *_warning(health))
     column, row = _mark_selected(chart, view)
+    warned = [health for health in summary.WORST_FIRST if health in diagram.warned.values()]
     box.legend(
         colour_key(area, view.measure.text(scale.low), view.measure.text(scale.high), signed),
         reading("", view.measure.text(diagram.cells[row][column]), key="●"),
-        reading("theory", "", key="━") if diagram.theory else [],
+        reading("6ξc" if diagram.trainable else "theory", "", key="━") if line else [],
+        *([_warning(health), (f" {health} start", "muted")] for health in warned),
         reading("measured", "", "critical", "◇") if diagram.measured else [],
     )
 
@@ -167,6 +172,10 @@ def health_diagram(box: Box, view: SweepView) -> None:
     _mark_selected(chart, view)
     cells = ((_health_cell(health, area.shaded), health) for health in summary.WORST_FIRST)
     box.legend(*([cell, cell, (f" {health}", "muted")] for cell, health in cells))
+
+
+def _warning(health: str) -> Span:
+    return inks.HEALTH_SIGNS[health], f"bold {inks.HEALTH_INKS[health]}"
 
 
 def _health_cell(health: str, shaded: bool) -> Span:

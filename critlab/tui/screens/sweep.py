@@ -27,7 +27,8 @@ class SweepScreen(PagedScreen[SweepView]):
     def __init__(self, folder: Path) -> None:
         feed = SweepFeed(folder)
         trains = _trains(feed)
-        metric = "accuracy" if trains and feed.sweep.scale_axis is None else "chi"
+        is_phase_diagram = feed.sweep.scale_axis is not None and not feed.sweep.trainable
+        metric = "accuracy" if trains and not is_phase_diagram else "chi"
         super().__init__(SweepView(feed, trains, metric, rows=sweep_summary.rows(feed.outcomes)))
 
     def poll(self) -> float:
