@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "InputError": "critlab.errors",
     "CritlabError": "critlab.errors",
+    "TrainingFault": "critlab.errors",
     "Session": "critlab.session.records",
     "Snapshot": "critlab.session.records",
     "load": "critlab.api.built_in",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from critlab.api.user_models import watch as watch
     from critlab.errors import CritlabError as CritlabError
     from critlab.errors import InputError as InputError
+    from critlab.errors import TrainingFault as TrainingFault
     from critlab.session.records import Session as Session
     from critlab.session.records import Snapshot as Snapshot
 else:

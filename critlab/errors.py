@@ -13,6 +13,14 @@ class InputError(CritlabError, ValueError):
     exit_status = 2
 
 
+class TrainingFault(CritlabError):
+    """What `watch` raises under `on_fault="raise"`. `finding` is the fault."""
+
+    def __init__(self, message: str, finding: object = None) -> None:
+        super().__init__(message)
+        self.finding = finding
+
+
 def exit_status_of(error: Exception) -> int:
     return error.exit_status if isinstance(error, CritlabError) else 1
 

@@ -1,6 +1,5 @@
 """`critlab.keras.Watch`, the callback that puts a Keras `fit` on the bench."""
 
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,16 @@ from critlab.session.records import Session
 
 Logs = dict[str, Any] | None
 
-_OF_THE_WATCHER = ("every", "out", "overwrite", "total_steps", "steps_per_epoch")
+_OF_THE_WATCHER = (
+    "every",
+    "out",
+    "overwrite",
+    "resume",
+    "config",
+    "on_fault",
+    "total_steps",
+    "steps_per_epoch",
+)
 
 
 class Watch(keras.callbacks.Callback):  # type: ignore[misc]
@@ -58,8 +66,8 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
         }
         choices = known | self._options
         options = {name: choices.pop(name) for name in _OF_THE_WATCHER if name in choices}
-        if self._watcher and options.get("out"):
-            options["out"] = _free_name(Path(options["out"]).expanduser())
+        if self._watcher:
+            options["overwrite"] = False
         model = OwnModel(self.model, self._inputs, make_choices(**choices))
         if self._targets is not None:
             # Only now is the backend known to be TensorFlow.
@@ -72,15 +80,16 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         if self._epoch is None:  # only now does a callback learn of `initial_epoch`
-            self._lab.start(epoch)
+            self._lab.start(epoch * self._epoch_length if self._epoch_length else None)
         self._epoch, self._counted, self._seen = epoch, 0, 0
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         # Any epoch may turn out to be the last, and the last snapshot needs its step's update.
+        readings, step = self._lab.readings, self._lab.steps
         if not self._epoch_length:
-            self._lab.meter_if_affordable()
+            readings.pace.copy_if_affordable(lambda: readings.meter_next_step(step))
         elif batch + (self.model.steps_per_execution or 1) >= self._epoch_length:
-            self._lab.meter_next_step()
+            readings.meter_next_step(step)
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         # Keras reports the epoch's running mean, and with steps_per_execution skips batches.
@@ -97,7 +106,8 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
         accuracies = (v for k, v in scores.items() if k.startswith("val_") and "acc" in k)
         self._step(test_loss=scores.get("val_loss"), accuracy=next(accuracies, None))
         self._epoch_length = self.params.get("steps") or self._seen
-        self._lab.read_meter()  # early stopping may yet put back older weights
+        # Early stopping may yet put back older weights.
+        self._lab.readings.read_meter(self._lab.steps)
 
     def on_train_end(self, logs: Logs = None) -> None:
         self._lab.close()
@@ -105,8 +115,3 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
     def _step(self, **scores: Any) -> None:
         self._lab.step(self._unreported, steps=self._seen - self._counted, **scores)
         self._counted, self._unreported = self._seen, None
-
-
-def _free_name(taken: Path) -> Path:
-    names = (taken.with_stem(f"{taken.stem}-{number}") for number in itertools.count(2))
-    return next(name for name in names if not name.exists())

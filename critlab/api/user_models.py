@@ -10,7 +10,7 @@ from critlab.repair.attempts import Method
 from critlab.repair.user_model import tune_model
 from critlab.report.tables import as_html, as_text, check_html, snapshot_report
 from critlab.runs.recorder import Recorder
-from critlab.runs.watch import Watcher
+from critlab.runs.watch import OnFault, Watcher
 from critlab.session.records import Check, Layer, Repair, Session, Snapshot, Verdict
 from critlab.session.storage import StrPath
 
@@ -113,24 +113,38 @@ def watch(
     model: Any,
     inputs: Any,
     *,
-    every: int | None = None,
+    optimizer: Any = None,
     out: StrPath | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    config: Any = None,
+    on_fault: OnFault = "warn",
+    every: int | None = None,
     total_steps: int | None = None,
     steps_per_epoch: int | None = None,
     **options: Any,
 ) -> Watcher:
-    """Record a model while your loop trains it, as a session that `critlab attach` shows live.
+    """Guard your training loop, and record it as a session that `critlab attach` shows live.
 
-    Call the result's `step(loss)` after each update. A snapshot is taken at the start, at the end
-    and `every` so many steps; unset, as often as adds under 5% to the training time. `options` are
-    those of `probe`, but `training` is on unless turned off.
+    Call the result's `step(loss)` after each update. Each new warning or fault is logged, and
+    returned by `step`. It adds under 2% to a run of minutes, and changes no bit of it.
+
+    optimizer: whose rate and gradient are traced. Unset: any that holds the model's parameters.
+    out, overwrite, resume: the session's file, and whether to replace or continue one that exists.
+    config: your own options, which `critlab compare` shows.
+    on_fault: "warn", "raise" for a `TrainingFault`, or a function to call with the finding.
+    every: steps between full snapshots. Unset, as often as the 2% allow.
+    `options` are those of `probe`, but `training` is on unless turned off.
     """
     return Watcher(
         OwnModel(model, inputs, make_choices(**{"training": True} | options)),
         every=every,
         out=out,
         overwrite=overwrite,
+        resume=resume,
+        config=config,
+        optimizer=optimizer,
+        on_fault=on_fault,
         total_steps=total_steps,
         steps_per_epoch=steps_per_epoch,
     )

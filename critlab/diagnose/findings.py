@@ -62,7 +62,17 @@ def weighed_hits(
 
 
 def _hits(reading: Reading) -> dict[str, Hit]:
-    return {code: hit for code, rule in RULES.items() if (hit := rule.check(reading))}
+    in_full = _in_full(reading)
+    checked = {code: reading if rule.light else in_full for code, rule in RULES.items()}
+    return {code: hit for code, own in checked.items() if own and (hit := RULES[code].check(own))}
+
+
+def _in_full(reading: Reading) -> Reading | None:
+    """Itself, or for a light reading the snapshot before it."""
+    if reading.now.chi:
+        return reading
+    last = reading.session.snapshots[-1]
+    return Reading(reading.session, last, reading.limits) if last.chi else None
 
 
 def _as_at_start(hit: Hit, now: Hit | None) -> Hit:

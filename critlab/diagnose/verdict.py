@@ -31,7 +31,7 @@ def judge(session: Session, snapshot: Snapshot, limits: Limits = LIMITS) -> Verd
     session, latest = _as_of(session, snapshot)
     findings, verdict = findings_at(session, latest, limits), describe(session, snapshot)
     health = _health(snapshot, [finding.severity for finding in findings])
-    return replace(verdict, health=health, findings=findings)
+    return replace(verdict, step=latest.step, health=health, findings=findings)
 
 
 def health_at(session: Session, snapshot: Snapshot, limits: Limits = LIMITS) -> Health | None:
@@ -52,12 +52,19 @@ def _health(snapshot: Snapshot, severities: list[Severity]) -> Health | None:
 def _as_of(session: Session, snapshot: Snapshot) -> tuple[Session, Snapshot]:
     """A session that has a start, and the snapshot that holds the latest news.
 
-    The last snapshot that measured anything also stands for the failure that followed it.
+    The last snapshot that measured anything also stands for what followed it: a light reading,
+    or a failure.
     """
     if not session.snapshots:
         return replace(session, snapshots=[snapshot]), snapshot
-    usable = last_usable(session)
-    return session, session.snapshots[-1] if usable is snapshot else snapshot
+    is_last = snapshot is (last_usable(session) or session.snapshots[-1])
+    return session, (latest_reading(session) if is_last else None) or snapshot
+
+
+def latest_reading(session: Session) -> Snapshot | None:
+    """Of either kind."""
+    last, light = next(reversed(session.snapshots), None), session.light_reading
+    return light if last and light and light.step > last.step else last
 
 
 def describe(session: Session, snapshot: Snapshot) -> Verdict:

@@ -12,6 +12,7 @@ from critlab.measure import attention
 from critlab.measure.geometry import Geometry, offset_gram, token_cosine
 from critlab.measure.subject import Floats
 from critlab.measure.units import dead_share, saturated_share
+from critlab.session.records import Values, recorded, recorded_list
 
 _HELD_PRODUCTS = 2**15  # as many as stay in the cache
 
@@ -24,6 +25,11 @@ class Activity:
         self.by_layer: dict[str, Floats] = defaultdict(lambda: np.full(depth, np.nan))
         self.whole: dict[str, float] = {}
         self._grams: dict[int, NDArray[Any]] = {}
+
+    def recorded(self, usable: NDArray[np.bool_]) -> dict[str, Values | float | None]:
+        """As a snapshot stores them, with no values for layers that are not `usable`."""
+        by_layer = {k: recorded_list(np.where(usable, v, np.nan)) for k, v in self.by_layer.items()}
+        return {**by_layer, **{key: recorded(value) for key, value in self.whole.items()}}
 
     def input(self, values: NDArray[Any]) -> None:
         self.whole["observed_inputs"] = len(values)
@@ -60,6 +66,9 @@ class Activity:
             self._keep(np.fmax, "dead", layer, dead_share(values, kind))
         elif kind in BOUNDS:
             self._keep(np.fmax, "saturated", layer, saturated_share(values, kind))
+
+    def peak(self, layer: int, value: float) -> None:
+        self._keep(np.fmax, "peak", layer, value if value == value else np.inf)
 
     def attention(self, layer: int, logits: NDArray[Any]) -> None:
         self._keep(np.fmax, "attention_logit", layer, attention.largest_logit(logits))

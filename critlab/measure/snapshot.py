@@ -1,5 +1,6 @@
 """One snapshot of any subject: which inputs get which estimators, and in what chunks."""
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -36,9 +37,15 @@ Parts = dict[str, list[Floats]]  # each measure's chunks, with the inputs along 
 
 def measure(subject: Subject, seed: int, mapped: Sequence[int | None] = ()) -> Snapshot:
     """The first inputs get Jacobian maps, one for each label in `mapped`, if they are images."""
+    with measuring():
+        return _measure(subject, seed, mapped)
+
+
+@contextlib.contextmanager
+def measuring() -> Iterator[None]:
     # Host matrices are small, and spinning BLAS threads would steal the kernels' cores.
     with one_blas_thread(), np.errstate(all="ignore"):
-        return _measure(subject, seed, mapped)
+        yield
 
 
 def _measure(subject: Subject, seed: int, mapped: Sequence[int | None]) -> Snapshot:
@@ -70,10 +77,7 @@ def _measure(subject: Subject, seed: int, mapped: Sequence[int | None]) -> Snaps
     snapshot = _snapshot(outline, means, maps)
     activity = Activity(len(outline.layers))
     subject.observe(activity)
-    usable = np.isfinite(means["q"])
-    for key, values in activity.by_layer.items():
-        snapshot.measures[key] = recorded_list(np.where(usable, values, np.nan))
-    snapshot.measures |= {key: recorded(value) for key, value in activity.whole.items()}
+    snapshot.measures |= activity.recorded(usable=np.isfinite(means["q"]))
     return snapshot
 
 

@@ -102,6 +102,9 @@ class Observer(Protocol):
     def activation(self, layer: int, kind: str, values: NDArray[Any]) -> None:
         """What an activation function gave, with the units along the last axis."""
 
+    def peak(self, layer: int, value: float) -> None:
+        """The largest value of one of the layer's tensors, which need not be shown."""
+
     def attention(self, layer: int, logits: NDArray[Any]) -> None: ...
 
     def weight(self, layer: int, root_mean_square: float, sample: NDArray[Any] | None) -> None:

@@ -4,6 +4,7 @@ import math
 
 from critlab.config import Config
 from critlab.machine import free_memory
+from critlab.measure.light import LIGHT_INPUTS
 from critlab.measure.spectrum import FEWEST_PASSES, MOST_PASSES, TOP, dense_passes, spectrum_notes
 from critlab.measure.subject import FULLY_PROBED_INPUTS, OBSERVED_INPUTS, probes_for_chi
 from critlab.models.interface import Adapter
@@ -17,6 +18,7 @@ _CACHED_VALUES, _SMALLEST_CACHED_CHUNK = 3 * 2**16, 32
 _FEWEST_PROBES_FOR_MEMORY = 16
 _SMALLEST_BATCH = 16
 _FEWEST_OBSERVED = 8  # a forward pass alone holds few of its activations at a time
+_FEWEST_LIGHT, _LIGHT_SECONDS = 4, 0.01
 # Passes of one sample that the spectrum may take: ten classes at 256 inputs.
 _SPECTRUM_PASSES = 2560
 # Where samples affect each other, one in this many is perturbed at a time for Gram matrices and
@@ -55,6 +57,11 @@ class ModelBudget:
         self.observed = min(
             self.inputs, OBSERVED_INPUTS, max(_FEWEST_OBSERVED, self._chunk, fitting)
         )
+
+        # A large model's probe inputs are often one training batch, of which a part is enough.
+        is_large = outline.cost.of_pass(LIGHT_INPUTS) > _LIGHT_SECONDS
+        part = max(_SMALLEST_BATCH if coupled else _FEWEST_LIGHT, self.inputs // 2)
+        self.light_inputs = min(LIGHT_INPUTS, self.observed, part if is_large else LIGHT_INPUTS)
 
         self._probes_asked = probes or Config.probes
         self._plan_fully()

@@ -98,6 +98,9 @@ class Arrays:
         return gram(self.widen(by_row))
 
 
+ON_HOST = Arrays(np, np.asarray, lambda array: array.astype(np.float64), np.asarray)
+
+
 def _in_range(sums: NDArray[Any]) -> bool:
     """Whether no product that counts in these sums can have overflowed or underflowed."""
     return sums.dtype == np.float64 or bool(((abs(sums) > 1e-24) & np.isfinite(sums)).all())
@@ -138,6 +141,10 @@ class Adapter(Protocol):
         """Of probe inputs. It is final once there is an outline."""
 
     @property
+    def divisible(self) -> bool:
+        """As the outline has it."""
+
+    @property
     def device(self) -> str: ...
 
     @property
@@ -159,5 +166,8 @@ class Adapter(Protocol):
         After `NotDivisible`, the outline says so, and measuring must start again.
         """
 
-    def observe(self, observer: Observer, rows: range, shown: int) -> None:
-        """Only inside `held`. Of a pass over `rows`, the observer sees the first `shown`."""
+    def observe(self, observer: Observer, rows: range, shown: int, light: bool = False) -> None:
+        """Only inside `held`. Of a pass over `rows`, the observer sees the first `shown`.
+
+        If `light`, it may get only some of their positions, and it gets the peaks.
+        """

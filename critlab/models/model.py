@@ -1,24 +1,26 @@
 """A user's model on the bench: its snapshots, and the session that they belong to."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from msgspec import structs
 
 from critlab import __version__
 from critlab.config import OPTIONS
 from critlab.errors import CritlabError, InputError
+from critlab.measure.light import light_reading
 from critlab.measure.maps import MAPPED_INPUTS
 from critlab.measure.snapshot import measure
-from critlab.models import adapt
+from critlab.models import adapt, framework_of
 from critlab.models.guard import find_mismatch
 from critlab.models.interface import Choices, NotDivisible
 from critlab.models.memory import OutOfMemory, is_out_of_memory
 from critlab.models.subject import ModelSubject
 from critlab.models.weights import HasWeights, StepMeter
-from critlab.session.records import Session, Snapshot
+from critlab.session.records import Mismatch, Session, Snapshot
 
 _LONGEST_QUOTE = 300
 
@@ -78,6 +80,8 @@ class OwnModel:
         with blaming_the_model():
             self.adapter = adapt(model, inputs, choices)
         self.original, self.choices = model, choices
+        # Not by `isinstance`, which would read every property, and so trace the model.
+        self.weights = cast(HasWeights, self.adapter) if framework_of(model) else None
         is_list = isinstance(model, list | tuple | dict)
         self.config = {
             "model": "functions" if is_list else type(model).__name__,
@@ -86,15 +90,31 @@ class OwnModel:
             "probe_inputs": self.adapter.count,
             "seed": choices.seed,
         }
+        # These are settled by the first snapshot.
+        self._depth = self._light_inputs = 0
+        self._mismatch: Mismatch | None = None
 
-    def meter(self, step: int) -> StepMeter | None:
+    def meter(self, step: int, light: bool) -> StepMeter | None:
         """Only after a snapshot has succeeded."""
-        return StepMeter(self.adapter, step) if isinstance(self.adapter, HasWeights) else None
+        return StepMeter(self.weights, step, light) if self.weights else None
 
     def snapshot(self, maps: bool = True, spectrum: bool = True) -> tuple[Snapshot, Session]:
         """The model as it is now, and a session with no snapshots that describes it."""
         with blaming_the_model():
             return on_a_batch_it_takes(lambda: self._snapshot(maps, spectrum))
+
+    def light_reading(self) -> Snapshot:
+        """Only after a snapshot has succeeded."""
+        with blaming_the_model():
+            return on_a_batch_it_takes(self._light_reading)
+
+    def _light_reading(self) -> Snapshot:
+        adapter = self.adapter
+        with adapter.held():
+            shown = min(self._light_inputs, adapter.count)
+            rows = range(shown if adapter.divisible else adapter.count)
+            observe = functools.partial(adapter.observe, rows=rows, shown=shown, light=True)
+            return light_reading(self._depth, observe)
 
     def _snapshot(self, maps: bool, spectrum: bool) -> tuple[Snapshot, Session]:
         with self.adapter.held():
@@ -102,16 +122,19 @@ class OwnModel:
             outline, notes = subject.outline, subject.budget.notes()
             if not spectrum:
                 subject.budget.spectrum_inputs, notes = 0, []
-            mismatch = find_mismatch(self.adapter, self.choices.seed)
+            if not self._depth:
+                self._mismatch = find_mismatch(self.adapter, self.choices.seed)
             snapshot = measure(subject, self.choices.seed, [None] * MAPPED_INPUTS if maps else ())
+        self._depth, self._light_inputs = len(outline.layers), subject.budget.light_inputs
         return snapshot, Session(
             origin=self.adapter.framework,
             config=self.config
-            | {"probes": subject.budget.probes, "probe_inputs": self.adapter.count},
+            | {"probes": subject.budget.probes, "probe_inputs": self.adapter.count}
+            | ({"parameters": self.weights.parameters} if self.weights else {}),
             environment={"critlab": __version__, "device": self.adapter.device},
             layers=outline.layers,
             n_input=outline.n_input,
             normalised=outline.normalised,
-            structure=structs.replace(outline.structure, mismatch=mismatch),
+            structure=structs.replace(outline.structure, mismatch=self._mismatch),
             notes=outline.notes + notes,
         )

@@ -36,6 +36,10 @@ class ProgressDisplay:
             self._write("\r\x1b[K")
 
     def __call__(self, progress: Progress) -> None:
+        if progress.alert:
+            clear = "\r\x1b[K" if self._terminal else ""
+            self._write(f"{clear}{progress.alert}\n")
+            return
         now = time.monotonic()
         doing = "Paused" if progress.state == "paused" else printable(progress.activity)
         news = doing != self._doing and not (doing and progress.is_update)

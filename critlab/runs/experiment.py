@@ -24,6 +24,7 @@ from critlab.core.subject import CoreSubject
 from critlab.data import load_dataset
 from critlab.errors import InputError
 from critlab.measure.geometry import Geometry, offset_gram
+from critlab.measure.light import LIGHT_INPUTS, light_reading
 from critlab.measure.maps import MAPPED_INPUTS, pictures
 from critlab.measure.snapshot import measure
 from critlab.measure.spectrum import spectrum_notes
@@ -156,6 +157,13 @@ class Experiment:
             for each, sample in zip(snapshot.maps, self.data.x_test, strict=False)
         ]
         return snapshot
+
+    def light_reading(self) -> Snapshot:
+        inputs = min(LIGHT_INPUTS, self._subject.budget.inputs)
+        subject = CoreSubject(self.device, self.network, self._test, inputs)
+        reading = light_reading(len(self.network.blocks), subject.observe)
+        reading.step = self.step
+        return reading
 
     def state(self) -> dict[str, NDArray[Any]]:
         """What a run needs to go on, on any device: a weights file's arrays, and more."""

@@ -42,7 +42,7 @@ class Feed:
     def poll(self) -> bool:
         """Whether anything has changed."""
         session, count = self.session, len(self.session.snapshots)
-        before = (self.state, self.progress)
+        before = (self.state, self.progress, session.light_reading, session.traces)
         try:
             self._update(read_live(self.path))
         except OSError as error:
@@ -55,7 +55,7 @@ class Feed:
                 self._mark_dead(None)
         self._found = True
         grown = self.session is not session or len(session.snapshots) != count
-        return grown or before != (self.state, self.progress)
+        return grown or before != (self.state, self.progress, session.light_reading, session.traces)
 
     def catch_up(self) -> None:
         while self.behind:
@@ -106,7 +106,7 @@ class Feed:
         version = (status.st_ino, status.st_mtime_ns)
         if version != seen:
             self.session = (skim_session if self._skim else read_session)(self.path)
-            if self.session.verdict.health is None:  # as in format 1
+            if self.session.verdict.step is None:  # as in format 1
                 attach_verdict(self.session)
                 if self._skim and self.session.verdict.findings:  # each says where it began
                     attach_verdict(whole := read_session(self.path))

@@ -22,6 +22,11 @@ class Losses:
         self.count += len(losses)
         self.recent = [*self.recent, *losses[-_RECENT_STEPS:]][-_RECENT_STEPS:]
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the recent mean is over all its 20 steps."""
+        return bool(self.recent) and self.recent[-1][0] - self.recent[0][0] >= _RECENT_STEPS - 1
+
     def take_mean(self) -> float | None:
         """The mean since it was last taken."""
         mean = recorded(self.total / self.count) if self.count else None

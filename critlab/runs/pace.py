@@ -4,10 +4,11 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-# Of the training time. The rest of a promised 5% is for misjudging the last snapshot's cost.
-_SHARE = 0.04
+# Of the training time, for all readings. The rest of a promised 2% is for the work of every step.
+_SHARE = 0.013
+_LEAST_SHARE = 0.003  # for snapshots, however much the light readings take
 # For copying the weights in case a step is the last.
-_COPYING_SHARE, _FREE_COPYING_SECONDS = 0.005, 1.0
+_COPYING_SHARE, _FREE_COPYING_SECONDS = 0.002, 0.3
 
 
 class Pace:
@@ -15,20 +16,24 @@ class Pace:
 
     def __init__(self) -> None:
         self._began = time.monotonic()
-        self._spent = self._latest = self._copying = 0.0
+        self._full = self._light = self._latest = self._copying = 0.0
 
     @contextlib.contextmanager
-    def charged(self) -> Iterator[None]:
+    def charged(self, light: bool = False) -> Iterator[None]:
         start = time.monotonic()
         try:
             yield
         finally:
-            self._latest = time.monotonic() - start
-            self._spent += self._latest
+            if light:
+                self._light += time.monotonic() - start
+            else:
+                self._latest = time.monotonic() - start
+                self._full += self._latest
 
     def allows(self) -> bool:
-        training = time.monotonic() - self._began - self._spent
-        return self._spent + 2 * self._latest <= _SHARE * training
+        training = time.monotonic() - self._began - self._full - self._light
+        allowed = max(_SHARE * training - self._light, _LEAST_SHARE * training)
+        return self._full + 2 * self._latest <= allowed
 
     def copy_if_affordable(self, copy: Callable[[], None]) -> None:
         start = time.monotonic()

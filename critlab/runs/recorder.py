@@ -12,22 +12,25 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from critlab.diagnose.verdict import final_verdict
+from critlab.diagnose import alerts
+from critlab.diagnose.verdict import final_verdict, latest_reading
 from critlab.errors import CritlabError, describe_failure, exit_status_of
 from critlab.formatting import Update
 from critlab.runs.losses import Losses
-from critlab.session import index
+from critlab.session import index, traces
 from critlab.session.files import save
-from critlab.session.journal import JournalWriter
+from critlab.session.journal import JournalWriter, remove_journal
 from critlab.session.live import PAUSE, LiveFile, Progress
-from critlab.session.records import Session, Snapshot, Status, recorded
+from critlab.session.measures import smallest
+from critlab.session.records import Alert, Session, Snapshot, Status, recorded
 from critlab.session.sharing import has_private_samples, without_samples
-from critlab.session.storage import CHECKPOINT, JOURNAL, beside, is_session
+from critlab.session.storage import CHECKPOINT, beside, is_session
 
 _REPORT_SECONDS = 0.05
 _RATE_SECONDS = 20.0
 _SAVE_SECONDS = 5.0
 _SAVE_SHARE = 0.01
+_RECENT_SECONDS, _RECENT_SHARE = 0.5, 0.001
 
 
 def attach_verdict(session: Session) -> None:
@@ -37,13 +40,15 @@ def attach_verdict(session: Session) -> None:
 class PeriodicSave:
     """Saving that is worth repeating as long as it takes little of the run's time."""
 
-    _due = 0.0
+    def __init__(self, seconds: float | None = None, share: float | None = None) -> None:
+        self._seconds, self._share = seconds or _SAVE_SECONDS, share or _SAVE_SHARE
+        self._due = 0.0
 
     def do_if_due(self, work: Callable[[], None]) -> None:
         if (start := time.monotonic()) >= self._due:
             work()
             end = time.monotonic()
-            self._due = end + max(_SAVE_SECONDS, (end - start) / _SAVE_SHARE)
+            self._due = end + max(self._seconds, (end - start) / self._share)
 
 
 class Recorder:
@@ -68,7 +73,9 @@ class Recorder:
         self.awaits_first_loss = True  # not so for a run that is resumed past its start
         self._live, self._listener = live, listener
         self._journal: JournalWriter | None = None
-        self._refreshing = PeriodicSave()
+        self._refreshing = PeriodicSave(share=_RECENT_SHARE)
+        self._sharing_recent = PeriodicSave(_RECENT_SECONDS, _RECENT_SHARE)
+        self._traced = -1  # a built-in run that is resumed takes the steps up to here again
         self._ended = False
         self._started = time.monotonic()
         self._marks: deque[tuple[float, int]] = deque()
@@ -88,9 +95,11 @@ class Recorder:
         """Take over `session`, which has snapshots already if the run is being resumed."""
         session.status, session.message = "running", ""
         self.session = session
+        if session.origin == "built_in" and session.traces:
+            self._traced = session.traces[traces.LOSS][-1].last
         spent = session.snapshots[-1].seconds if session.snapshots else 0
         self._started = time.monotonic() - spent
-        if out := session.config.get("out"):
+        if session.origin == "built_in" and (out := session.config.get("out")):
             session.config["out"] = Path(out).name
         if live := self._live:
             live.require_held()
@@ -108,32 +117,108 @@ class Recorder:
         session = self.session
         before = session.first_loss, session.diverged_at
         self.losses.add(losses)
+        self.trace(traces.LOSS, losses)
         if losses and self.awaits_first_loss:
             session.first_loss, self.awaits_first_loss = recorded(losses[0][1]), False
         if session.diverged_at is None and not math.isfinite(self.losses.total):
             session.diverged_at = next((s for s, loss in losses if not math.isfinite(loss)), None)
-        if self._journal and before != (session.first_loss, session.diverged_at):
-            self._require_lock()
-            self._journal.rewrite(session)
+        if before != (session.first_loss, session.diverged_at):
+            self.rewrite_head()
+
+    def trace(self, name: str, values: Sequence[tuple[int, float]]) -> None:
+        """Take in (step, value) pairs, in order."""
+        if values and values[0][0] <= self._traced:
+            values = [each for each in values if each[0] > self._traced]
+        if values:
+            traces.extend(self.session.traces.setdefault(name, []), *zip(*values, strict=True))
 
     def add(self, snapshot: Snapshot) -> None:
         """Record `snapshot`, stamped with its epoch, the time and the training losses."""
-        if per_epoch := self.session.steps_per_epoch:
-            snapshot.epoch = round(snapshot.step / per_epoch, 6)
-        snapshot.seconds = round(self.seconds, 3)
-        snapshot.train_loss, snapshot.last_loss = self.losses.take_mean(), self.losses.recent_mean()
+        self._stamp(snapshot)
+        snapshot.train_loss = self.losses.take_mean()
         if has_private_samples(self.session):
             snapshot = without_samples(snapshot)
         self.session.snapshots.append(snapshot)
+        if (light := self.session.light_reading) and light.step <= snapshot.step:
+            self.session.light_reading = None
         if self._journal:
             self._journal.append(snapshot)
             # So that the JSON file, copied on its own in mid-run, is nearly up to date.
             self._refreshing.do_if_due(self._save)
 
+    def add_light(self, reading: Snapshot) -> None:
+        """It stands until the next reading of either kind."""
+        self._stamp(reading)
+        self.session.light_reading = reading
+
+    def _stamp(self, reading: Snapshot) -> None:
+        session = self.session
+        if per_epoch := session.steps_per_epoch:
+            reading.epoch = round(reading.step / per_epoch, 6)
+        reading.seconds, reading.last_loss = round(self.seconds, 3), self.losses.recent_mean()
+        before = latest_reading(session)
+        settled = reading.last_loss if self.losses.is_settled else None
+        known = {
+            "best_loss": smallest([settled, before.best_loss if before else None]),
+            "rate": recorded(traces.latest(session.traces.get(traces.RATE))),
+        }
+        reading.measures |= {key: value for key, value in known.items() if value is not None}
+
+    def add_before_nan(self, reading: Snapshot) -> None:
+        """If the NaN has reached the first layer, the reading before this one tells more."""
+        fault, earlier = reading.range_fault, latest_reading(self.session)
+        if fault and fault.kind == "overflow" and fault.layer == 0 and reading.weight_head is None:
+            self.session.before_nan = earlier and replace(earlier, maps=[])
+        else:
+            self._stamp(reading)
+            self.session.before_nan = reading
+
+    def news(self) -> list[Alert]:
+        """Judges the latest reading, for what there is to say that has not been said."""
+        session = self.session
+        attach_verdict(session)
+        return alerts.news(session.alerts, session.verdict.findings, session.verdict.step or 0)
+
+    def review(self) -> list[Alert]:
+        """The `news`, which now count as said."""
+        session, new = self.session, self.news()
+        session.alerts += new
+        if new:
+            self._write_recent()
+        if self._listener:
+            for alert in new:
+                self._listener(replace(self.progress, alert=alerts.line(alert)))
+        if self._journal:
+            self._refreshing.do_if_due(self._save)
+        return new
+
+    def go_back(self, step: int) -> None:
+        """Forget what came after `step`, but for the first snapshot."""
+        session = self.session
+        session.snapshots[1:] = [each for each in session.snapshots[1:] if each.step <= step]
+        for start in session.snapshots[:1]:
+            start.step = min(start.step, max(step, 0))
+        for trace in session.traces.values():
+            traces.cut(trace, step)
+        session.alerts = [alert for alert in session.alerts if alert.step <= step]
+        session.light_reading, self.losses = None, Losses()
+        if session.before_nan and session.before_nan.step > step:
+            session.before_nan = None
+        if (session.diverged_at or step) > step:
+            session.diverged_at = session.before_nan = None
+        self.rewrite_head()
+
+    def rewrite_head(self) -> None:
+        """After a change of the session other than by the methods here."""
+        if self._journal:
+            self._require_lock()
+            self._journal.rewrite(self.session)
+
     def sync(self) -> None:
-        """Put every snapshot so far on the disk itself."""
+        """Put everything so far on the disk itself."""
         self._require_lock()
         if self._journal:
+            self._journal.write_recent(self.session, durable=True)
             self._journal.sync(now=True)
 
     def report(self, step: int) -> None:
@@ -142,6 +227,7 @@ class Recorder:
         recent = marks and now - marks[-1][0] < _REPORT_SECONDS
         if recent and not self.progress.activity and step != total:
             return
+        self._sharing_recent.do_if_due(self._write_recent)
         marks.append((now, step))
         # The first steps say little about the rest: they compile, and are measured densely.
         while len(marks) > 2 and now - marks[1][0] > min(_RATE_SECONDS, now / 3):
@@ -220,6 +306,11 @@ class Recorder:
         if self._live:
             self._live.require_held()
 
+    def _write_recent(self) -> None:
+        if self._journal:
+            self._require_lock()
+            self._journal.write_recent(self.session)
+
     def _save(self) -> None:
         assert self.path is not None
         self._require_lock()
@@ -241,7 +332,7 @@ class Recorder:
                 with closing(live):
                     self._publish(state="failed", activity=reason)
                 raise CritlabError(reason) from None
-            beside(live.path, JOURNAL).unlink(missing_ok=True)
+            remove_journal(live.path)
         live.remove()
         if not is_session(live.path):
             index.forget(live.path)

@@ -8,6 +8,13 @@ from dataclasses import dataclass
 
 _SHORT_EPOCH_STEPS = 100
 _MAP_EPOCHS = (1, 4, 16)
+LONGEST_GAP = 200  # steps between readings
+_USUAL_BATCH = 64
+
+
+def light_gap(steps_taken: int, longest: int = LONGEST_GAP) -> int:
+    """From any reading to the next light one: short at first, when most runs that fail do."""
+    return min(max(2, steps_taken // 3), longest)
 
 
 @dataclass(frozen=True)
@@ -15,6 +22,7 @@ class Schedule:
     total_steps: int
     steps_per_epoch: int
     every: int | None
+    batch_size: int = _USUAL_BATCH
 
     def after(self, step: int) -> int:
         """The first measured step past `step`, which is short of the last."""
@@ -30,6 +38,23 @@ class Schedule:
 
     def is_due(self, step: int) -> bool:
         return step == 0 or self.after(step - 1) == step
+
+    def light_after(self, step: int) -> int:
+        """The first step past `step` with a reading of either kind.
+
+        Small batches take more steps to pay for a light one. Frequent snapshots need none between.
+        """
+        longest = LONGEST_GAP * max(1, _USUAL_BATCH // self.batch_size)
+        due = 0
+        while due <= step:
+            gap = light_gap(due, longest)
+            due += gap * ((step - due) // gap + 1 if gap == longest else 1)
+        snapshot = self.after(step)
+        is_frequent = (self.every or self.steps_per_epoch) <= gap
+        return snapshot if is_frequent else min(snapshot, due)
+
+    def light_is_due(self, step: int) -> bool:
+        return self.light_after(step - 1) == step
 
     def has_maps(self, step: int) -> bool:
         """Maps are large: the first and last snapshot have them, and up to three between."""

@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from critlab.config import Config
 from critlab.core.nn.weights import input_arrays
+from critlab.diagnose.verdict import latest_reading
 from critlab.errors import InputError
 from critlab.runs.checkpoint import (
     Checkpoint,
@@ -77,7 +78,10 @@ class _Loop:
         experiment = self._experiment
         self._config = dataclasses.replace(experiment.config, weights=config.weights)
         self._schedule = Schedule(
-            experiment.total_steps, experiment.steps_per_epoch, config.probe_every
+            experiment.total_steps,
+            experiment.steps_per_epoch,
+            config.probe_every,
+            config.batch_size,
         )
         self.session = _continued(earlier, experiment) if earlier else experiment.describe()
 
@@ -110,6 +114,8 @@ class _Loop:
             try:
                 if self._schedule.is_due(self.step):
                     self._measure()
+                elif self._schedule.light_is_due(self.step):
+                    self._read_lightly()
             except Interrupted:
                 break
             if self.step == self._schedule.total_steps:
@@ -124,6 +130,7 @@ class _Loop:
                 if broken_step := self._train():
                     if self._is_new(broken_step):
                         recorder.add(_unmeasured(broken_step, self.session))
+                        recorder.review()
                     return recorder.end_diverged(broken_step)
             except Interrupted:  # in mid-step: the checkpoint from just before it stands
                 return recorder.end("stopped", interrupts.message)
@@ -133,7 +140,7 @@ class _Loop:
     def _train(self) -> int | None:
         """One burst. Returns the step whose loss was not finite, if there was one."""
         start, clock = self.step, time.perf_counter()
-        steps = min(self._burst or 1, self._schedule.after(start) - start)
+        steps = min(self._burst or 1, self._schedule.light_after(start) - start)
         # The first burst may have kernels to compile.
         with nullcontext() if self._burst else self._interrupts.interruptible():
             losses = self._experiment.train(steps)
@@ -157,6 +164,15 @@ class _Loop:
         with self._interrupts.interruptible():
             snapshot = self._experiment.snapshot(maps=self._schedule.has_maps(self.step))
         self._recorder.add(snapshot)
+        if self._schedule.total_steps:
+            self._recorder.review()
+
+    def _read_lightly(self) -> None:
+        if self.step > (latest_reading(self.session) or Snapshot()).step:
+            with self._interrupts.interruptible():
+                reading = self._experiment.light_reading()
+            self._recorder.add_light(reading)
+            self._recorder.review()
 
     def _is_new(self, step: int) -> bool:
         """A resumed run passes again the snapshots that were taken after its checkpoint."""

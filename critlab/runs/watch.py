@@ -1,34 +1,43 @@
-"""Snapshots of a user's model from inside their own training loop, as a live session."""
+"""A guard inside a user's own training loop, which records it as a live session."""
 
 import atexit
 import contextlib
-import functools
+import logging
 import math
+import operator
 import os
 import shlex
 import sys
-import time
-import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from critlab.config import OPTIONS
-from critlab.errors import InputError, describe_failure
+from critlab.diagnose import alerts
+from critlab.errors import InputError, TrainingFault, describe_failure
 from critlab.models.interface import NotBuilt
 from critlab.models.model import ModelFailure, OwnModel
-from critlab.models.weights import StepMeter
-from critlab.runs.pace import Pace
+from critlab.runs.exits import Program, is_interactive
+from critlab.runs.failures import Failures
+from critlab.runs.metrics import flat_metrics
+from critlab.runs.monitor import Monitor
 from critlab.runs.ranks import is_first_process, may_yet_follow
+from critlab.runs.readings import Readings
 from critlab.runs.recorder import Recorder
-from critlab.session.claim import claim
-from critlab.session.live import LockLost
-from critlab.session.records import Session, Snapshot, Values, recorded
-from critlab.session.storage import StrPath
+from critlab.runs.watch_file import flat_config, free_name, open_file
+from critlab.session.records import Alert, Finding, Session, Status, Values, Verdict
+from critlab.session.storage import StrPath, session_path
 
-_SECONDS_BETWEEN_REPORTS = 0.2
+OnFault = Literal["warn", "raise"] | Callable[[Finding], object]
+
 _STOPPED = "Watching was stopped; the training loop is its program's to end."
+_EXITED = "The program called exit before the session was closed, with a status that is not known."
+_log = logging.getLogger("critlab")
+# This process's sessions. A notebook's cell that is run again finds its last run here.
+_begun: dict[Path, "weakref.ref[Watcher]"] = {}
+_kept_alive: set["Watcher"] = set()  # a script's watcher may go out of scope before its end
 
 
 class Watcher:
@@ -45,161 +54,107 @@ class Watcher:
         every: int | None = None,
         out: StrPath | None = None,
         overwrite: bool = False,
+        resume: bool = False,
+        config: Any = None,
+        optimizer: Any = None,
+        on_fault: OnFault = "warn",
         total_steps: int | None = None,
         steps_per_epoch: int | None = None,
         more_measures: Callable[[], dict[str, Values]] = dict,
         starts: bool = True,
     ) -> None:
-        self._model, self._every = model, _count("every", every)
-        self._total_steps = _count("total_steps", total_steps)
-        self._steps_per_epoch = _count("steps_per_epoch", steps_per_epoch)
+        _check(out, overwrite, resume, on_fault)
+        every, total_steps = _count("every", every), _count("total_steps", total_steps)
+        self._model, self._on_fault = model, on_fault
         self.steps = 0
         self.stopped = False  # by `critlab stop` or a viewer: a loop may take the hint
         self.path: Path | None = None
-        self.session = Session()
+        self._process, self._program = os.getpid(), Program()
+        self._failures = Failures()
+        self.readings = Readings(model, every, total_steps, more_measures)
+        plan = Session(
+            config={"probe_every": every} | flat_config(config),
+            total_steps=total_steps,
+            steps_per_epoch=_count("steps_per_epoch", steps_per_epoch),
+        )
+        self._monitor = Monitor(model, self.readings, plan, optimizer, self._failures)
         self._recorder: Recorder | None = None
-        # (step, loss), still on its device: reading one waits for it
-        self._unread: list[tuple[int, Any]] = []
-        self._scores: dict[str, Any] = {}
-        self._pace, self._next_report = Pace(), 0.0
-        self._attempted = -1  # the step of the last snapshot, whether or not it succeeded
-        self._due_next = False
-        self._more_measures = more_measures
-        self._meter: StepMeter | None = None  # of the step to come
-        self._spent_meter: StepMeter | None = None  # of the latest step, until it is read
-        self._step_measures: dict[str, Values] = {}
-        self._warned, self._process = False, os.getpid()
-        self._claim = functools.partial(self._claim_file, out, overwrite)
+        self._unsaid: list[Finding] = []  # logged at the start, and yet to be returned
+        self._offset = 0  # of the session's steps from the caller's
+        self._file = out, overwrite, resume
         # A loop may set up DDP after this, so a later rank keeps its start until the first step.
         self._undecided = model.adapter.framework == "torch" and may_yet_follow()
-        self._kept_start: tuple[Snapshot, Session] | None = None
         if self._undecided:
             with self._starting():
-                self._kept_start = model.snapshot(maps=True)
+                self._monitor.keep_start()
         elif is_first_process(model.original):
             self._claim()
             if starts:
                 self.start()
 
-    def _claim_file(self, out: StrPath | None, overwrite: bool) -> None:
-        config = self._model.config | {"probe_every": self._every}
-        origin = self._model.adapter.framework
-        live = claim(out, config, origin=origin, name="watch", overwrite=overwrite)
-        self._recorder = Recorder(live)
-        self.path, self.session = live.path, self._recorder.session
-        atexit.register(self._close_at_exit)
+    @property
+    def session(self) -> Session:
+        return self._monitor.session
 
-    def start(self, epoch: int = 0) -> None:
-        """Take the first snapshot, of a model that has trained for so many epochs already."""
-        self.steps = epoch * (self._steps_per_epoch or 0)
+    @property
+    def verdict(self) -> Verdict:
+        """As of the latest reading, whose step it has."""
+        return self.session.verdict
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The latest reading's figures, for any logger. They change when `verdict.step` does."""
+        return flat_metrics(self.session)
+
+    def start(self, step: int | None = None) -> None:
+        """Take the first snapshot, of a model that has trained for so many steps already."""
         if recorder := self._recorder:
-            recorder.awaits_first_loss = not epoch
             with self._starting():
                 recorder.announce("Measuring the model")
-                self._snapshot(recorder)
-                self._prepare(self.steps + 1)
-            self._invite()
-
-    def _invite(self) -> None:
-        print(f"Watch it live: critlab attach {shlex.quote(str(self.path))}", file=sys.stderr)
-
-    @contextlib.contextmanager
-    def _starting(self) -> Iterator[None]:
-        try:
-            yield
-        except NotBuilt:
-            self._pace = Pace()  # its first step builds it
-        except BaseException as error:
-            if isinstance(error, Exception) and not _is_the_callers_mistake(error):
-                self._warn(error)
-                return
-            if recorder := self._recorder:
-                with self._ending():
-                    recorder.end("failed")
-            raise
-
-    def _decide(self) -> None:
-        undecided, self._undecided = self._undecided, False
-        if undecided and is_first_process(self._model.original):
-            self._claim()
-            if self._recorder and self._kept_start:
-                with self._guarded():
-                    self._snapshot(self._recorder)
-            self._invite()
+                self.steps = self._monitor.start(step)
+                self._unsaid += self._say(self._monitor.take_alerts())
+            print(f"Watch it live: critlab attach {shlex.quote(str(self.path))}", file=sys.stderr)
 
     def step(
-        self, loss: Any = None, *, test_loss: Any = None, accuracy: Any = None, steps: int = 1
-    ) -> None:
-        """Count a training step, and take a snapshot if one is due.
+        self, loss: Any = None, *, step: int | None = None, steps: int = 1, **scalars: Any
+    ) -> list[Finding]:
+        """Count a training step, and take a reading if one is due. Gives the new findings.
 
-        `loss` is this step's. The latest `test_loss` and `accuracy` (from 0 to 1) are stored with
-        each snapshot. Numbers and tensors of one value will do.
+        `loss` and any other `scalars` are this step's: numbers, or tensors of one value. The latest
+        `test_loss` and `accuracy` (from 0 to 1) count as evidence. `step` is the loop's own number
+        for it; unset, the count goes up by `steps`.
         """
-        self._decide()
-        before, self.steps = self.steps, self.steps + int(steps)
-        if not (recorder := self._recorder):
-            return
-        with self._guarded():
-            if steps:
-                self._spent_meter, self._step_measures = self._close_meter(), {}
-            if loss is not None:
-                self._unread.append((self.steps, _copied(loss)))
-            scores = {"loss": test_loss, "accuracy": accuracy}
-            self._scores |= {k: _copied(score) for k, score in scores.items() if score is not None}
-            if time.monotonic() >= self._next_report:
-                self._report(recorder)
-        with self._guarded():
-            every = self._every
-            due = self.steps // every > before // every if every else self._due_next
-            if self._recorder and self._attempted < self.steps and (due or self._attempted < 0):
-                self._snapshot(recorder, last=self.steps == self._total_steps)
-            if steps:
-                self._prepare(self.steps + int(steps))
-
-    def _prepare(self, following: int) -> None:
-        """A snapshot measures the update that leads to it, so it is settled a step ahead."""
-        every = self._every
-        self._due_next = following // every > self.steps // every if every else self._pace.allows()
-        if self._due_next or self.steps < (self._total_steps or 0) <= following:
-            self.meter_next_step()
-
-    def meter_next_step(self) -> None:
-        """Keep the weights, so that a snapshot after the next step has its update."""
-        if self._recorder and self.session.layers and not self._meter:
-            with self._guarded():
-                self._meter = self._model.meter(self.steps)
-
-    def meter_if_affordable(self) -> None:
-        """For a loop in which any step may be the last."""
-        self._pace.copy_if_affordable(self.meter_next_step)
-
-    def read_meter(self) -> None:
-        """Settle the latest step's update, before something other than a step moves the weights."""
-        meter, self._spent_meter = self._spent_meter, None
-        if meter:
-            with self._guarded():
-                self._step_measures = meter.read(self.steps)
-
-    def _close_meter(self) -> StepMeter | None:
-        meter, self._meter = self._meter, None
-        if meter:
-            meter.close()
-        return meter
+        if self._undecided:
+            self._decide()
+        before = self.steps
+        self.steps = before + int(steps) if step is None else self._numbered(step)
+        if not self._recorder:
+            return []
+        self._failures.step = self.steps
+        with self._failures:
+            if not self._monitor.step(before, self.steps, loss, scalars):
+                self.stopped = True
+                self._end("stopped", _STOPPED)
+        if self._failures.lock_lost:
+            self._end("failed", self._failures.lock_lost)
+        new, self._unsaid = self._unsaid + self._say(self._monitor.take_alerts()), []
+        if new or self._monitor.relapsed:
+            self._act_on(new)
+        return new
 
     def close(self) -> None:
         """Take a last snapshot and finish the session. Closing again does nothing."""
         self._decide()
         if not (recorder := self._recorder):
             return
-        if self._attempted < self.steps:
-            with self._guarded():
-                self._snapshot(recorder, last=True)
-        with self._ending():
-            recent = recorder.losses.recent
-            if recent and not math.isfinite(recent[-1][1]):
+        with self._failures:
+            self._monitor.finish(self.steps)
+        self._say(self._monitor.take_alerts())
+        recent = recorder.losses.recent
+        if recent and not math.isfinite(recent[-1][1]):
+            with self._ending():
                 recorder.end_diverged(recent[-1][0])
-            else:
-                recorder.end("finished")
+        self._end("finished")
 
     def __enter__(self) -> Self:
         return self
@@ -207,95 +162,121 @@ class Watcher:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if error is None:
+        if error is None or (isinstance(error, SystemExit) and not error.code):
             self.close()
             return
-        with self._guarded():
+        with self._failures:
             self._decide()
-        if recorder := self._recorder:
-            with self._ending():
-                recorder.__exit__(kind, error, traceback)
+        if isinstance(error, SystemExit):
+            self._end("failed", f"The program exited with an error: {error.code}")
+        elif isinstance(error, Exception):
+            self._end("failed", describe_failure(error))
+        else:
+            self._end("stopped", "Interrupted.")
+
+    def __del__(self) -> None:
+        """Only in a notebook, where a cell that is run again drops its last watcher."""
+        if getattr(self, "_recorder", None) and os.getpid() == self._process:
+            self._end("stopped", "Its watcher was deleted before it was closed.")
 
     def _close_at_exit(self) -> None:
         if os.getpid() != self._process:  # a forked child is ending, not the training
             return
-        uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-        self.__exit__(None, uncaught, None)
+        error, total = self._program.uncaught_error(), self.session.total_steps or math.inf
+        if not error and self._program.called_exit() and self.steps < total - 1:
+            self._end("stopped", _EXITED)
+        self.__exit__(None, error, None)
 
-    def _ending(self) -> contextlib.AbstractContextManager[None]:
-        """Let go of the recorder, for the block to end it."""
-        self._recorder = self._spent_meter = None
-        self._close_meter()
-        atexit.unregister(self._close_at_exit)
-        return self._guarded()
-
-    def _report(self, recorder: Recorder) -> None:
-        self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-        self._read_losses(recorder)
-        recorder.report(self.steps)
-        if recorder.should_stop():
-            self.stopped = True
-            with self._ending():
-                recorder.end("stopped", _STOPPED)
-
-    def _read_losses(self, recorder: Recorder) -> None:
-        unread, self._unread = self._unread, []
-        recorder.add_losses([(step, float(loss)) for step, loss in unread])
-
-    def _snapshot(self, recorder: Recorder, last: bool = False) -> None:
-        with self._pace.charged():
-            self.read_meter()
-            kept, self._kept_start = self._kept_start, None
-            earlier, self._attempted = self._attempted, self.steps
-            try:
-                maps = last or not self.session.snapshots
-                snapshot, session = kept or self._model.snapshot(maps=maps)
-            except NotBuilt:
-                self._attempted = earlier
-                raise
-            snapshot.measures |= self._step_measures
-            with self._guarded():
-                snapshot.measures |= self._more_measures()
-            if not self.session.layers:
-                session.total_steps = self._total_steps
-                session.steps_per_epoch = self._steps_per_epoch
-                session.config = session.config | {"probe_every": self._every}
-                # What was learnt before a snapshot first succeeded.
-                session.notes += self.session.notes
-                session.first_loss = self.session.first_loss
-                session.diverged_at = self.session.diverged_at
-                self.session = session
-                recorder.begin(session)
-            with self._guarded():
-                self._read_losses(recorder)
-                self._add_scores(snapshot)
-            snapshot.step = self.steps
-            recorder.add(snapshot)
-            recorder.report(self.steps)
-
-    def _add_scores(self, snapshot: Snapshot) -> None:
-        scores = {name: recorded(float(score)) for name, score in self._scores.items()}
-        snapshot.loss, accuracy = scores.get("loss"), scores.get("accuracy")
-        if accuracy is not None and not 0 <= accuracy <= 1:
-            raise InputError(f"`accuracy` is a share from 0 to 1, not {accuracy:g}.")
-        snapshot.accuracy = accuracy
+    def _claim(self) -> None:
+        out, overwrite, resume = self._file
+        if out is not None and (earlier := _begun.get(path := session_path(out))):
+            if watcher := earlier():
+                watcher._end("stopped", "Another watcher took its place.")
+            if not overwrite and not resume and path.exists():
+                out = free_name(path)
+        config, origin = self._model.config, self._model.adapter.framework
+        live, stored = open_file(out, config, origin, overwrite, resume)
+        self._recorder, self.path = Recorder(live), live.path
+        self._monitor.attach(self._recorder, stored)
+        for name in {live.path, session_path(self._file[0] or live.path)}:
+            _begun[name] = weakref.ref(self)
+        if not is_interactive():
+            _kept_alive.add(self)
 
     @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _starting(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
-            self._warn(error)
-            if isinstance(error, LockLost) and (recorder := self._recorder):
-                with self._ending():
-                    recorder.end("failed", str(error))
+        except NotBuilt:
+            pass  # its first step builds it
+        except BaseException as error:
+            if isinstance(error, Exception) and not _is_the_callers_mistake(error):
+                self._failures.warn(error)
+                return
+            self._end("failed")
+            raise
 
-    def _warn(self, error: Exception) -> None:
-        if not self._warned:
-            self._warned = True
-            said = f"Watching failed at step {self.steps}: {describe_failure(error)}"
-            self.session.notes.append(said)
-            warnings.warn(f"critlab: {said} Training goes on.", RuntimeWarning, stacklevel=5)
+    def _decide(self) -> None:
+        undecided, self._undecided = self._undecided, False
+        if undecided and is_first_process(self._model.original):
+            self._claim()
+            self.start()
+
+    def _numbered(self, step: Any) -> int:
+        """A count that goes back after a restart or a fault is a return to a checkpoint.
+
+        Otherwise it starts afresh, as with each epoch, and the session's steps go on from theirs.
+        """
+        try:
+            given = operator.index(step)
+        except TypeError:
+            given = -1
+        if given < 0:
+            raise InputError(f"`step` must be a whole number from 0 up, not {step!r}.")
+        if self._recorder and self._monitor.may_go_back(given + self._offset, self.steps):
+            with self._failures:
+                self._monitor.go_back(given + self._offset - 1, self.steps)
+        elif given + self._offset < self.steps:
+            self._offset = self.steps + 1 - given
+        return given + self._offset
+
+    def _say(self, new: list[Alert]) -> list[Finding]:
+        for alert in new:
+            _log.warning("critlab: %s", alerts.line(alert))
+        return [alert.finding for alert in new if not alert.passed]
+
+    def _act_on(self, new: list[Finding]) -> None:
+        """A NaN that comes back is a fault to act on again, though it is no news."""
+        relapsed, self._monitor.relapsed = self._monitor.relapsed, False
+        found = self.verdict.findings if relapsed else new
+        if not (fault := next((each for each in found if each.severity == "fault"), None)):
+            return
+        if callable(self._on_fault):
+            self._on_fault(fault)
+        elif self._on_fault == "raise":
+            raise TrainingFault(alerts.line(Alert(step=self.steps, finding=fault)), fault)
+
+    def _end(self, status: Status, message: str = "") -> None:
+        if recorder := self._recorder:
+            with self._ending():
+                recorder.end(status, message)
+
+    @contextlib.contextmanager
+    def _ending(self) -> Iterator[None]:
+        """Lets go of the recorder, for the block to end it."""
+        self._recorder = None
+        _kept_alive.discard(self)
+        with self._failures:
+            self._monitor.detach()
+        with self._failures:
+            yield
+
+
+@atexit.register
+def _close_all() -> None:
+    for reference in list(_begun.values()):
+        if watcher := reference():
+            watcher._close_at_exit()
 
 
 def _is_the_callers_mistake(error: BaseException) -> bool:
@@ -303,13 +284,17 @@ def _is_the_callers_mistake(error: BaseException) -> bool:
     return isinstance(error, InputError) and not isinstance(error, ModelFailure)
 
 
+def _check(out: StrPath | None, overwrite: bool, resume: bool, on_fault: object) -> None:
+    if resume and out is None:
+        raise InputError("`resume` needs the session's name: pass out='run.json'.")
+    if resume and overwrite:
+        raise InputError("`resume` continues a session and `overwrite` replaces it: pass one.")
+    if on_fault not in ("warn", "raise") and not callable(on_fault):
+        raise InputError(f"`on_fault` must be 'warn', 'raise' or a function, not {on_fault!r}.")
+
+
 def _count(name: str, value: object) -> int | None:
     try:
         return OPTIONS["probe_every"].parse(value)  # type: ignore[no-any-return]
     except InputError:
         raise InputError(f"`{name}` must be a whole number from 1 up, not {value!r}.") from None
-
-
-def _copied(value: Any) -> Any:
-    """A copy, since it is read later and the loop may by then have reused its tensor."""
-    return value.detach().clone() if hasattr(value, "detach") else value + 0

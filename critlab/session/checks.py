@@ -28,10 +28,20 @@ def check_session(session: Session) -> None:
     if fan := session.fan:
         lengths = {len(q) for q in fan.q}
         _require(len(fan.q) == len(fan.alphas) and lengths <= {depth}, "fan has the wrong shape")
+    check_recent(session)
     previous = None
     for snapshot in session.snapshots:
         check_snapshot(snapshot, depth, previous)
         previous = snapshot
+
+
+def check_recent(session: Session) -> None:
+    """The parts that change between snapshots."""
+    for reading in filter(None, (session.light_reading, session.before_nan)):
+        check_snapshot(reading, len(session.layers), None)
+    for name, trace in session.traces.items():
+        edges = [0, *(step for each in trace for step in (each.first, each.last)), _LARGEST]
+        _require(edges == sorted(edges), f"the trace of {name!r} is out of order")
 
 
 def check_snapshot(snapshot: Snapshot, depth: int, previous: Snapshot | None) -> None:

@@ -26,6 +26,10 @@ from critlab.session.sweep import is_manifest
 _SESSION_START = b'{"format":'
 
 
+class Exists(InputError):
+    """The name is that of an earlier session."""
+
+
 def claim(
     out: StrPath | None,
     config: dict[str, Any],
@@ -66,7 +70,7 @@ def _check_replaceable(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path} is {other}, which a run never replaces: choose another --out.")
     if path.exists() or beside(path, JOURNAL).exists():
         if not overwrite:
-            raise InputError(f"{path} exists: choose another --out, or add --overwrite.")
+            raise Exists(f"{path} exists: choose another --out, or add --overwrite.")
     elif beside(path, CHECKPOINT).exists():
         raise left_behind(path)
 

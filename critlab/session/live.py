@@ -51,6 +51,7 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     state: State = "starting"
     activity: str = ""  # such as "Loading data"; empty while training; the cause of a failure
     is_update: bool = False  # the activity is the one before, with a new figure
+    alert: str = ""  # a line to pass on. Only a listener in the run's own process gets these
     step: int = 0
     total_steps: int | None = None
     train_loss: float | None = None  # over the last few steps

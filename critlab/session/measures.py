@@ -334,6 +334,7 @@ _ROWS = [
         )
     ),
     _evidence("variation", "The share of the layer's q that differs between inputs."),
+    _evidence("peak", "The largest value that the layer's matrix products and activations give."),
     _evidence("dimension", "The number of directions in which the inputs differ at this layer."),
     _evidence("weight", "The root mean square of the smallest of the layer's weight tensors."),
     _evidence(
@@ -348,6 +349,10 @@ _ROWS = [
             "dimension_input": "The number of directions in which the inputs differ.",
             "q_output": "The mean square of the network's output.",
             "variation_output": "The share of the output's q that differs between inputs.",
+            "peak_head": "The largest value that the head gives.",
+            "half_precision": "1 if training is known to run in float16.",
+            "best_loss": "The lowest mean training loss over 20 steps at any reading so far.",
+            "rate": "The learning rate, where it is known.",
             "dead_head": "The share of the head's rectifiers that are off for every input.",
             "saturated_head": "The share of the head's bounded values that are at a bound.",
             "weight_spread_head": "The range of the head's weights over the largest.",

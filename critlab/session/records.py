@@ -131,7 +131,8 @@ class RangeFault(Struct, frozen=True):
     """Where float32 gave out. Values that depend on it are null from this layer on."""
 
     layer: int  # index into `Session.layers`
-    kind: Literal["overflow", "underflow"]
+    # Under "gradient" the forward pass is finite, and the loss's gradient is not from here back.
+    kind: Literal["overflow", "underflow", "gradient"]
 
 
 class Snapshot(Struct, kw_only=True):
@@ -200,9 +201,34 @@ class Finding(Struct, frozen=True, kw_only=True):
     command: str | None = None  # carries out the remedy, and can be pasted
 
 
+class Alert(Struct, frozen=True, kw_only=True):
+    """A warning or fault as it was said during training, or taken back."""
+
+    step: int
+    finding: Finding
+    passed: bool = False
+
+
+class Bin(Struct, array_like=True):
+    """One scalar over a range of steps. The last four are of its finite values alone."""
+
+    first: int
+    last: int
+    not_finite: int = 0  # how many were
+    count: int = 0
+    total: float = 0.0
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def mean(self) -> float | None:
+        return self.total / self.count if self.count else None
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     """What a snapshot says. A field is None where the measurements cannot support it."""
 
+    step: int | None = None  # of the latest reading that health and findings rest on
     health: Health | None = None
     findings: list[Finding] = []  # the worst first, and causes before their symptoms
     phase: Phase | None = None
@@ -288,5 +314,10 @@ class Session(Struct, kw_only=True):
     check: Check | None = None
     theory: Theory | None = None
     fan: Fan | None = None
+    traces: dict[str, list[Bin]] = {}  # the loss and other scalars, by name
+    alerts: list[Alert] = []
+    # Light readings come from a forward pass alone, and have no chi, gains or spectrum.
+    light_reading: Snapshot | None = None  # the latest, unless a snapshot has followed it
+    before_nan: Snapshot | None = None  # the last one before a NaN could reach the weights
     snapshots: list[Snapshot] = []
     verdict: Verdict = Verdict()

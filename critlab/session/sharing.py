@@ -12,7 +12,7 @@ from critlab.session.records import Session, Snapshot, Verdict
 
 # The folders of an absolute path in a sentence. Not those of a URL, a ratio or a layer's name.
 _FOLDERS = re.compile(r"""(?<![^\s'"`(\[=])~?/(?:[^/\s'"]+/)+""")
-_TEXT_FIELDS = ("message", "config", "environment", "notes", "verdict")
+_TEXT_FIELDS = ("message", "config", "environment", "notes", "verdict", "alerts")
 
 
 def has_private_samples(session: Session) -> bool:
@@ -36,7 +36,7 @@ def shared_head(session: Session) -> dict[str, Any]:
     """Every field but the snapshots, as it is written."""
     head = asdict(session)
     del head["snapshots"]
-    paths = [value for value in session.config.values() if _is_absolute(value)]
+    paths = _paths(session)
     head["config"] = {
         name: PurePath(value).name if _is_absolute(value) else value
         for name, value in session.config.items()
@@ -45,6 +45,14 @@ def shared_head(session: Session) -> dict[str, Any]:
         head[field] = _without_folders(msgspec.to_builtins(head[field]), paths)
     head["config"] |= {name: file.path for name, file in session.inputs.items()}
     return head
+
+
+def shared_alerts(session: Session) -> Any:
+    return _without_folders(msgspec.to_builtins(session.alerts), _paths(session))
+
+
+def _paths(session: Session) -> list[str]:
+    return [value for value in session.config.values() if _is_absolute(value)]
 
 
 def shared_verdict(verdict: Verdict, paths: list[str]) -> Verdict:

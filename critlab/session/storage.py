@@ -13,11 +13,12 @@ from platformdirs import user_state_path
 StrPath = str | os.PathLike[str]
 
 JOURNAL = ".journal"
+RECENT = ".recent"
 LIVE = ".live"
 REQUEST = ".request"
 CHECKPOINT = ".checkpoint.npz"
 PARTIAL = ".partial"
-COMPANIONS = (JOURNAL, LIVE, REQUEST, CHECKPOINT)
+COMPANIONS = (JOURNAL, RECENT, LIVE, REQUEST, CHECKPOINT)
 
 # For each session that this process has locked: a check that raises if the lock is lost.
 write_guards: dict[Path, Callable[[], None]] = {}
@@ -78,8 +79,8 @@ def keep_permissions(descriptor: int, path: Path, writable: bool = False) -> Non
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place once it is whole and on the disk, or never.
+def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes `path`'s place once it is whole, and if `durable` on the disk, or never.
 
     A run can be suspended at any point, and wake to find that its session is another's.
     """
@@ -91,7 +92,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             keep_permissions(file.fileno(), path)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         require_lock()
         partial.replace(path)
     except BaseException:

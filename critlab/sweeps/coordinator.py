@@ -19,9 +19,9 @@ from critlab.runs.task import Result, Task
 from critlab.session import index
 from critlab.session.claim import holding
 from critlab.session.files import save
+from critlab.session.journal import remove_journal
 from critlab.session.live import PAUSE, RUN, Busy, LiveFile, Progress
 from critlab.session.records import Session
-from critlab.session.storage import JOURNAL, beside
 from critlab.sweeps.feed import Outcome, SweepFeed
 from critlab.sweeps.plan import run_config
 from critlab.sweeps.pool import LocalPool, Pool
@@ -137,7 +137,7 @@ class Coordinator:
                 inputs=task.inputs,
             )
             with suppress(Busy), holding(path):
-                beside(path, JOURNAL).unlink(missing_ok=True)
+                remove_journal(path)
                 save(failed, path)
 
     def _report(self, pool: Pool, elapsed: float) -> None:

@@ -17,6 +17,7 @@ from critlab.runs.checkpoint import read_checkpoint
 from critlab.runs.experiment import Experiment
 from critlab.runs.feed import load
 from critlab.runs.recorder import Recorder
+from critlab.session import lease
 from critlab.session.storage import is_session
 from tests.run.small import FILES, SMALL, config, names, outcome, resume, run
 from tests.session.recording import steps
@@ -43,6 +44,7 @@ def unbroken(tmp_path_factory):
 def restless(monkeypatch):
     """Bursts of one step, with a report and a checkpoint after each, and no wait for the disk."""
     monkeypatch.setattr(os, "fsync", lambda _: None)
+    monkeypatch.setattr(lease, "_MISSED_RENEWALS", 0)  # or a lock's copy is waited for
     monkeypatch.setattr(training, "_BURST_SECONDS", 0)
     monkeypatch.setattr(recorder, "_REPORT_SECONDS", 0)
     monkeypatch.setattr(recorder, "_SAVE_SECONDS", 0)

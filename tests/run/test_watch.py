@@ -50,8 +50,8 @@ def test_a_viewer_follows_the_weights_as_they_change(out):
     assert list(out.parent.iterdir()) == [out]
 
 
-@pytest.mark.parametrize("steps", [600, 1000, 3000])
-def test_left_to_itself_it_adds_under_5_percent(out, clock, monkeypatch, steps):
+@pytest.mark.parametrize("steps", [1000, 3000])
+def test_left_to_itself_it_adds_under_2_percent(out, clock, monkeypatch, steps):
     def slow(self, maps, snapshot=OwnModel.snapshot):
         clock[0] += 10
         return snapshot(self, maps)
@@ -61,7 +61,7 @@ def test_left_to_itself_it_adds_under_5_percent(out, clock, monkeypatch, steps):
         for _ in range(steps):
             clock[0] += 1
             lab.step()
-    assert 1.025 < clock[0] / steps <= 1.05
+    assert 1.008 < clock[0] / steps <= 1.02
 
 
 def test_copies_in_case_a_step_is_the_last_take_little_of_a_long_run(clock):
@@ -72,7 +72,7 @@ def test_copies_in_case_a_step_is_the_last_take_little_of_a_long_run(clock):
     for _ in range(1000):
         pace.copy_if_affordable(copy)
         clock[0] += 1
-    assert clock[0] == pytest.approx(1005, abs=0.2)
+    assert clock[0] == pytest.approx(1002, abs=0.2)
 
 
 def test_a_failing_probe_warns_once_and_later_ones_are_recorded(out):

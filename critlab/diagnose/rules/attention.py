@@ -15,6 +15,7 @@ _FROZEN = 1e5  # a logit that no run will bring back into range
     "Attention is a hard choice",
     explains=("inputs_merge", "inputs_scatter", *NO_PROGRESS),
     forecast=False,
+    light=True,
 )
 def attention_logits(reading: Reading) -> Hit | None:
     """Attention's logits are so large that each query picks one key, and little gradient passes."""

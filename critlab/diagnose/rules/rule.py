@@ -92,16 +92,17 @@ class Rule:
     # Codes that this one accounts for. It takes on their severity, and comes before them.
     explains: tuple[str, ...] = ()
     forecast: bool = True  # it only says that training will go badly, which learning refutes
+    light: bool = False  # a light reading can tell. Otherwise the latest snapshot's word stands
 
 
 def rule(
-    title: str, *, explains: tuple[str, ...] = (), forecast: bool = True
+    title: str, *, explains: tuple[str, ...] = (), forecast: bool = True, light: bool = False
 ) -> Callable[[Check], Rule]:
     """The function's name is the code, and its docstring the meaning."""
 
     def made(check: Check) -> Rule:
         meaning = " ".join((check.__doc__ or "").split())
-        return Rule(check.__name__, title, meaning, check, explains, forecast)
+        return Rule(check.__name__, title, meaning, check, explains, forecast, light)
 
     return made
 

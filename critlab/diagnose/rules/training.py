@@ -30,6 +30,7 @@ _Found = tuple[Severity, int | None, str]  # and its layer and evidence
     "The learning rate is too high",
     explains=(*(each.code for each in _DAMAGE), "inputs_scatter", "stalled"),
     forecast=False,
+    light=True,
 )
 def rate_too_high(reading: Reading) -> Hit | None:
     """Training made the loss blow up, or broke a network that was sound at its start."""
@@ -122,7 +123,7 @@ def _weights_grew(reading: Reading, start: Reading) -> float | None:
     )
 
 
-@rule("The learning rate is too low", explains=("stalled",), forecast=False)
+@rule("The learning rate is too low", explains=("stalled",), forecast=False, light=True)
 def rate_too_low(reading: Reading) -> Hit | None:
     """Training has stalled, and its steps hardly move the weights."""
     session, now = reading.session, reading.now
@@ -136,7 +137,7 @@ def rate_too_low(reading: Reading) -> Hit | None:
     return Hit("warning", None, evidence, lambda: raise_rate(session))
 
 
-@rule("It has not learned", forecast=False)
+@rule("It has not learned", forecast=False, light=True)
 def stalled(reading: Reading) -> Hit | None:
     """It has had time, and is no better than a constant prediction or than at its start."""
     session, now = reading.session, reading.now

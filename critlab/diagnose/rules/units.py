@@ -16,7 +16,7 @@ _MOSTLY_DEAD, _ALL_BUT_DEAD = 0.9, 0.995
 _MOSTLY_FLAT = 0.8
 
 
-@rule("Units are dead", explains=NO_PROGRESS, forecast=False)
+@rule("Units are dead", explains=NO_PROGRESS, forecast=False, light=True)
 def dead_units(reading: Reading) -> Hit | None:
     """Nearly all of a layer's rectifiers are off for every input."""
     now = reading.now
@@ -39,7 +39,8 @@ def _dead_layer(reading: Reading, index: int, share: float) -> Hit | None:
     def remedy() -> Remedy:
         return redraw(session, "Start the biases at zero and the weights at He's scale.")
 
-    blocks = share == 1 and not (now.variation_output if is_head else now.chi[index])
+    passing = now.chi[index] if now.chi and not is_head else now.variation_output
+    blocks = share == 1 and not passing
     if blocks and not reading.has_side_path:
         hidden = ("rate_too_low", *NO_SIGNAL)
         return Hit("fault", layer, f"{evidence}, so nothing passes it.", remedy, hidden)

@@ -70,7 +70,7 @@ def zero_weights(reading: Reading) -> Hit | None:
     return Hit("note", first, f"{evidence}. Training can move them.", remedy, hidden, is_final=True)
 
 
-@rule("A value is not finite", explains=NO_PROGRESS, forecast=False)
+@rule("A value is not finite", explains=NO_PROGRESS, forecast=False, light=True)
 def not_finite(reading: Reading) -> Hit | None:
     """The first layer that gives a NaN or an infinity."""
     session, now = reading.session, reading.now

@@ -30,6 +30,8 @@ _MOST_FAN_IN = 1024
 
 
 class FunctionsAdapter:
+    divisible = True
+
     def __init__(
         self, model: Sequence[Function] | Mapping[str, Function], inputs: Any, choices: Choices
     ) -> None:
@@ -137,7 +139,7 @@ class FunctionsAdapter:
     def forward(self, rows: range) -> "_Chain":
         return _Chain(self._stages(rows), self._steps, self._chosen, self.arrays)
 
-    def observe(self, observer: Observer, rows: range, shown: int) -> None:
+    def observe(self, observer: Observer, rows: range, shown: int, light: bool = False) -> None:
         stages, fetch = self._stages(rows), self.arrays.fetch
         observer.input(fetch(stages[0].at[:shown]))
         for layer, index in enumerate(self._chosen):

@@ -15,6 +15,7 @@ from critlab.measure.subject import Observer
 from critlab.models.inputs import ProbeInputs, arrays_in, map_arrays, names_in
 from critlab.models.interface import (
     HALF_PRECISION,
+    ON_HOST,
     RUNNING_STATISTICS,
     Arrays,
     Choices,
@@ -31,6 +32,7 @@ from critlab.models.tracing.batches import Traced, find_plan
 from critlab.models.tracing.cuts import described
 from critlab.models.tracing.dataflow import Dataflow, Key, Tensor
 from critlab.models.tracing.plan import Plan
+from critlab.models.tracing.taps import Showing
 from critlab.models.weights import count_frozen, show_weights
 from critlab.session.records import Origin
 
@@ -58,6 +60,10 @@ class KerasAdapter:
     @property
     def divisible(self) -> bool:
         return self._inputs.divisible
+
+    @property
+    def parameters(self) -> int:
+        return int(self.model.count_params())
 
     def free_bytes(self) -> int | None:
         return gpu.free_bytes() if self.device == "gpu" else None
@@ -116,12 +122,17 @@ class KerasAdapter:
     def replayed(self, rows: range, values: Sequence[Tensor], last: int) -> list[Tensor | None]:
         return self._replay(self.arguments(rows), values)
 
-    def observe(self, observer: Observer, rows: range, shown: int) -> None:
+    def observe(self, observer: Observer, rows: range, shown: int, light: bool = False) -> None:
         tensors, logits = self._graphs.observed(*self.arguments(rows))
+        arrays = self.arrays
+        if self.device == "cpu":  # where NumPy's calls are the quicker
+            arrays = ON_HOST
+            tensors, logits = ([each.numpy() for each in own] for own in (tensors, logits))
+        show = Showing(observer, arrays, len(rows), shown, light)
         for observed, tensor in zip(self.plan.observed, tensors, strict=True):
-            observed.show(observer, tensor.numpy(), len(rows), shown)
+            show.tensor(observed, tensor)
         for layer, tensor in zip(self._graphs.attending, logits, strict=True):
-            observer.attention(layer, tensor.numpy())
+            show.attention(layer, tensor)
         show_weights(observer, self.plan, self.arrays, self.values_of)
 
     def traced(self) -> Traced:
@@ -155,7 +166,7 @@ class KerasAdapter:
     def gradient_of(self, weight: Any) -> None:
         """Keras keeps none: see `LossGradients`."""
 
-    def before_each_update(self, call: Callable[[], None]) -> Callable[[], None]:
+    def before_each_update(self, call: Callable[[Any], None]) -> Callable[[], None]:
         return lambda: None
 
     def rescaler(self, weight: Any) -> Callable[[float], object]:

@@ -10,7 +10,8 @@ from tensorflow.python.ops import array_grad
 from critlab.models.keras.operations import bridge
 from critlab.models.keras.state import Rewinding
 from critlab.models.tracing.dataflow import Key, Tensor
-from critlab.models.tracing.plan import Plan, Tap
+from critlab.models.tracing.plan import Plan
+from critlab.models.tracing.taps import Tap
 
 
 def _resize(gradient: Any, probe: Tensor) -> list[Tensor | None]:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from critlab.models.keras.graphs import flat, swapped
 from critlab.models.keras.state import Rewinding
 from critlab.models.tracing.dataflow import Key, Tensor
-from critlab.models.tracing.plan import Tap
+from critlab.models.tracing.taps import Tap
 
 
 class Replay:

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from msgspec import structs
 from torch import Tensor, nn
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from critlab.errors import InputError
 from critlab.measure.subject import Observer
@@ -40,11 +39,13 @@ from critlab.models.torch.state import (
     standing_in,
     unwrapped,
 )
+from critlab.models.torch.updates import before_each_update
 from critlab.models.tracing.batches import Traced, find_plan
 from critlab.models.tracing.cuts import described
 from critlab.models.tracing.dataflow import Dataflow, Key
 from critlab.models.tracing.plan import Plan
 from critlab.models.tracing.structure import other_mixing
+from critlab.models.tracing.taps import Showing
 from critlab.models.weights import count_frozen, show_weights
 from critlab.session.records import Origin
 
@@ -65,6 +66,14 @@ class TorchAdapter:
     @property
     def count(self) -> int:
         return self._inputs.count
+
+    @property
+    def divisible(self) -> bool:
+        return self._inputs.divisible
+
+    @property
+    def parameters(self) -> int:
+        return sum(each.numel() for each in self._model.parameters())
 
     @property
     def _sample_weight(self) -> Tensor:
@@ -221,8 +230,8 @@ class TorchAdapter:
             )
         return Graph(plan, points, q, outputs[-1])
 
-    def observe(self, observer: Observer, rows: range, shown: int) -> None:
-        plan, fetch = self.plan, self.arrays.fetch
+    def observe(self, observer: Observer, rows: range, shown: int, light: bool = False) -> None:
+        plan, show = self.plan, Showing(observer, self.arrays, len(rows), shown, light)
         softmax = LatestSoftmax()  # type: ignore[no-untyped-call]
         by_key = defaultdict(list)
         for observed in plan.observed:
@@ -230,9 +239,9 @@ class TorchAdapter:
 
         def tap(key: Key, tensor: Tensor) -> Tensor:
             for observed in by_key.get(key, ()):
-                observed.show(observer, fetch(tensor.detach()), len(rows), shown)
+                show.tensor(observed, tensor.detach())
             if softmax.logits is not None and key in plan.attention:
-                observer.attention(plan.attention[key], fetch(softmax.logits))
+                show.attention(plan.attention[key], softmax.logits)
                 softmax.logits = None
             return tensor
 
@@ -247,8 +256,8 @@ class TorchAdapter:
     def gradient_of(self, weight: Tensor) -> Tensor | None:
         return None if weight.grad is None else self.values_of(weight.grad.to_dense())
 
-    def before_each_update(self, call: Callable[[], None]) -> Callable[[], None]:
-        return register_optimizer_step_pre_hook(lambda *_: call()).remove
+    def before_each_update(self, call: Callable[[Any], None]) -> Callable[[], None]:
+        return before_each_update(call)
 
     def _run_as_planned(self, rows: range, flow: Dataflow) -> None:
         """If a batch of our making fails or takes another course, only the user's is used."""

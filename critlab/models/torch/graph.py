@@ -10,7 +10,8 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from critlab.models.torch.jvps import quick_jvps
 from critlab.models.tracing.dataflow import Key
-from critlab.models.tracing.plan import Plan, Tap
+from critlab.models.tracing.plan import Plan
+from critlab.models.tracing.taps import Tap
 
 
 def flat(tensor: Tensor, tap: Tap, rows: int) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from critlab.models.torch.graph import flat
 from critlab.models.tracing.dataflow import Key
-from critlab.models.tracing.plan import Tap
+from critlab.models.tracing.taps import Tap
 
 
 class Done(Exception):

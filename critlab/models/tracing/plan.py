@@ -4,14 +4,10 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal
-
-import numpy as np
-from numpy.typing import NDArray
 
 from critlab.errors import InputError
 from critlab.formatting import listed
-from critlab.measure.subject import Image, Observer
+from critlab.measure.subject import Image
 from critlab.models.interface import Choices, ModelOutline
 from critlab.models.names import distinct, matching_names, measured_note
 from critlab.models.tracing.blocks import Block, BlockFinder
@@ -34,8 +30,10 @@ from critlab.models.tracing.structure import (
     holds_tokens,
     is_attention,
     is_convolved,
+    is_product,
     structure_of,
 )
+from critlab.models.tracing.taps import Observed, Tap
 from critlab.session.records import Layer
 
 _MOST_CHANNELS = 4
@@ -43,38 +41,6 @@ _MOST_CHANNELS = 4
 
 class NoSamples(InputError):
     """The input, the output or every block lacks an axis of samples."""
-
-
-@dataclass(frozen=True)
-class Tap:
-    """A tensor to read in every pass."""
-
-    key: Key
-    batch_axis: int
-    size: int  # values for one sample
-
-
-@dataclass(frozen=True)
-class Observed:
-    """A tensor to show to an `Observer`."""
-
-    layer: int
-    role: Literal["input", "output", "tokens", "activation"]
-    tap: Tap
-    activation: str = ""
-    unit_axis: int = -1
-
-    def show(self, observer: Observer, values: NDArray[Any], rows: int, shown: int) -> None:
-        """Of a pass over `rows` samples, the first `shown`."""
-        values = np.moveaxis(values, self.tap.batch_axis, 0)
-        values = np.moveaxis(values, self.unit_axis, -1)
-        values = values.reshape(rows, -1, values.shape[-1] if values.ndim > 1 else 1)[:shown]
-        if self.role == "input":
-            observer.input(values)
-        elif self.role == "activation":
-            observer.activation(self.layer, self.activation, values)
-        else:
-            observer.output(self.layer, values, has_tokens=self.role == "tokens")
 
 
 @dataclass(frozen=True)
@@ -195,7 +161,7 @@ def make_plan(
         observed=[
             Observed(0, "input", origin_tap),
             *_outputs(steps, [end for _, end in spans], [*ends, output_tap]),
-            *_activations(steps, inside, rows, channel_axis),
+            *_inner_tensors(steps, inside, rows, channel_axis),
         ],
         attention={
             steps[i].key: layer
@@ -216,13 +182,15 @@ def _outputs(steps: Sequence[Step], ends: list[int], taps: list[Tap]) -> Iterato
         yield Observed(layer, "tokens" if has_tokens else "output", tap)
 
 
-def _activations(
+def _inner_tensors(
     steps: Sequence[Step], inside: list[list[int]], rows: int, channel_axis: int
 ) -> Iterator[Observed]:
     for layer, own in enumerate(inside):
         for index in own:
             kind, tap = activation_of(steps[index]), _tap(steps[index], rows)
-            if kind and kind != "softmax" and tap:
+            if tap and not kind and (steps[index].weights is not None or is_product(steps[index])):
+                yield Observed(layer, "product", tap)
+            elif kind and kind != "softmax" and tap:
                 convolved = is_convolved(steps, index) and len(steps[index].shape) > 2
                 yield Observed(layer, "activation", tap, kind, channel_axis if convolved else -1)
 

@@ -30,7 +30,11 @@ def is_attention(steps: Sequence[Step], index: int) -> bool:
     if not steps[index].kind.endswith("softmax") or len(steps[index].shape) < 3:
         return False
     since_weights = takewhile(lambda step: step.weights is None, _upstream(steps, index))
-    return any(_PRODUCT.search(step.kind) for step in since_weights)
+    return any(map(is_product, since_weights))
+
+
+def is_product(step: Step) -> bool:
+    return bool(_PRODUCT.search(step.kind))
 
 
 def is_convolved(steps: Sequence[Step], index: int) -> bool:
