@@ -1,7 +1,5 @@
 """The least change that clears a model's findings."""
 
-import contextlib
-
 from critlab.diagnose.rules import RULES
 from critlab.errors import InputError
 from critlab.repair.attempts import Attempt, Attempts, Outcome
@@ -37,19 +35,22 @@ def least_change(attempts: Attempts) -> Attempt:
         )
         return _left_alone(given, "trained", why)
 
-    best = latest = given
+    best = given
+    in_place: Attempt | None = given
     for kind in _LADDER:
         if _cost(best) < (_FAULT_COST if kind == "scale" else _WORTH):
             break
-        with contextlib.suppress(InputError):  # there may be nothing that it can change
-            latest = attempts.run(kind)
-        if _cost(latest) <= _cost(best) - _WORTH:
-            best = latest
+        try:
+            in_place = attempts.run(kind)
+        except InputError:  # there may be nothing that it can change
+            in_place = None
+        if in_place and _cost(in_place) <= _cost(best) - _WORTH:
+            best = in_place
     if best is given:
         attempts.undo()
         why = "no weights that were tried did better"
         return _with_advice(_left_alone(given, "none", why), given)
-    if best is not latest:
+    if best is not in_place:
         attempts.run(best.outcome.repair.kind)
     if hidden:
         best.outcome.notes.insert(0, f"Nothing was found, but {hidden}.")
