@@ -5,10 +5,13 @@ import time
 
 from critlab.cli.flags import add_display_flags, add_session_argument, is_headless
 from critlab.cli.output import exit_status, print_result
+from critlab.diagnose import alerts
 from critlab.formatting import tell
 from critlab.report.progress import ProgressDisplay
 from critlab.runs.catalogue import find_session, only_live_run
 from critlab.runs.feed import Feed
+from critlab.session.live import Progress
+from critlab.session.records import Alert
 from critlab.sweeps.feed import SweepFeed
 
 
@@ -30,7 +33,14 @@ def run(args: argparse.Namespace) -> int:
 def _follow(feed: Feed | SweepFeed, args: argparse.Namespace) -> int:
     """Print what `--batch` would have. Ctrl+C ends only the watching."""
     with ProgressDisplay(args.ascii, unit="step" if isinstance(feed, Feed) else "run") as display:
-        while feed.alive:
+        said: set[Alert] = set()
+        while True:
+            for alert in feed.session.alerts if isinstance(feed, Feed) else []:
+                if alert not in said:
+                    said.add(alert)
+                    display(Progress(alert=alerts.line(alert)))
+            if not feed.alive:
+                break
             display(feed.progress)
             time.sleep(0.1)
             feed.poll()

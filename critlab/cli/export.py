@@ -5,6 +5,8 @@ import importlib.util
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
+
 from critlab.cli.flags import add_session_argument
 from critlab.config import input_files
 from critlab.errors import InputError
@@ -12,8 +14,8 @@ from critlab.formatting import tell
 from critlab.runs.catalogue import find_session
 from critlab.runs.feed import load
 from critlab.session.claim import would_replace
-from critlab.session.records import Finding, Session
-from critlab.session.sharing import shared_snapshots, shared_verdict
+from critlab.session.records import Alert, Session
+from critlab.session.sharing import shared_alerts, shared_snapshots, shared_verdict
 from critlab.session.storage import CHECKPOINT, replacing, session_path
 from critlab.sweeps.feed import SweepFeed
 
@@ -34,7 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--table",
         metavar="NAME",
-        help="layers, spectrum or fan; of a sweep, runs or curves [layers, runs]",
+        help="layers, findings, alerts, traces, spectrum or fan; of a sweep, runs, findings or"
+        " curves [layers, runs]",
     )
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
@@ -88,6 +91,7 @@ def _input_files(source: Session | SweepFeed) -> set[tuple[str, str]]:
 def _leave_out_private(source: Session | SweepFeed, files: list[str]) -> None:
     if isinstance(source, Session):
         source.snapshots = shared_snapshots(source)
+        source.alerts = msgspec.convert(shared_alerts(source), list[Alert])
         source.verdict = shared_verdict(source.verdict, files)
     else:
         for outcome in source.outcomes:
@@ -108,7 +112,7 @@ def _check_target(
 
 
 def _write_table(source: Session | SweepFeed, name: str | None, file: BinaryIO) -> None:
-    from critlab.report.tidy import SESSION_TABLES, SWEEP_TABLES, write_csv
+    from critlab.report.tidy import MAY_BE_EMPTY, SESSION_TABLES, SWEEP_TABLES, write_csv
 
     tables = SESSION_TABLES if isinstance(source, Session) else SWEEP_TABLES
     name = next(iter(tables)) if name is None else name
@@ -119,10 +123,9 @@ def _write_table(source: Session | SweepFeed, name: str | None, file: BinaryIO) 
     )
     if write_csv(rows, file):
         return
-    if name != "findings":
+    if name not in MAY_BE_EMPTY:
         raise InputError(f"Nothing was recorded for --table {name}.")
-    # To have no findings is a result.
-    file.write(",".join(Finding.__struct_fields__).encode() + b"\r\n")
+    file.write(",".join(MAY_BE_EMPTY[name]).encode() + b"\r\n")
 
 
 def _write_figure(

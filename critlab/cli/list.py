@@ -9,10 +9,12 @@ from typing import Any
 import msgspec
 
 from critlab.formatting import MISSING, duration, percent, printable
-from critlab.report.health import top_code
+from critlab.report.health import current_phase, top_code
+from critlab.report.traces import trace_names, value_text
 from critlab.runs.catalogue import Listing, list_sessions
+from critlab.session.traces import LOSS, latest
 
-_HEADS = ("NAME", "STATUS", "STEP", "HEALTH", "FINDING", "PHASE", "ACCURACY", "UPDATED", "FOLDER")
+_HEADS = "NAME STATUS STEP HEALTH FINDING PHASE ACCURACY LOSS ALERTS UPDATED FOLDER"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         sys.stdout.buffer.write(msgspec.json.encode([*map(_record, entries)]) + b"\n")
         return 0
-    rows = [_HEADS, *map(_row, entries)]
+    rows = [_HEADS.split(), *map(_row, entries)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -42,25 +44,32 @@ def _record(entry: Listing) -> dict[str, Any]:
         "pid": entry.progress.pid if entry.live else None,
         "accuracy": entry.accuracy,
         "verdict": entry.session.verdict,
+        "alerts": entry.session.alerts,
+        "scalars": {
+            name: latest(entry.session.traces[name]) for name in trace_names(entry.session)
+        },
         "modified": entry.modified,
         "example": entry.example,
     }
 
 
-def _row(entry: Listing) -> tuple[str, ...]:
+def _row(entry: Listing) -> list[str]:
     step, total = entry.progress.step, entry.progress.total_steps
-    verdict = entry.session.verdict
-    return (
+    session, verdict = entry.session, entry.session.verdict
+    said = sum(not alert.passed for alert in session.alerts)
+    return [
         printable(entry.name),
         entry.status,
         f"{step}/{total}" if total and step != total else str(step or MISSING),
         verdict.health or MISSING,
         top_code(verdict),
-        verdict.phase or MISSING,
+        current_phase(session) or MISSING,
         percent(entry.accuracy),
+        value_text(next(reversed(session.traces.get(LOSS, [])), None)),
+        str(said or MISSING),
         MISSING if entry.example else f"{duration(time.time() - entry.modified).split()[0]} ago",
         "(example)" if entry.example else printable(_short(entry.path.parent)),
-    )
+    ]
 
 
 def _short(folder: Path) -> str:

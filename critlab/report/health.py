@@ -1,11 +1,14 @@
 """Health and findings in a few words, the same in every list and table."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 
-from critlab.diagnose.verdict import judge, last_usable
+from msgspec.structs import replace
+
+from critlab.diagnose.verdict import health_at, judge, last_usable
 from critlab.formatting import MISSING, printable
 from critlab.session.measures import MEASURES, Measure
-from critlab.session.records import Finding, Session, Snapshot, Verdict
+from critlab.session.records import Alert, Finding, Health, Phase, Session, Snapshot, Verdict
 
 # The measure in which each finding can be seen, where that is not the gain.
 _SEEN_IN = {
@@ -18,6 +21,7 @@ _SEEN_IN = {
     "rate_too_high": "update",
     "rate_too_low": "update",
 }
+_HEALTH: dict[str, Health] = {"fault": "failing", "warning": "doubtful", "note": "healthy"}
 
 
 def verdict_at(session: Session, snapshot: Snapshot) -> Verdict:
@@ -25,6 +29,71 @@ def verdict_at(session: Session, snapshot: Snapshot) -> Verdict:
     last = last_usable(session)
     is_final = last is None or snapshot.step >= last.step
     return session.verdict if is_final and session.verdict.health else judge(session, snapshot)
+
+
+def index_by(session: Session, step: int) -> int:
+    """Of the latest snapshot by that step, or else the first."""
+    return max(bisect_right(session.snapshots, step, key=lambda each: each.step) - 1, 0)
+
+
+def verdict_by(session: Session, step: int) -> Verdict:
+    """As it stood at any step: that of the snapshot before, with what was said in between."""
+    if _is_final(session, step):
+        return session.verdict
+    known, snapshot = _known_by(session, step)
+    verdict = judge(known, snapshot)
+    if not (since := _said_since(session, snapshot, step)):
+        return verdict
+    findings = {finding.code: finding for finding in verdict.findings}
+    for alert in since:
+        findings[alert.finding.code] = alert.finding
+        if alert.passed:
+            del findings[alert.finding.code]
+    ranked = sorted(findings.values(), key=lambda finding: [*_HEALTH].index(finding.severity))
+    health = _HEALTH[ranked[0].severity if ranked else "note"]
+    return replace(verdict, step=since[-1].step, health=health, findings=ranked)
+
+
+def health_by(session: Session, step: int) -> Health | None:
+    """`verdict_by(session, step).health`, mostly without the work of saying why."""
+    known, snapshot = _known_by(session, step)
+    if _is_final(session, step) or _said_since(session, snapshot, step):
+        return verdict_by(session, step).health
+    return health_at(known, snapshot)
+
+
+def _is_final(session: Session, step: int) -> bool:
+    since = session.verdict.step
+    return bool(session.verdict.health) and step >= (since or session.snapshots[-1].step)
+
+
+def _known_by(session: Session, step: int) -> tuple[Session, Snapshot]:
+    """The last usable snapshot is judged with all that followed it, unless that is cut off."""
+    index, last = index_by(session, step), last_usable(session)
+    snapshot = session.snapshots[index]
+    if snapshot is last and step < (session.verdict.step or 0):
+        earlier = session.snapshots[: index + 1]
+        session = replace(session, snapshots=earlier, light_reading=None, status="running")
+    return session, snapshot
+
+
+def _said_since(session: Session, snapshot: Snapshot, step: int) -> list[Alert]:
+    return [alert for alert in session.alerts if snapshot.step < alert.step <= step]
+
+
+def alert_health(alert: Alert) -> Health:
+    """Whose sign and colour it is shown in."""
+    return "healthy" if alert.passed else _HEALTH[alert.finding.severity]
+
+
+def is_outdated(snapshot: Snapshot, verdict: Verdict) -> bool:
+    """Whether trouble was found after the snapshot, whose phase would then falsely reassure."""
+    return (verdict.step or 0) > snapshot.step and bool(problems(verdict))
+
+
+def current_phase(session: Session) -> Phase | None:
+    last = last_usable(session)
+    return None if last and is_outdated(last, session.verdict) else session.verdict.phase
 
 
 def problems(verdict: Verdict) -> list[Finding]:

@@ -60,6 +60,10 @@ def styled(text: str | None, like: str | None = None) -> Text:
     return Text(text or MISSING, style=_STYLES.get(like or text or "", ""))
 
 
+def severity_heading(severity: str) -> Text:
+    return styled(f"{severity.capitalize()}: ", severity)
+
+
 def spread_out(count: int, most: int, keep: Iterable[int | None] = ()) -> list[int]:
     """About `most` indices below `count`: the first, even steps to the last, and `keep`."""
     if count <= most:

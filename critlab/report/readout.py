@@ -6,11 +6,11 @@ from critlab.diagnose.check.codes import CODES
 from critlab.diagnose.progress import progress
 from critlab.diagnose.rules import RULES
 from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
-from critlab.formatting import number, percent, printable
-from critlab.report.health import problems
+from critlab.formatting import counted, number, percent, printable
+from critlab.report.health import is_outdated, problems
 from critlab.session.derived import expected_surviving, input_size
 from critlab.session.measures import MEASURES, last_known
-from critlab.session.records import Finding, Session, Snapshot, Verdict
+from critlab.session.records import Alert, Finding, Session, Snapshot, Verdict
 
 NO_VERDICT = "no verdict"
 
@@ -38,6 +38,21 @@ def meaning(finding: Finding) -> str:
     return rule.meaning if rule else ""
 
 
+def alert_title(alert: Alert) -> str:
+    """'Units are dead (dense4)', or that it has passed."""
+    finding = alert.finding
+    where = "" if finding.layer is None else f" ({printable(finding.layer)})"
+    return f"{'Passed: ' if alert.passed else ''}{title(finding)}{where}"
+
+
+def age(verdict: Verdict, step: int) -> str:
+    """'as of step 1,200, 37 steps ago', for a run that has come to `step`."""
+    if verdict.step is None:
+        return ""
+    ago = f", {counted(step - verdict.step, 'step')} ago" if step > verdict.step else ""
+    return f"as of step {verdict.step:,}{ago}"
+
+
 def facts(session: Session, snapshot: Snapshot, verdict: Verdict) -> list[str]:
     """What describes the network, whatever its health, most important first."""
     fault = range_fault(session, snapshot)
@@ -46,6 +61,8 @@ def facts(session: Session, snapshot: Snapshot, verdict: Verdict) -> list[str]:
     if verdict.phase is None:
         return [fault or "the gain was not measured"]
     gain, phase = f"net gain {number(verdict.net_gain)}", f"{verdict.phase} phase"
+    if is_outdated(snapshot, verdict):
+        return [f"net gain was {number(verdict.net_gain)} at step {snapshot.step:,}"]
     if fault:
         return [gain, fault]
     return [gain, phase, f"rank {verdict.rank}"] if verdict.rank else [gain, phase]
@@ -67,6 +84,9 @@ def range_fault(session: Session, snapshot: Snapshot) -> str:
 def summary(session: Session, snapshot: Snapshot, verdict: Verdict) -> str:
     """The one paragraph that follows the findings."""
     sentences = [
+        f"The last snapshot was at step {snapshot.step:,}."
+        if is_outdated(snapshot, verdict)
+        else "",
         _size_of_a_change(session, verdict),
         _surviving(session, snapshot),
         _moves(session, snapshot, "accuracy" if snapshot.accuracy else "loss", "net_gain"),

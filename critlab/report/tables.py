@@ -17,8 +17,10 @@ from critlab.report import readout
 from critlab.report.check import check_parts
 from critlab.report.health import problems, verdict_at
 from critlab.report.layer_tables import brief_table, fan_table, full_tables, rows_to_show
-from critlab.report.layout import spaced, styled
+from critlab.report.layout import severity_heading, spaced, styled
+from critlab.report.trace_tables import course_parts
 from critlab.session.records import Finding, Session, Snapshot, Verdict
+from critlab.session.traces import last_step
 
 _BRIEF_ROWS, _VERBOSE_ROWS = 8, 16
 _INDENT = "  "
@@ -91,6 +93,7 @@ def _parts(
     if verbose:
         paragraphs += readout.details(session, snapshot, verdict)
     yield from map(Text, filter(None, paragraphs))
+    yield from course_parts(session, verbose)
     rows = rows_to_show(session, snapshot, verdict, most)
     if verbose:
         first = session.snapshots[0]
@@ -112,8 +115,10 @@ def _verdict(
     session: Session, snapshot: Snapshot, verdict: Verdict, verbose: bool
 ) -> Iterator[RenderableType]:
     facts = ", ".join(readout.facts(session, snapshot, verdict))
-    health = styled(verdict.health or "none")
-    yield Text.assemble(("Verdict: ", "bold"), health, f" ({facts})")
+    health, reached = styled(verdict.health or "none"), last_step(session)
+    is_old = verdict.step is not None and verdict.step < reached
+    age = f" {readout.age(verdict, reached)}" if is_old else ""
+    yield Text.assemble(("Verdict: ", "bold"), health, f"{age} ({facts})")
     for index, finding in enumerate(verdict.findings):
         # A check's faults may have nothing to do with each other.
         is_own = bool(session.check) and finding.severity != "note"
@@ -124,7 +129,7 @@ def _ending(session: Session) -> str:
     facts = [counted(len(session.layers), "layer")] if session.layers else []
     if session.snapshots and session.snapshots[-1].seconds:
         last = session.snapshots[-1]
-        facts += [counted(last.step, "step")] if last.step else []
+        facts += [counted(steps, "step")] if (steps := last_step(session)) else []
         facts.append(duration(last.seconds))
     if device := session.environment.get("device"):
         facts.append(f"on {device}")
@@ -145,7 +150,7 @@ class _Finding:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         finding = self.finding
-        heading = styled(f"{finding.severity.capitalize()}: ", finding.severity)
+        heading = severity_heading(finding.severity)
         yield Text.assemble(heading, (readout.title(finding), "bold"), f" {readout.place(finding)}")
         if not self.explained:
             return

@@ -7,13 +7,28 @@ from typing import BinaryIO
 
 from msgspec.structs import asdict
 
-from critlab.report.health import codes, verdict_at
+from critlab.report.health import codes, verdict_by
+from critlab.report.traces import trace_names
 from critlab.session.measures import MEASURES, Measure
-from critlab.session.records import Session, Snapshot, Values, Verdict, recorded_list
+from critlab.session.records import (
+    Finding,
+    Session,
+    Snapshot,
+    Values,
+    Verdict,
+    recorded,
+    recorded_list,
+)
 from critlab.sweeps.feed import Outcome, SweepFeed
 from critlab.sweeps.summary import metrics_in
 
 Record = dict[str, object]
+
+# Tables for which no rows are a result, with their columns.
+MAY_BE_EMPTY = {
+    "findings": Finding.__struct_fields__,
+    "alerts": ("said_at", "passed", *Finding.__struct_fields__),
+}
 
 _TOP_SINGULAR_VALUES = 10
 
@@ -60,7 +75,7 @@ def _layers(session: Session) -> Iterator[Record]:
         whole = {m.key: _values(m, session, snapshot)[0] for m in measures if not m.per_layer}
         spectrum = [*snapshot.singular_values, *[None] * top]
         whole |= {f"s{index + 1}": spectrum[index] for index in range(top)}
-        when, health = _when(snapshot), _health(verdict_at(session, snapshot))
+        when, health = _when(snapshot), _health(verdict_by(session, snapshot.step))
         for index, layer in enumerate(session.layers):
             yield {
                 **when,
@@ -103,6 +118,26 @@ def _fan(session: Session) -> Iterator[Record]:
                 yield {"alpha": alpha, "layer": index + 1, "name": layer.name, "q": q}
 
 
+def _traces(session: Session) -> Iterator[Record]:
+    for name in trace_names(session):
+        for each in session.traces[name]:
+            yield {
+                "name": name,
+                "first_step": each.first,
+                "last_step": each.last,
+                "mean": recorded(each.mean),
+                "low": recorded(each.low),
+                "high": recorded(each.high),
+                "finite": each.count,
+                "not_finite": each.not_finite,
+            }
+
+
+def _alerts(session: Session) -> Iterator[Record]:
+    for alert in session.alerts:
+        yield {"said_at": alert.step, "passed": alert.passed, **asdict(alert.finding)}
+
+
 def _which(feed: SweepFeed, outcome: Outcome) -> Record:
     return {**feed.sweep.settings(outcome.run.point), "seed": outcome.run.seed}
 
@@ -139,6 +174,8 @@ def _curves(feed: SweepFeed) -> Iterator[Record]:
 SESSION_TABLES: dict[str, Callable[[Session], Iterator[Record]]] = {
     "layers": _layers,
     "findings": _findings,
+    "alerts": _alerts,
+    "traces": _traces,
     "spectrum": _spectrum,
     "fan": _fan,
 }

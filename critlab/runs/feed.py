@@ -9,6 +9,7 @@ from critlab.session.journal import JournalReader
 from critlab.session.live import LIVE_STATES, LiveStatus, Progress, State, read_live
 from critlab.session.records import Session
 from critlab.session.storage import StrPath, session_path
+from critlab.session.traces import last_step
 
 _BYTES_PER_POLL = 2 << 20
 _DEAD = "No process is writing this session: the run was killed, or this is a copy of a live one."
@@ -114,7 +115,7 @@ class Feed:
             self._journal = JournalReader(self.path)
             last = self.session.snapshots[-1] if self.session.snapshots else None
             self.progress = Progress(
-                step=last.step if last else 0,
+                step=last_step(self.session),
                 total_steps=self.session.total_steps,
                 train_loss=last.train_loss if last else None,
                 seconds=last.seconds if last else 0.0,

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from critlab.formatting import MISSING, counted, duration, number, option_value, percent
-from critlab.report.readout import NO_VERDICT, facts
+from critlab.report.readout import NO_VERDICT, age, facts
+from critlab.report.traces import NOT_FINITE, bin_by
 from critlab.runs.feed import Feed
 from critlab.session.live import LIVE_STATES
 from critlab.session.records import Health, Session
+from critlab.session.traces import LOSS
 from critlab.tui.drawing.box import reading
 from critlab.tui.drawing.canvas import Canvas, Span, fitting, length, shorten
 from critlab.tui.drawing.inks import HEALTH_INKS, HEALTH_SIGNS
@@ -45,7 +47,8 @@ def describe(session: Session) -> list[str]:
     """The network and its data in a few words."""
     config = session.config
     if session.origin != "built_in":
-        return [counted(len(session.layers), "layer")] if session.layers else []
+        model = [option_value(config["model"])] if "model" in config else []
+        return [*model, counted(len(session.layers), "layer")] if session.layers else model
     shape = f"{config['arch']} ×{config.get('depth')}" if config["arch"] != "lenet" else "lenet"
     data = option_value(config.get("data")).rpartition("/")[2]
     return [shape, option_value(config.get("activation")), data]
@@ -59,31 +62,44 @@ def health_word(health: Health | None) -> Span:
     return f"{HEALTH_SIGNS[health]} {health}" if health else MISSING, HEALTH_INKS[health]
 
 
-def draw_verdict(canvas: Canvas, view: View) -> None:
-    """Health and the facts that describe the network on the left, and the scores on the right."""
-    snapshot, verdict = view.snapshot, view.verdict
-    loss = snapshot.train_loss if snapshot.loss is None else snapshot.loss
-    scores = [
-        reading(name, show(value), "bold")
-        for name, show, value in (("acc", percent, snapshot.accuracy), ("loss", number, loss))
-        if value is not None
-    ]
+def draw_verdict(canvas: Canvas, view: View, feed: Feed) -> None:
+    """Health, its age and the facts that describe the network, and the scores on the right."""
+    snapshot, verdict, scores = view.snapshot, view.verdict, _scores(view)
     word = f" {(verdict.health or NO_VERDICT).upper()} "
     x = canvas.put(1, 0, word, f"bold {HEALTH_INKS[verdict.health]} reverse") + 1
     first, *others = facts(view.session, snapshot, verdict)
     if verdict.health == "healthy" and verdict.findings:
         others.insert(0, counted(len(verdict.findings), "note"))
-    room = canvas.width - x - len(first) - 3
+    reached, slack = max(view.end, feed.progress.step), 0
+    if view.cursor is None and verdict.step is not None and (feed.alive or reached > verdict.step):
+        first, others = age(verdict, reached), [first, *others]
+        # The age keeps changing its length, and what stands beside it should not flicker.
+        slack = max(0, len(age(verdict, verdict.step + 10)) - len(first))
+    room = canvas.width - x - len(first) - slack - 3
     end = canvas.part(width=canvas.width - 1).right(0, fitting(scores, room))
     groups = [[(first, "bold")], *([(fact, "muted")] for fact in others)]
-    canvas.spans(x, 0, fitting(groups, end - x - 2, " · "))
+    canvas.spans(x, 0, fitting(groups, end - x - slack - 2, " · "))
+
+
+def _scores(view: View) -> list[list[Span]]:
+    """The test set's, or else the training loss. A NaN outdates them all."""
+    snapshot, traced = view.snapshot, bin_by(view.session, LOSS, view.step)
+    if traced and not traced.count:
+        return [reading("loss", NOT_FINITE, "bold failing")]
+    losses = (snapshot.loss, traced.mean if traced else None, snapshot.train_loss)
+    loss = next((each for each in losses if each is not None), None)
+    return [
+        reading(name, show(value), "bold")
+        for name, show, value in (("acc", percent, snapshot.accuracy), ("loss", number, loss))
+        if value is not None
+    ]
 
 
 def progress_words(feed: Feed, view: View) -> list[list[Span]]:
     """Where the cursor is, then the pace and the time left, most important first."""
     session, progress, live = view.session, feed.progress, feed.state in LIVE_STATES
     following = live and view.cursor is None
-    step = progress.step if following else view.snapshot.step
+    step = max(progress.step, view.end) if following else view.step
     per_epoch, total = session.steps_per_epoch, session.total_steps
     steps = [(f"step {step:,}", "bold"), (f"/{total:,}" if total else "", "muted")]
     groups = [steps]
@@ -95,7 +111,7 @@ def progress_words(feed: Feed, view: View) -> list[list[Span]]:
         groups.append([(progress.activity, "accent")])
     elif following and progress.seconds_left is not None:
         groups.append([(duration(progress.seconds_left), ""), (" left", "muted")])
-    elif not following and view.snapshot.seconds:
+    elif not following and view.snapshot.seconds and view.snapshot.step == step:
         groups.append([(duration(view.snapshot.seconds), "muted")])
     if per_epoch and total:
         groups.append([(f"step {step:>{len(f'{total:,}')},}", "muted")])

@@ -1,6 +1,5 @@
 """What the panels draw: sessions, and the user's place in them."""
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,9 +7,10 @@ from typing import get_args
 
 from critlab.diagnose.verdict import last_usable
 from critlab.formatting import number
-from critlab.report.health import layer_index, problems, verdict_at
+from critlab.report.health import index_by, layer_index, problems, verdict_by
 from critlab.session.measures import MEASURES, Group, present
 from critlab.session.records import Finding, Session, Severity, Snapshot, Values, Verdict
+from critlab.session.traces import last_step
 from critlab.tui.drawing.axis import Axis
 from critlab.tui.drawing.box import Memo
 from critlab.tui.drawing.canvas import length, shorten
@@ -22,7 +22,7 @@ class View:
 
     sessions: list[Session]
     names: list[str]
-    cursor: int | None = None  # index of the snapshot in view; None follows the newest
+    cursor: int | None = None  # the step in view; None follows the newest
     layer: int | None = None  # the selected one
     code: str | None = None  # of the selected finding
     raw: bool = False  # chi, its product and the gain with widening counted
@@ -31,6 +31,8 @@ class View:
     enlarged: int | None = None  # which of those maps fills its panel
     _verdicts: defaultdict[int, Memo] = field(default_factory=lambda: defaultdict(Memo))
     _measured: Memo = field(default_factory=Memo)
+    _index: Memo = field(default_factory=Memo)
+    _longest: Memo = field(default_factory=Memo)
 
     @property
     def comparing(self) -> bool:
@@ -39,15 +41,42 @@ class View:
     @property
     def session(self) -> Session:
         """The session that the cursor moves through: the one that has run longest."""
-        return max(self.sessions, key=lambda s: self.time(s.snapshots[-1]) if s.snapshots else -1)
+
+        def length(session: Session) -> float:
+            return self.time_at(session, last_step(session)) if session.snapshots else -1
+
+        if not self.comparing:
+            return self.sessions[0]
+        lengths = [len(session.snapshots) for session in self.sessions]
+        return self._longest.get((*self.sessions, lengths), lambda: max(self.sessions, key=length))
 
     @property
     def last(self) -> int:
         return len(self.session.snapshots) - 1
 
     @property
+    def start(self) -> int:
+        return self.session.snapshots[0].step
+
+    @property
+    def end(self) -> int:
+        """The last step of which anything is known."""
+        return last_step(self.session)
+
+    @property
+    def step(self) -> int:
+        return self.end if self.cursor is None else self.cursor
+
+    @property
+    def has_history(self) -> bool:
+        return self.last >= 0 and self.end > self.start
+
+    @property
     def index(self) -> int:
-        return self.last if self.cursor is None else min(self.cursor, self.last)
+        """Of the snapshot in view."""
+        session = self.session
+        depends_on = (session, self.last, self.cursor)
+        return self._index.get(depends_on, lambda: _usable_index(session, self.step))
 
     @property
     def snapshot(self) -> Snapshot:
@@ -56,13 +85,14 @@ class View:
     @property
     def history(self) -> tuple[object, ...]:
         """All that a plot of the whole run depends on. The cursor is no part of it."""
-        lengths = [len(session.snapshots) for session in self.sessions]
+        lengths = [(len(session.snapshots), last_step(session)) for session in self.sessions]
         return (*self.sessions, lengths, self.raw, self.log_time)
 
     @property
     def trains(self) -> bool:
         """Whether there is, or will be, more than one snapshot."""
-        return self.last > 0 or (self.session.status == "running" and self.session.total_steps != 0)
+        is_due = self.session.status == "running" and self.session.total_steps != 0
+        return self.last > 0 or self.has_history or is_due
 
     @property
     def verdict(self) -> Verdict:
@@ -70,9 +100,9 @@ class View:
 
     def verdict_of(self, session: Session) -> Verdict:
         """At the cursor."""
-        now = self.now(session)
-        depends_on = (id(now), len(session.snapshots), session.verdict)
-        return self._verdicts[id(session)].get(depends_on, lambda: verdict_at(session, now))
+        step = self.step_of(session)
+        depends_on = (step, len(session.snapshots), session.verdict, session.alerts)
+        return self._verdicts[id(session)].get(depends_on, lambda: verdict_by(session, step))
 
     @property
     def finding(self) -> Finding | None:
@@ -92,7 +122,8 @@ class View:
             groups = get_args(Group)
             return {m.key for session in self.sessions for m in present(session, *groups)}
 
-        return not self._measured.get(self.history, measured).isdisjoint(keys)
+        lengths = [len(session.snapshots) for session in self.sessions]
+        return not self._measured.get((*self.sessions, lengths), measured).isdisjoint(keys)
 
     @property
     def depth(self) -> int:
@@ -106,25 +137,43 @@ class View:
     def time(self, snapshot: Snapshot) -> float:
         return snapshot.epoch if self.time_unit == "epoch" else snapshot.step
 
+    def time_at(self, session: Session, step: float) -> float:
+        return step / self._steps_per_unit(session)
+
+    def step_at(self, session: Session, time: float) -> float:
+        return time * self._steps_per_unit(session)
+
+    def _steps_per_unit(self, session: Session) -> int:
+        return (session.steps_per_epoch or 1) if self.time_unit == "epoch" else 1
+
+    @property
+    def cursor_time(self) -> float | None:
+        """None at the end of the run, where no cursor is drawn."""
+        return None if self.cursor is None else self.time_at(self.session, self.cursor)
+
     def time_axis(self) -> Axis:
-        first, last = (self.time(self.session.snapshots[index]) for index in (0, -1))
+        first, last = (self.time_at(self.session, step) for step in (self.start, self.end))
         if self.log_time:
             return Axis(max(first, 0.5), max(last, 2 * first, 2), log=True, whole=True)
         return Axis(first, last if last > first else first + 1, whole=self.time_unit == "step")
 
     def index_at(self, session: Session, time: float) -> int:
         """The latest snapshot of a session by that time, or else its first."""
-        by_epoch = self.time_unit == "epoch"
-        after = bisect_right(session.snapshots, time, key=lambda s: s.epoch if by_epoch else s.step)
-        return max(after - 1, 0)
+        return index_by(session, round(self.step_at(session, time)))
+
+    def step_of(self, session: Session) -> int:
+        """A session's step at the cursor."""
+        if session is self.session:
+            return self.step
+        if self.cursor is None:
+            return last_step(session)
+        return self.cursor * self._steps_per_unit(session) // self._steps_per_unit(self.session)
 
     def now(self, session: Session) -> Snapshot:
         """A session's snapshot at the cursor."""
         if session is self.session:
             return self.snapshot
-        now = session.snapshots[self.index_at(session, self.time(self.snapshot))]
-        # A run that diverged stays where it last measured anything.
-        return min(now, last_usable(session) or now, key=lambda snapshot: snapshot.step)
+        return session.snapshots[_usable_index(session, self.step_of(session))]
 
     def samples(self, session: Session, count: int) -> list[Snapshot]:
         """About `count` snapshots along the time axis, so that a long run costs no more to draw."""
@@ -157,3 +206,9 @@ class View:
             return f"step {snapshot.step:,}"
         whole = snapshot.epoch == int(snapshot.epoch)
         return f"epoch {int(snapshot.epoch) if whole else number(snapshot.epoch)}"
+
+
+def _usable_index(session: Session, step: int) -> int:
+    """A run that diverged stays where it last measured anything."""
+    last = last_usable(session)
+    return index_by(session, min(step, last.step) if last else step) if session.snapshots else -1

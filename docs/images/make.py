@@ -1,4 +1,4 @@
-"""Make the screenshots: `python docs/images/make.py`.
+"""Make the screenshots: `python -m docs.images.make [NAME.png ...]`.
 
 Each is the real app on a session, in a pseudo-terminal whose cells are then painted.
 It needs the `test` extra.
@@ -17,16 +17,19 @@ import pyte
 from PIL import Image, ImageDraw, ImageFont
 
 import critlab
+from benchmarks.guard.runs import runs
 
 # File, command, columns, rows and the keys to press.
 SHOTS = [
     ("dashboard.png", "replay stack", 160, 48, "\x1b[F"),
     ("diagnosis.png", "replay {failing}", 100, 30, "\x1b[F"),
+    ("traces.png", "replay {watched}", 130, 34, "\x1b[F"),
     ("maps.png", "replay lenet", 180, 56, "\x1b[F4"),
     ("fan.png", "replay relu50", 130, 40, "3"),
 ]
-# The one session that is not shipped, and is made for the picture.
+# Two sessions are not shipped, and are made for the pictures.
 FAILING = {"arch": "mlp", "depth": 30, "width": 64, "norm": "none", "sigma_w2": 0.5, "epochs": 1}
+WATCHED = "gpt-07-growing_logits"  # of the guard's benchmark
 
 WIDTH, HEIGHT = 10, 20  # of a cell, in pixels
 MARGIN = 12
@@ -101,12 +104,23 @@ def paint(screen):
     return image
 
 
+def watch(name, out):
+    run = next(run for run in runs("fit") if run.name == name)
+    training = run.start()
+    with critlab.watch(training.model, training.inputs, out=out, total_steps=run.steps) as lab:
+        for _ in range(run.steps):
+            lab.step(training.step())
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_STATE_HOME"] = folder  # keeps the run out of the user's list
         failing = Path(folder) / "deep-mlp.json"
         critlab.run(**FAILING, out=str(failing), progress=False)
+        watch(WATCHED, watched := Path(folder) / "gpt.json")
         for name, command, *shot in SHOTS:
-            picture = paint(capture(command.format(failing=failing), *shot))
+            if name not in (sys.argv[1:] or [name]):
+                continue
+            picture = paint(capture(command.format(failing=failing, watched=watched), *shot))
             picture = picture.quantize(256, Image.Quantize.MAXCOVERAGE)
             picture.save(Path(__file__).with_name(name), optimize=True)

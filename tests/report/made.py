@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from critlab.config import make_config
 from critlab.diagnose.verdict import final_verdict
+from critlab.session import traces
 from critlab.session.records import (
+    Alert,
     Fan,
     Finding,
     Layer,
@@ -91,6 +93,25 @@ def session(*snapshots, options=None, **fields):
     if made.normalised and "structure" not in fields:
         made.structure = Structure(normalised_layers=depth)
     made.verdict = final_verdict(made)
+    return made
+
+
+def guarded(steps=1000, **scalars):
+    """A watched run that is healthy in its only two snapshots, and was not in between.
+
+    Each of `scalars` gives the value for a step. The loss is 1, but 50 at step 777.
+    """
+    alerts = [
+        Alert(step=steps * 3 // 10, finding=replace(MERGING, step=steps * 3 // 10)),
+        Alert(step=steps * 4 // 10, finding=replace(VANISHING, step=steps * 4 // 10)),
+        Alert(step=steps * 6 // 10, finding=VANISHING, passed=True),
+        Alert(step=steps * 7 // 10, finding=MERGING, passed=True),
+    ]
+    ends = (snapshot([1.0] * 4, step=step) for step in (0, steps))
+    made = found(session(*ends, alerts=alerts, total_steps=steps))
+    every = range(1, steps + 1)
+    for name, value in ({"loss": lambda step: 50.0 if step == 777 else 1.0} | scalars).items():
+        traces.extend(made.traces.setdefault(name, []), every, [*map(value, every)])
     return made
 
 

@@ -111,8 +111,8 @@ async def test_names_with_brackets_and_escape_codes_stay_text(tmp_path):
 async def test_a_diverged_run_opens_on_its_last_usable_snapshot(tmp_path):
     made = session(snapshot([3.0] * 3), snapshot([None] * 3, step=5), status="diverged")
     async with watching(saved(tmp_path, made)) as user:
-        assert "DIVERGED" in user.text and "net gain 27.0" in user.text
-        assert "FAILING" in user.lines[1] and "nothing finite" in await user.press("end")
+        assert "DIVERGED" in user.text and "net gain was 27.0 at step 0" in user.text
+        assert "FAILING" in user.lines[1] and "phase" not in user.lines[1]
 
 
 async def test_compare_overlays_sessions_and_lists_what_differs(tmp_path):

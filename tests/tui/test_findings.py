@@ -97,13 +97,14 @@ async def test_the_default_run_ends_with_no_red_or_yellow_on_any_page(theme):
 
 
 def test_the_timeline_is_coloured_by_health_and_loses_no_short_fault(monkeypatch):
-    def health_at(_, each):
-        return "failing" if each.step == 2010 else "doubtful" if each.step >= 7000 else "healthy"
+    def health_by(_, step):
+        return "failing" if step == 2010 else "doubtful" if step >= 7000 else "healthy"
 
-    monkeypatch.setattr(timeline, "health_at", health_at)
+    monkeypatch.setattr(timeline, "health_by", health_by)
     made, line = found(rising(1001), MERGING), timeline.Timeline()
-    assert [line.change_beside(made, at, 1) for at in (0, 201, 202, 700)] == [201, 202, 700, None]
-    for shaded, drawn in ((True, "●━✕━━━!━━━"), (False, "●━✕━━━!~~~")):
+    changes = [line.change_beside(made, step, 1) for step in (0, 2010, 2020, 7000)]
+    assert changes == [2010, 2020, 7000, None]
+    for shaded, drawn in ((True, "●━✕━━━━!━━"), (False, "●━✕━━━━!~~")):
         canvas = Canvas(10, 1, shaded)
         line.draw(canvas, View([made], ["run"], cursor=0), step=0)
         assert text_of(canvas) == drawn
@@ -112,14 +113,14 @@ def test_the_timeline_is_coloured_by_health_and_loses_no_short_fault(monkeypatch
 
 def test_a_panel_with_nothing_to_show_gives_up_its_room():
     bare = session(snapshot([1.0], singular_values=[]))
-    overview, history, signal, maps, readout, measures = pages(View([bare], ["bare"]))
+    overview, history, signal, maps, readout, measures, traces = pages(View([bare], ["bare"]))
     assert [[panel.name for panel in row] for row in overview.grid(80)] == [
         ["Chi by layer", "Cumulative product"],
         ["Participation ratio"],
         ["Readout"],
     ]
     assert [panel.name for panel in signal.panels(80)] == ["Signal"]
-    assert history.narrow == maps.narrow == measures.narrow == [] != readout.narrow
+    assert history.narrow == maps.narrow == measures.narrow == traces.narrow == [] != readout.narrow
 
 
 @pytest.mark.parametrize("depth", [3, 40])

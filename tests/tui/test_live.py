@@ -28,7 +28,7 @@ def begin(recorder, count, **fields):
 async def test_a_run_is_followed_from_its_start_scrubbed_and_followed_again(live):
     recorder = Recorder(live)
     recorder.announce("Compiling kernels")
-    async with watching(live.path) as user:
+    async with watching(live.path, size=(100, 24)) as user:
         assert "STARTING" in await user.sees("Compiling kernels")
         await user.press("right", "down", "enter", "tab", "z", "z", "home", "end")
         later = begin(recorder, 3)

@@ -1,3 +1,4 @@
+import math
 import random
 
 import pytest
@@ -8,7 +9,7 @@ from critlab.session.records import Fan, Layer, RangeFault, Theory
 from critlab.tui.panels import directions, expansion, history, maps, signal, words
 from critlab.tui.panels.pages import layer_page, pages
 from critlab.tui.view import View
-from tests.report.made import MERGING, VANISHING, found, session, snapshot, stack
+from tests.report.made import MERGING, VANISHING, found, guarded, session, snapshot, stack
 from tests.tui.driving import drawn, rising, text_of, two_class_maps
 
 
@@ -50,7 +51,7 @@ def test_one_bad_layer_in_200_is_not_averaged_away():
 
 
 def test_the_cursor_reads_exact_values_from_a_thinned_curve():
-    text = text_of(drawn(history.accuracy, rising(1001), cursor=537))
+    text = text_of(drawn(history.accuracy, rising(1001), cursor=5370))
     assert "test 15.4%" in text and "●" in text
 
 
@@ -140,6 +141,8 @@ def _awkward_sessions():
     names = ["[bold]x[/]", "\x1b[2J\n", "層" * 40, "model.encoder.layers.11.self_attention" * 3]
     yield session(*any_of(values, 4, 5), layers=[Layer(name, 3, 5) for name in names])
     yield found(rising(), VANISHING, MERGING)
+    odd = [math.nan, -1e279, 1e279, 0.0, 5e-324]
+    yield guarded(600, loss=lambda step: odd[step // 7 % 5], lr=lambda _: math.inf, one=lambda _: 1)
 
 
 @pytest.mark.parametrize("made", list(_awkward_sessions()))

@@ -13,12 +13,14 @@ from matplotlib.figure import Figure
 from critlab.config.option import did_you_mean
 from critlab.errors import InputError
 from critlab.formatting import printable
-from critlab.report.figures import check, depth, maps, sweep, training
+from critlab.report.figures import check, depth, maps, sweep, traces, training
 from critlab.report.figures.style import STYLE
 from critlab.report.health import verdict_at
 from critlab.report.readout import headline
+from critlab.report.traces import TITLES, trace_names
 from critlab.session.measures import MEASURES, in_group
 from critlab.session.records import Session
+from critlab.session.traces import GRADIENT_NORM, RATE
 from critlab.sweeps.feed import SweepFeed
 from critlab.sweeps.metrics import metrics
 from critlab.sweeps.summary import WORST_FIRST, healths
@@ -34,11 +36,12 @@ _COLUMNS = 3
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
-def session_plots() -> dict[str, Plot[Session]]:
+def session_plots(session: Session) -> dict[str, Plot[Session]]:
     general: dict[str, Plot[Session]] = {
         _flag(m.key): partial(depth.by_layer if m.per_layer else training.over_time, measure=m)
         for m in in_group("general")
     }
+    own = [name for name in trace_names(session) if name not in TITLES]
     return {
         "rates": check.rates,
         "trials": check.trials,
@@ -55,8 +58,11 @@ def session_plots() -> dict[str, Plot[Session]]:
         "net-gain-history": partial(training.over_time, measure=MEASURES["net_gain"]),
         "spectrum": training.spectrum,
         "effective-rank": partial(training.over_time, measure=MEASURES["effective_rank"]),
-        "loss": training.loss,
+        "loss": traces.loss,
         "accuracy": training.accuracy,
+        "grad-norm": partial(traces.trace, name=GRADIENT_NORM),
+        "lr": partial(traces.trace, name=RATE),
+        **{f"trace:{name}": partial(traces.trace, name=name) for name in own},
         "maps": maps.sensitivity,
         "singular-vectors": maps.directions,
     }
@@ -85,7 +91,7 @@ def write_session_figure(
     """Draw the plot named `only`, or all on one sheet, as `kind`: "svg", "png" or "pdf"."""
     last = depth.ends(session)[1]
     title = f"{printable(name)} – {headline(session, last, verdict_at(session, last))}"
-    _write(session, session_plots(), title, file, kind, only)
+    _write(session, session_plots(session), title, file, kind, only)
 
 
 def write_sweep_figure(feed: SweepFeed, file: BinaryIO, kind: str, only: str | None = None) -> None:

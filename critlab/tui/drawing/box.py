@@ -37,6 +37,7 @@ class Box:
         self.first_line = 0  # of them in view
         self.focused = focused
         self._outer, self._scroll = outer, scroll
+        self._stamped = 0  # columns of the lower border
         ink, inside = "accent" if focused else "faint", outer.width - 2
         outer.put(0, 0, "╭" + "─" * inside + "╮", ink)
         for y in range(1, outer.height - 1):
@@ -55,10 +56,18 @@ class Box:
         if spans := fitting(notes, line.width - x - 4):
             line.spans(line.width - length(spans) - 3, 0, [(" ", ""), *spans, (" ", "")])
 
+    def stamp(self, text: str) -> None:
+        """On the right of the lower border. A legend that follows leaves room for it."""
+        if len(text) + 6 <= self._outer.width:
+            self._stamped = len(text) + 3
+            line = self._outer.part(width=self._outer.width - 2)
+            line.right(line.height - 1, [(f" {text} ", "bold")])
+
     def legend(self, *groups: Sequence[Span]) -> None:
         """As many groups as fit on the lower border."""
-        if spans := fitting(groups, self._outer.width - 4):
-            x = 2 if length(spans) < self._outer.width - 5 else 1
+        room = self._outer.width - self._stamped
+        if spans := fitting(groups, room - 4):
+            x = 2 if length(spans) < room - 5 else 1
             self._outer.spans(x, self._outer.height - 1, [(" ", ""), *spans, (" ", "")])
 
     def text(self, paragraphs: Iterable[Span]) -> None:

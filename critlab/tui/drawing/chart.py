@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.canvas import Canvas
-from critlab.tui.drawing.lines import Row, Stroke, rasterise
+from critlab.tui.drawing.lines import Row, Stroke, filled, rasterise
 
 Point = tuple[float, float | None]
 
@@ -121,6 +121,22 @@ class Chart:
                 low, high = (min(int(end * self.area.height), top) for end in ends)
                 for cell in range(low, high + 1):
                     self.area.shade(column, top - cell, background)
+
+    def ranges(self, ranges: Iterable[tuple[float, float, float, float]], ink: str) -> None:
+        """Fill (from x, to x, low, high) with dots, in the cells that are still empty."""
+        across, up = 2 * self.area.width, 4 * self.area.height
+        blocks = (
+            (
+                self.x.cell(a, across),
+                self.x.cell(b, across),
+                self.y.cell(low, up),
+                self.y.cell(high, up),
+            )
+            for a, b, low, high in ranges
+            if across and up and low < high
+        )
+        for (column, row), char in filled(blocks).items():
+            self.area.underlay(column, self.area.height - 1 - row, char, ink)
 
     def rule(self, y: float, ink: str = "faint") -> None:
         """A horizontal line behind what is drawn."""

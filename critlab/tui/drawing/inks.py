@@ -12,6 +12,7 @@ from rich.style import Style
 from critlab.tui.themes import Theme
 
 STEPS = 8  # shades on each side of a scale's middle
+_SERIES_SHADES = {"series": 1.0, "haze": 0.4, "band": 0.16}
 
 # For each health and each severity. Nothing else is red or yellow, but for a run that ended badly.
 HEALTH_INKS: dict[str | None, str] = {
@@ -65,6 +66,11 @@ def series(index: int) -> str:
     return f"series:{index}"
 
 
+def haze(index: int) -> str:
+    """For dots behind a curve in the colour of `series(index)`."""
+    return f"haze:{index}"
+
+
 def band(index: int) -> str:
     """A pale background in the colour of `series(index)`."""
     return f"band:{index}"
@@ -95,9 +101,11 @@ class Inks:
             return theme.roles.get(word, word)
         if scale == "pale":
             return self._mix([theme.background, theme.roles[number]], 0.55)
-        if scale in ("series", "band"):
+        if scale == "haze" and not theme.blends:
+            return theme.faint
+        if scale in _SERIES_SHADES:
             colour = theme.series[int(number) % len(theme.series)]
-            return colour if scale == "series" else self._mix([theme.background, colour], 0.16)
+            return self._mix([theme.background, colour], _SERIES_SHADES[scale])
         fraction = int(number) / STEPS
         side = theme.chaotic if fraction > 0 else theme.ordered
         if scale == "heat":

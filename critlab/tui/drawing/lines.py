@@ -6,6 +6,8 @@ is given only dots that are already on the grid. It is slow, so its pictures are
 
 import functools
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 
 import plotext
 
@@ -15,6 +17,7 @@ Row = tuple[list[str], list[str]]  # characters and inks
 
 _STYLE_CODE = re.compile(r"\x1b\[[\d;]*m")
 _BLANK = 0x2800  # the braille cell with no dots
+_DOTS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # left and right, from the bottom
 
 
 @functools.lru_cache(maxsize=64)
@@ -27,6 +30,16 @@ def rasterise(strokes: tuple[Stroke, ...], width: int, height: int) -> list[Row]
             chars[across] = chr(ord(char) | (ord(chars[across]) if inks[across] else _BLANK))
             inks[across] = ink
     return rows
+
+
+def filled(blocks: Iterable[tuple[int, int, int, int]]) -> dict[tuple[int, int], str]:
+    """The cells, by column and row from the bottom, that hold these (left, right, low, high)."""
+    masks: defaultdict[tuple[int, int], int] = defaultdict(lambda: _BLANK)
+    for left, right, low, high in blocks:
+        for x in range(left, right + 1):
+            for row in range(low // 4, high // 4 + 1):
+                masks[x // 2, row] |= sum(_DOTS[x % 2][max(low - 4 * row, 0) : high + 1 - 4 * row])
+    return {place: chr(mask) for place, mask in masks.items()}
 
 
 def _cells(dots: Dots, joined: bool) -> list[tuple[int, int, str]]:

@@ -11,7 +11,7 @@ from critlab.tui.drawing.bars import meter
 from critlab.tui.drawing.box import Box, reading
 from critlab.tui.drawing.canvas import Canvas
 from critlab.tui.panels.panel import panel
-from critlab.tui.panels.plots import Line, at, having, over_depth, over_time
+from critlab.tui.panels.plots import Line, at, having, over_depth, over_time, stamp_if_old
 from critlab.tui.panels.rows import LayerRows
 from critlab.tui.view import View
 
@@ -30,6 +30,7 @@ _MOST_CURVES = 10
     shows=having("participation", "probe_participation", "surviving"),
 )
 def directions(box: Box, view: View) -> None:
+    stamp_if_old(box, view)
     box.title("Surviving directions" if view.comparing else "Participation ratio")
     if not LayerRows.fit(box.canvas, view):
         lines: list[Line[Values]] = [

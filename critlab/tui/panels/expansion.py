@@ -19,6 +19,7 @@ from critlab.tui.panels.plots import (
     layer_to_read,
     named_layer,
     over_depth,
+    stamp_if_old,
 )
 from critlab.tui.panels.rows import LayerRows
 from critlab.tui.view import View
@@ -52,6 +53,7 @@ def unit_note(view: View) -> list[Span]:
     column, it shows the one furthest from 1.""",
 )
 def chi(box: Box, view: View) -> None:
+    stamp_if_old(box, view)
     box.title("Chi by layer", unit_note(view))
     if view.comparing:
         return over_depth(box, view, [Line("", "", view.chi)], rules=CRITICAL, least_span=2)
@@ -79,6 +81,7 @@ def chi(box: Box, view: View) -> None:
     shows=having("chi"),
 )
 def product(box: Box, view: View) -> None:
+    stamp_if_old(box, view)
     name = "raw gain" if view.raw else "net gain"
     box.title(
         f"{name.capitalize()} by depth" if view.comparing else "Cumulative product", unit_note(view)

@@ -10,7 +10,15 @@ from critlab.tui.drawing.axis import Axis
 from critlab.tui.drawing.bars import meter
 from critlab.tui.drawing.box import Box, reading
 from critlab.tui.panels.panel import Panel
-from critlab.tui.panels.plots import Line, at_start, having, over_depth, over_time, tick_labels
+from critlab.tui.panels.plots import (
+    Line,
+    at_start,
+    having,
+    over_depth,
+    over_time,
+    stamp_if_old,
+    tick_labels,
+)
 from critlab.tui.panels.rows import LayerRows
 from critlab.tui.view import View
 
@@ -22,11 +30,10 @@ def measure_panel(measure: Measure) -> Panel[View]:
     def draw(box: Box, view: View) -> None:
         box.title(capitalised(measure.name))
         if not measure.per_layer:
-            over_time(box, view, [Line(measure.label, _INK, measure.value)], measure.scale)
-        elif LayerRows.fit(box.canvas, view):
-            _meters(box, view, measure)
-        else:
-            by_layer(box, view, measure)
+            line = Line(measure.label, _INK, measure.value)
+            return over_time(box, view, [line], measure.scale)
+        stamp_if_old(box, view)
+        return (_meters if LayerRows.fit(box.canvas, view) else by_layer)(box, view, measure)
 
     return Panel(capitalised(measure.name), measure.help, draw, shows=having(measure.key))
 

@@ -76,9 +76,9 @@ def heat_map(box: Box, view: View) -> None:
     for row, cells in enumerate(zip(picture.chars, picture.inks, strict=True)):
         area.paste(0, row, *cells)
     link_time(area, view)
-    if view.index < view.last:
+    if view.cursor_time is not None:
         for row in range(area.height):
-            area.overlay(chart.column(view.time(view.snapshot)), row, "│", "foreground")
+            area.overlay(chart.column(view.cursor_time), row, "│", "foreground")
     key = colour_key(area, tick_label(scale.low), tick_label(scale.high))
     if view.layer is None:
         box.legend(key)

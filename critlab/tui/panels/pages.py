@@ -1,16 +1,21 @@
 """Which panels each page of the dashboard shows."""
 
+from dataclasses import replace
+
+from critlab.report.traces import trace_names
 from critlab.session.measures import in_group
+from critlab.session.traces import GRADIENT_NORM, LOSS
 from critlab.tui.page import Grid, Page
-from critlab.tui.panels import directions, expansion, history, layer, maps, signal, words
+from critlab.tui.panels import directions, expansion, history, layer, maps, signal, traces, words
 from critlab.tui.panels.general import measure_panel
 from critlab.tui.panels.panel import Panel
 from critlab.tui.view import View
 
-MAPS, LAYER = "Maps", "Layer"
+MAPS, LAYER, TRACES = "Maps", "Layer", "Traces"
 
 _CHI, _PRODUCT = expansion.chi, expansion.product
 _DIRECTIONS, _SPECTRUM = directions.directions, directions.spectrum
+_LOSS, _GRADIENT = traces.trace_panel(LOSS), traces.trace_panel(GRADIENT_NORM)
 
 _NARROW_OVERVIEW = [
     [_CHI, _PRODUCT],
@@ -25,6 +30,21 @@ _OVERVIEW = Page(
         [_CHI, _PRODUCT, _DIRECTIONS],
         [_SPECTRUM, history.net_gain, history.heat_map],
         [history.loss, history.accuracy, words.readout],
+    ],
+)
+# Snapshots of a user's model are seldom, so what changes at every step comes first.
+_GUARDED_OVERVIEW = Page(
+    "Overview",
+    [
+        [_LOSS, _GRADIENT],
+        [_CHI, _PRODUCT],
+        [_DIRECTIONS, _SPECTRUM],
+        [words.readout, traces.alerts],
+    ],
+    [
+        [_LOSS, _GRADIENT, traces.alerts],
+        [_CHI, _PRODUCT, _DIRECTIONS],
+        [_SPECTRUM, history.accuracy, words.readout],
     ],
 )
 # A network that is only measured has no history to show.
@@ -78,13 +98,31 @@ _COMPARED = [
 def pages(view: View) -> list[Page[View]]:
     """A page with nothing to show has no rows, and keeps its number."""
     measures = _tiled("Measures", [measure_panel(m) for m in in_group("general")], view)
+    scalars = [traces.trace_panel(name) for name in trace_names(*view.sessions)]
     if view.comparing:
-        every = [*_COMPARED, measures]
+        every = [*_COMPARED, measures, _tiled(TRACES, scalars, view)]
     else:
-        overview = _OVERVIEW if view.trains else _UNTRAINED_OVERVIEW
         signal_page = _SIGNAL_WITH_FAN if view.session.fan else _SIGNAL
-        every = [overview, _HISTORY, signal_page, _MAPS, _READOUT, measures]
+        traced = _tiled(TRACES, [*scalars[:1], traces.alerts, *scalars[1:]], view)
+        every = [_overview(view), _HISTORY, signal_page, _MAPS, _READOUT, measures, traced]
+    if all(LOSS in session.traces for session in view.sessions):
+        every = [_with_every_loss(page) for page in every]
     return [page.showing(view) for page in every]
+
+
+def _overview(view: View) -> Page[View]:
+    if view.session.traces and view.session.origin != "built_in":
+        return _GUARDED_OVERVIEW
+    return _OVERVIEW if view.trains else _UNTRAINED_OVERVIEW
+
+
+def _with_every_loss(page: Page[View]) -> Page[View]:
+    """The trace stands in for the losses at the snapshots."""
+
+    def swapped(grid: Grid[View]) -> Grid[View]:
+        return [[_LOSS if panel is history.loss else panel for panel in row] for row in grid]
+
+    return replace(page, narrow=swapped(page.narrow), wide=swapped(page.wide or []))
 
 
 def layer_page(view: View) -> Page[View]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Generic, TypeVar
 
+from critlab.report.health import is_outdated
 from critlab.session.measures import Scale, last_known, on_scale
 from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks
@@ -22,6 +23,7 @@ T = TypeVar("T")
 Rule = tuple[float, str]  # a horizontal line's value and ink
 
 CRITICAL: tuple[Rule, ...] = ((1, "muted"),)
+_OLD_SHARE = 0.1  # of the run so far
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,13 @@ def over_time(
     if chart is None:
         return
     now = [(line, line.read(session, view.now(session))) for session, line in drawn]
-    if view.index < view.last:
-        chart.cursor(view.time(view.snapshot))
+    if view.cursor_time is not None:
+        chart.cursor(view.cursor_time)
         for line, value in now:
             if line.label:
                 chart.mark(view.time(view.snapshot), value, line.ink)
     link_time(chart.area, view)
-    _legend(box, [(line, on_scale(value, scale)) for line, value in now])
+    legend(box, [(line, on_scale(value, scale)) for line, value in now])
 
 
 def over_depth(
@@ -102,7 +104,15 @@ def over_depth(
     if chart := _chart(box, curves, depth_axis(view), x_name, scale, rules, span):
         layer_cursor(chart, view)
         read = [(line, last_known(ys) if at_ends else at(ys, layer)) for line, ys in drawn]
-        _legend(box, [(line, on_scale(value, scale)) for line, value in read])
+        legend(box, [(line, on_scale(value, scale)) for line, value in read])
+
+
+def stamp_if_old(box: Box, view: View) -> None:
+    """For a panel of one snapshot, which the cursor may have left far behind."""
+    step = view.snapshot.step
+    is_old = view.step - step > _OLD_SHARE * (view.end - view.start)
+    if not view.comparing and (is_old or is_outdated(view.snapshot, view.verdict)):
+        box.stamp(f"at step {step:,}")
 
 
 def depth_axis(view: View) -> Axis:
@@ -136,7 +146,7 @@ def layer_cursor(chart: Chart, view: View) -> None:
 def link_time(area: Canvas, view: View) -> None:
     def seek(x: int, _: int) -> str:
         time = view.time_axis().value(min(1, (x + 1) / area.width))
-        return f"seek({view.index_at(view.session, time)})"
+        return f"seek({round(view.step_at(view.session, time))})"
 
     area.link(seek)
 
@@ -195,7 +205,7 @@ def _chart(
     return chart
 
 
-def _legend(box: Box, values: Sequence[tuple[Line[T], str]]) -> None:
+def legend(box: Box, values: Sequence[tuple[Line[T], str]]) -> None:
     """Where room is short, each label takes its line's colour in place of a sample of the line."""
     named = [(line, value) for line, value in values if line.label]
     keys = [reading(ln.label, value, ln.ink, "━" if ln.joined else "·") for ln, value in named]

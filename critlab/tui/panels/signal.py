@@ -21,6 +21,7 @@ from critlab.tui.panels.plots import (
     layer_to_read,
     named_layer,
     over_depth,
+    stamp_if_old,
 )
 from critlab.tui.view import View
 
@@ -37,6 +38,7 @@ def _has_theory(view: View) -> bool:
     shows=having("q"),
 )
 def signal(box: Box, view: View) -> None:
+    stamp_if_old(box, view)
     fault = "" if view.comparing else range_fault(view.session, view.snapshot)
     box.title("Signal q", [(fault, "warning")] if fault else [])
     general.by_layer(box, view, MEASURES["q"])

@@ -4,7 +4,7 @@ from critlab.config import command_line
 from critlab.diagnose.remedies import built_in_config
 from critlab.diagnose.verdict import CHAOTIC_ABOVE
 from critlab.formatting import MISSING, number, option_value, percent
-from critlab.report.compare import differing_options
+from critlab.report.compare import differing_options, what_differs
 from critlab.report.health import top_code
 from critlab.report.readout import summary
 from critlab.session.measures import Measure, in_group
@@ -30,8 +30,10 @@ _TONED = {"chi_per_unit": CHI_FACTOR, "net_gain": CHAOTIC_ABOVE}
     Enter goes to its layer and step, and c copies its command.""",
 )
 def readout(box: Box, view: View) -> None:
-    box.title("Readout", [(view.moment(view.snapshot), "muted")])
     verdict, width = view.verdict, box.canvas.width
+    is_newer = verdict.step is not None and verdict.step > view.snapshot.step
+    when = f"step {verdict.step:,}" if is_newer else view.moment(view.snapshot)
+    box.title("Readout", [(when, "muted")])
     closing: findings.Lines = []
     for text, ink in [
         (summary(view.session, view.snapshot, verdict), ""),
@@ -163,8 +165,8 @@ def differences(box: Box, view: View) -> None:
     box.title("Options that differ")
     differing = differing_options(view.sessions)
     if not differing:
-        return box.canvas.message("The options are the same")
-    names = max(map(len, differing)) + 2
+        return box.canvas.message(what_differs(view.sessions))
+    names = max(length([(name, "")]) for name in differing) + 2
     widths = [max(map(len, column)) + 2 for column in zip(*differing.values(), strict=True)]
     tags = [run_tag(index) for index in range(len(widths))]
     return box.lines(

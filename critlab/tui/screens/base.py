@@ -46,7 +46,7 @@ class BenchScreen(Screen[None], inherit_bindings=False):
         return action != "back" or len(self.app.screen_stack) > 2
 
     def poll(self) -> float:
-        """Take in what has changed on disk, and return the least seconds until the next poll."""
+        """Take in what has changed on disk, and return the seconds until the next poll."""
         return _LONGEST_REST
 
     def explanation(self) -> tuple[str, str]:
@@ -79,12 +79,13 @@ class BenchScreen(Screen[None], inherit_bindings=False):
         self.redraw()
 
     def _tick(self) -> None:
+        self.set_timer(self.poll() if self.is_current else _LONGEST_REST / 6, self._tick)
+
+    def rest_earned(self) -> float:
+        """The seconds to leave a live run's cores alone, for the work since this was last asked."""
         spent = time.process_time() - self._cpu_seen
         self._cpu_seen += spent
-        rest = self.poll() if self.is_current else _LONGEST_REST / 6
-        if self.live_run() and rest >= 0.25:
-            rest = max(rest, min(spent / _SHARE_OF_A_CORE, _LONGEST_REST))
-        self.set_timer(rest, self._tick)
+        return min(spent / _SHARE_OF_A_CORE, _LONGEST_REST)
 
     def draw_footer(self, canvas: Canvas) -> None:
         """The keys that fit. Help and quit always stay."""

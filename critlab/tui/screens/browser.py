@@ -12,7 +12,7 @@ from textual.widgets import Input
 from critlab.config import command_line
 from critlab.diagnose.remedies import built_in_config
 from critlab.formatting import MISSING, counted, duration, number, percent
-from critlab.report.health import codes, top_code
+from critlab.report.health import codes, current_phase, top_code
 from critlab.runs.catalogue import Listing, list_sessions
 from critlab.session.records import Session
 from critlab.tui import status
@@ -67,7 +67,7 @@ _FIELDS = (
     _Field("accuracy", lambda e: (percent(e.accuracy), ""), lambda e: e.accuracy),
     _Field("age", _age, lambda e: e.modified),
     _Field("network", _network),
-    _Field("phase", lambda e: (e.session.verdict.phase or MISSING, "muted")),
+    _Field("phase", lambda e: (current_phase(e.session) or MISSING, "muted")),
     _Field("rank", lambda e: (e.session.verdict.rank or MISSING, "muted")),
 )
 

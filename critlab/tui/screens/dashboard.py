@@ -1,31 +1,30 @@
 """The dashboard: live view, attach, replay and compare are this one screen."""
 
 import time
-from bisect import bisect_left
 from collections.abc import Sequence
 from pathlib import Path
 
-from critlab.diagnose.verdict import last_usable
 from critlab.formatting import counted, printable
 from critlab.report import readout
-from critlab.report.compare import differing_options
-from critlab.report.health import layer_index, measure_behind
+from critlab.report.compare import what_differs
+from critlab.report.health import layer_index, measure_behind, problems
 from critlab.runs.feed import Feed
 from critlab.session.live import LIVE_STATES
 from critlab.session.records import Finding, Session
+from critlab.session.traces import LOSS, last_step
 from critlab.tui import findings, status
 from critlab.tui.actions import bindings
 from critlab.tui.drawing.box import Memo
-from critlab.tui.drawing.canvas import Canvas, fitting, length, wrap
+from critlab.tui.drawing.canvas import Canvas, fitting, length, shorten, wrap
 from critlab.tui.page import Page
-from critlab.tui.panels import expansion, words
+from critlab.tui.panels import expansion, traces, words
 from critlab.tui.panels.general import measure_panel
 from critlab.tui.panels.maps import mapped_snapshot
-from critlab.tui.panels.pages import MAPS, layer_page, pages
+from critlab.tui.panels.pages import MAPS, TRACES, layer_page, pages
 from critlab.tui.screens.playback import PlaybackScreen
 from critlab.tui.view import View
 
-_POLL_SECONDS = {"starting": 0.1, "running": 0.5, "paused": 0.5}
+_POLL_SECONDS = {"starting": 0.1, "running": 0.4, "paused": 0.5}
 _IDLE_POLL_SECONDS = 2.0  # an ended run may be resumed from another shell
 _CATCH_UP_SECONDS = 0.01
 _CELLS_PER_SECOND = 5_000  # of repainting, at about five bytes each
@@ -45,9 +44,8 @@ class Dashboard(PlaybackScreen):
         self._play_at_once = play
         self._in_layer = False
         self._pages = Memo()
-        self._drawn = self._news()
+        self._drawn, self._alarms_drawn = self._news(), self._alarms()
         self._opened = self._next_repaint = time.monotonic()
-        self._show_last_usable()
 
     @property
     def feed(self) -> Feed:
@@ -64,6 +62,8 @@ class Dashboard(PlaybackScreen):
         view.sessions = [feed.session for feed in self.feeds]
         if view.layer is not None and view.layer >= view.depth:
             view.layer, self._in_layer = None, False
+        if view.cursor is not None and (view.last < 0 or view.cursor >= view.end):
+            view.cursor = None  # training went back to a checkpoint
         judged = self.timeline.update(view.session)
         behind = any(feed.behind for feed in self.feeds)
         if self.feed.error:
@@ -72,13 +72,15 @@ class Dashboard(PlaybackScreen):
             self.redraw()
         elif self._drawn == self._news():
             self.redraw("header", "progress")
-        elif behind or (self.feed.state == "running" and time.monotonic() < self._next_repaint):
+        elif behind:
             self.redraw("progress")
+        elif self._may_wait():
+            self.redraw("header", "progress")
         else:
-            self._drawn = self._news()
-            self._next_repaint = time.monotonic() + self.size.area / _CELLS_PER_SECOND
-            self._show_last_usable()
+            self._drawn, self._alarms_drawn = self._news(), self._alarms()
             self.redraw()
+            rest = max(self.size.area / _CELLS_PER_SECOND, self.rest_earned())
+            self._next_repaint = time.monotonic() + rest
         if behind or not judged:
             return _CATCH_UP_SECONDS
         if view.last < 0 and self.feed.state == "running":
@@ -86,18 +88,28 @@ class Dashboard(PlaybackScreen):
         return min(_POLL_SECONDS.get(feed.state, _IDLE_POLL_SECONDS) for feed in self.feeds)
 
     def _news(self) -> list[tuple[object, ...]]:
-        """What the panels show of the feeds. Between snapshots only the progress changes."""
-        return [(feed.session, len(feed.session.snapshots), feed.state) for feed in self.feeds]
+        """What the panels show of the feeds."""
+        return [
+            (s, len(s.snapshots), last_step(s), s.verdict, len(s.alerts), feed.state)
+            for feed in self.feeds
+            for s in [feed.session]
+        ]
 
-    def _show_last_usable(self) -> None:
-        """A diverged run ends on a snapshot that measured nothing; the one before says more."""
-        view, usable = self.view, last_usable(self.view.session)
-        if view.cursor is None and usable and view.session.status == "diverged":
-            view.cursor = view.index_at(view.session, view.time(usable))
+    def _alarms(self) -> list[tuple[object, ...]]:
+        return [
+            (len(s.alerts), [(each.code, each.severity) for each in problems(s.verdict)])
+            for s in self.view.sessions
+        ]
+
+    def _may_wait(self) -> bool:
+        """Panels give way to training, but a finding that comes or goes is shown at once."""
+        is_resting = self.feed.state == "running" and time.monotonic() < self._next_repaint
+        return is_resting and self._alarms_drawn == self._alarms()
 
     def _every_page(self) -> tuple[list[Page[View]], Page[View]]:
         view = self.view
-        depends_on = (*view.history, view.session.status)
+        counts = [(len(s.snapshots), len(s.traces), bool(s.alerts)) for s in view.sessions]
+        depends_on = (*view.sessions, counts, view.session.status, view.log_time)
         return self._pages.get(depends_on, lambda: (pages(view), layer_page(view)))
 
     def pages(self) -> list[Page[View]]:
@@ -106,6 +118,10 @@ class Dashboard(PlaybackScreen):
     @property
     def page(self) -> Page[View]:
         return self._every_page()[1] if self._in_layer else super().page
+
+    @property
+    def steps_finely(self) -> bool:
+        return self.page.name == TRACES
 
     def session_in_view(self) -> Session:
         return self.view.session
@@ -120,7 +136,7 @@ class Dashboard(PlaybackScreen):
     def offers(self, action: str) -> bool:
         view, live = self.view, self.live_run() is not None
         if action in _NEED_HISTORY:
-            return view.last > 0
+            return view.has_history
         if action in _NEED_A_SNAPSHOT | _ON_PANELS:
             return view.last >= 0
         if action in ("next_image", "enlarge_next"):
@@ -128,10 +144,10 @@ class Dashboard(PlaybackScreen):
         if action in ("open_finding", "next_finding", "copy_command"):
             return self._offers_for_finding(action)
         offered = {
-            "play": not live and not self.playing and view.last > 0,
+            "play": not live and not self.playing and view.has_history,
             "halt": self.playing,
             "follow": live and view.cursor is not None,
-            "last": not live and view.last > 0,
+            "last": not live and view.has_history,
             "back": self._in_layer or view.layer is not None or super().offers("back"),
         }
         return offered.get(action, True)
@@ -143,7 +159,7 @@ class Dashboard(PlaybackScreen):
         if action == "next_finding":
             return len(self.view.verdict.findings) > 1
         # Once a layer is selected, Enter shows its history, unless there is none.
-        free = self.view.layer is None or self.view.last == 0
+        free = self.view.layer is None or not self.view.has_history
         return free or self.panel is words.readout
 
     def draw_banner(self, canvas: Canvas) -> int:
@@ -187,17 +203,14 @@ class Dashboard(PlaybackScreen):
         if view.comparing:
             about = [counted(len(view.sessions), "session")]
             status.draw_title(canvas, "compare", about, status.badge(state) if self.playing else [])
-            differing = ", ".join(differing_options(view.sessions))
-            canvas.put(
-                1, 1, f"They differ in {differing}" if differing else "The options are the same"
-            )
+            canvas.put(1, 1, shorten(what_differs(view.sessions), canvas.width - 2))
             return
         about = status.describe(view.session)
         status.draw_title(
             canvas, feed.path.stem, about, status.badge(state), status.device_words(feed)
         )
         if view.last >= 0:
-            status.draw_verdict(canvas.part(0, 1), view)
+            status.draw_verdict(canvas.part(0, 1), view, feed)
 
     def draw_board(self, canvas: Canvas) -> None:
         if self.view.last >= 0:
@@ -231,6 +244,8 @@ class Dashboard(PlaybackScreen):
             self.action_pick_finding(place)
         elif self.scroll_panel(step) or listed:
             self.redraw("board")
+        elif self.page.name == TRACES:
+            self.focus_row(step)
         elif view.layer is None:
             self.action_select(0 if step > 0 else view.depth - 1)
         else:
@@ -252,11 +267,11 @@ class Dashboard(PlaybackScreen):
             return
         session, measure = view.session, measure_behind(finding)
         view.code, view.layer = finding.code, layer_index(session, finding)
-        # Where a run diverged there is nothing to see.
-        step = min(finding.step, (last_usable(session) or session.snapshots[-1]).step)
-        self.action_seek(bisect_left(session.snapshots, step, key=lambda snapshot: snapshot.step))
-        seen = measure and view.has([measure.key])
-        self.show_panel(measure_panel(measure) if measure and seen else expansion.product)
+        self.action_seek(min(finding.step, view.end))
+        seen = measure_panel(measure) if measure and view.has([measure.key]) else expansion.product
+        # With no snapshot of it, only the traces show what happened.
+        is_unseen = view.snapshot.step < finding.step and LOSS in session.traces
+        self.show_panel(traces.trace_panel(LOSS) if is_unseen else seen)
 
     def action_copy_command(self) -> None:
         if (finding := self._finding()) and finding.command:

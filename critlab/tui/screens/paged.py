@@ -127,6 +127,15 @@ class PagedScreen(BenchScreen, Generic[V]):
                 return self.action_page(number)
         return None
 
+    def focus_row(self, step: int) -> None:
+        """Move the focus up or down the page."""
+        grid = self.page.grid(self.app.size.width)
+        row = next(index for index, panels in enumerate(grid) if self.panel in panels)
+        beside = grid[max(0, min(row + step, len(grid) - 1))]
+        self._focus = beside[min(grid[row].index(self.panel), len(beside) - 1)]
+        self._scroll = 0
+        self.redraw()
+
     def action_page(self, number: int) -> None:
         if number < len(self.pages()) and self.pages()[number].narrow:
             self.page_number, self.zoomed, self._scroll = number, False, 0

@@ -36,7 +36,7 @@ class SweepScreen(PagedScreen[SweepView]):
         if feed.poll():
             self.view.rows = sweep_summary.rows(feed.outcomes)
             self.redraw()
-        return _LIVE_POLL_SECONDS if feed.alive else _IDLE_POLL_SECONDS
+        return max(_LIVE_POLL_SECONDS, self.rest_earned()) if feed.alive else _IDLE_POLL_SECONDS
 
     def pages(self) -> list[Page[SweepView]]:
         return pages(self.view)
