@@ -9,14 +9,14 @@ class Machine:
     """Threads that outnumber the free cores make a step three times as slow as on those cores."""
 
     def __init__(self, cores):
-        self.cores, self.busy, self.now, self.cpu = cores, 0, 0.0, 0.0
-        self.crowding = Crowding(cores, lambda: self.now, lambda: self.cpu)
+        self.cores, self.busy, self.now = cores, 0, 0.0
+        self.crowding = Crowding(cores, lambda: self.now)
 
     def step(self, workers):
         self.workers, free = workers, max(1, self.cores - self.busy)
         seconds = 0.01 / workers if workers <= free else 0.03 / free
         self.now += seconds
-        self.cpu += seconds * workers * min(1, self.cores / (workers + self.busy))
+        return seconds * workers * max(0, 1 - self.cores / (workers + self.busy))
 
     def steps_a_second(self, seconds, most=1000):
         start, steps = self.now, 0

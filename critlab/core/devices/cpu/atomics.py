@@ -1,5 +1,8 @@
-"""What compiled code needs to share launches between threads: atomic words, a clock and a nap."""
+"""What compiled code needs to share launches between threads: atomic words, clocks, sleep, cores."""
 
+import ctypes
+import sys
+import time
 from typing import Any
 
 from llvmlite import ir
@@ -12,6 +15,7 @@ from critlab.core.devices.cpu.simd import call_symbol, data_of
 
 _INT = ir.IntType(32)
 _NAP_MICROSECONDS = 30
+_MASK_WORDS = 128  # of an affinity mask, for as many cores as Linux takes
 
 
 def _word(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -75,12 +79,69 @@ def nap(_: Any) -> Any:
     return types.void(), emit
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def microseconds(_: Any) -> Any:
+def _clock(which: int) -> Any:
+    """In microseconds."""
+
     def emit(context: Any, builder: Any, *_: Any) -> Any:
-        time = cgutils.alloca_once(builder, WORD, size=2)
-        call_symbol(builder, "timespec_get", _INT, time, _INT(1))
-        whole = builder.mul(word_at(builder, time, 0), WORD(10**6))
-        return builder.add(whole, builder.sdiv(word_at(builder, time, 1), WORD(1000)))
+        now = cgutils.alloca_once(builder, WORD, size=2)
+        call_symbol(builder, "clock_gettime", _INT, _INT(which), now)
+        whole = builder.mul(word_at(builder, now, 0), WORD(10**6))
+        return builder.add(whole, builder.sdiv(word_at(builder, now, 1), WORD(1000)))
+
+    return intrinsic(lambda _: (types.int64(), emit))
+
+
+wall_time, thread_time = _clock(time.CLOCK_MONOTONIC), _clock(time.CLOCK_THREAD_CPUTIME_ID)
+
+
+def new_alarm() -> int:
+    """One of Python's own locks, which need no GIL. A new one lets the first wait through."""
+    return int(ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))())
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def wait_for(_: Any, alarm: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        call_symbol(builder, "PyThread_acquire_lock", _INT, args[0], _INT(1))
+
+    return types.void(types.int64), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def ring(_: Any, alarm: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        call_symbol(builder, "PyThread_release_lock", ir.VoidType(), args[0])
+
+    return types.void(types.int64), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def own_core(_: Any) -> Any:
+    """-1 where the system does not tell."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        if sys.platform != "linux":
+            return WORD(-1)
+        return builder.sext(call_symbol(builder, "sched_getcpu", _INT), WORD)
 
     return types.int64(), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def leave_core(_: Any, core: Any) -> Any:
+    """Move this thread to another core, by banning it from this one for a moment."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if sys.platform != "linux":
+            return
+        mask = cgutils.alloca_once(builder, WORD, size=_MASK_WORDS)
+        this_thread = _INT(0), WORD(8 * _MASK_WORDS), mask
+        status = call_symbol(builder, "sched_getaffinity", _INT, *this_thread)
+        with builder.if_then(builder.icmp_signed("==", status, _INT(0))):
+            word = builder.gep(mask, [builder.udiv(args[0], WORD(64))])
+            allowed, bit = builder.load(word), builder.shl(WORD(1), builder.urem(args[0], WORD(64)))
+            for bits in (builder.and_(allowed, builder.not_(bit)), allowed):
+                builder.store(bits, word)
+                call_symbol(builder, "sched_setaffinity", _INT, *this_thread)
+
+    return types.void(types.int64), emit

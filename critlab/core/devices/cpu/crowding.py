@@ -1,7 +1,7 @@
 """How many threads to use while other processes want the same cores.
 
-A thread that loses its core in the middle of a task holds all the others up. Threads that are at
-work never sleep, so the CPU time that they fall short by is what others have taken.
+A thread that loses its core in the middle of a task holds all the others up. So the threads count
+the time for which they were awake and had no core: that is what others have taken.
 """
 
 import math
@@ -14,35 +14,28 @@ _FIRST_REST, _LONGEST_REST = 0.1, 2.0  # seconds until all threads are tried aga
 
 
 class Crowding:
-    def __init__(
-        self,
-        threads: int,
-        clock: Callable[[], float] = time.perf_counter,
-        cpu_clock: Callable[[], float] = time.process_time,
-    ) -> None:
+    def __init__(self, threads: int, clock: Callable[[], float] = time.perf_counter) -> None:
         self._threads = self._allowed = threads
-        self._clock, self._cpu_clock = clock, cpu_clock
+        self._clock = clock
         self._rest, self._retry_at = _FIRST_REST, 0.0
         self._seconds = self._due = self._received = 0.0
 
-    def run(self, work: Callable[[int], None], most: int) -> None:
-        """Call `work` with the number of threads that it is to keep busy."""
+    def run(self, work: Callable[[int], float], most: int) -> None:
+        """Call `work` with the number of threads to keep busy. It returns the seconds they lost."""
         start = self._clock()
         if self._allowed < self._threads and start >= self._retry_at:
             self._allowed = self._threads
             self._seconds = self._due = self._received = 0.0
-        if (workers := min(self._allowed, most)) == 1:
-            return work(1)
-        cpu_start = self._cpu_clock()
-        work(workers)
-        self._received += self._cpu_clock() - cpu_start
+        lost = work(workers := min(self._allowed, most))
+        if workers == 1:
+            return
         seconds = self._clock() - start
+        self._received += workers * seconds - lost
         self._seconds += seconds
         self._due += workers * seconds
         if self._seconds >= _WINDOW:
             self._judge(self._due / self._seconds, self._received / self._seconds)
             self._seconds = self._due = self._received = 0.0
-        return None
 
     def _judge(self, threads: float, cores: float) -> None:
         if threads - cores > _TOLERATED:

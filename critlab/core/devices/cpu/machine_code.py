@@ -15,7 +15,8 @@ _CPU = numba.config.CPU_NAME or binding.get_host_cpu_name()
 FEATURES: str = numba.config.CPU_FEATURES
 if FEATURES is None:
     FEATURES = codegen.get_host_cpu_features()
-_TOOLCHAIN = f"{_CPU} {FEATURES} {numba.__version__} {llvmlite.__version__}"
+_TRIPLE = binding.get_process_triple()
+_TOOLCHAIN = f"{_TRIPLE} {_CPU} {FEATURES} {numba.__version__} {llvmlite.__version__}"
 
 _engines: dict[tuple[str, str], binding.ExecutionEngine] = {}  # each keeps a function's code alive
 
@@ -51,5 +52,5 @@ def _assembled(module: binding.ModuleRef) -> bytes:
 def _machine() -> binding.TargetMachine:
     """A new one each time, since an engine takes its machine over."""
     codegen.initialize_llvm()
-    target = binding.Target.from_triple(binding.get_process_triple())
+    target = binding.Target.from_triple(_TRIPLE)
     return target.create_target_machine(_CPU, FEATURES, jit=True)
