@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from critlab.core.devices import maths
+from critlab.core.devices.cpu.device import CpuDevice
 from critlab.core.devices.interface import LANES, Samples
 from critlab.core.nn.trainer import Trainer, evaluate
 from tests.oracle import assert_close, channels_first, placed_network
@@ -87,3 +88,22 @@ def test_holding_chi_descends_the_penalty(device, norm):
     Trainer(device, network, samples, 1.0).train(1)
     gradient = network.parameters.gradient
     assert_same_arrays(device, network, gradient, lambda name: oracle.weights[name].grad, 2e-3)
+
+
+@pytest.mark.parametrize("rule", ["adam", "momentum", "sgd"])
+def test_wide_layers_whose_gradient_waits_for_the_update_take_the_same_steps(rule):
+    """A replayed step puts such gradients off, and one at a rate of its own does not."""
+    device, shape = CpuDevice(), (1, 1, 400)
+    options = {"arch": "mlp", "width": 368, "depth": 3, "residual": 0.5, "sigma_b2": 0.1}
+
+    def state_after(step):
+        network, _ = placed_network(device, shape, 3, batch_size=37, optimizer=rule, **options)
+        trainer = Trainer(device, network, labelled(device, shape, 60, 3)[0], 1.0)
+        for _ in range(4):
+            step(trainer, network.config.lr)
+        stored = [bool(block.affine.weight.gradient.any()) for block in network.blocks]
+        return network.parameters.values.tobytes() + trainer.moments.tobytes(), stored
+
+    (fused, stored), (plain, _) = map(state_after, (lambda t, _: t.train(1), Trainer.step_at))
+    assert fused == plain
+    assert not any(stored)

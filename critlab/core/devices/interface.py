@@ -131,7 +131,8 @@ class Device(Protocol):
         """Overwrite the gradients of `convolve`'s weight and bias.
 
         In replayable work that may go on until the next `update`. Until then nothing may use these
-        gradients, or change `x` or `dz`.
+        gradients, or change `x` or `dz`. They must be parts of that update's `gradient`, and it may
+        use them without ever writing them there.
         """
 
     def activate(self, z: Array, activation: str, norm: Norm | None) -> tuple[Array, Activated]:

@@ -19,6 +19,7 @@ from critlab.core.devices.cpu.simd import (
     load,
     load_before,
     splat,
+    splat_at,
     store,
     store_before,
     sum_lanes,
@@ -28,6 +29,7 @@ from critlab.core.devices.maths import COMPILED_ACTIVATIONS
 
 # Long sums go in runs of this many values, which keeps float32's rounding small.
 _RUN = 256 * LANES
+_LANE_BITS = LANES.bit_length() - 1
 
 
 class ActivationKernels(NamedTuple):
@@ -70,12 +72,12 @@ def activation_kernels(name: str) -> ActivationKernels:
                 times_slope(z, dz, dh)
                 continue
             mean, scale = load(moments, 2 * own * LANES), load(moments, (2 * own + 1) * LANES)
-            along_ones = along_unit = splat(0)
+            along_ones = even = odd = splat(0)  # two sums do not wait for each other
             for at in range(0, z.size, LANES):
                 tangent = _read(dz, at, splat(0))
                 along_ones += tangent
-                along_unit += tangent * ((_read(z, at, mean) - mean) * scale)
-            along_ones, along_unit = _mean(along_ones, z), _mean(along_unit, z)
+                even, odd = odd, even + tangent * ((_read(z, at, mean) - mean) * scale)
+            along_ones, along_unit = _mean(along_ones, z), _mean(even + odd, z)
             for at in range(0, z.size, LANES):
                 unit, weight = (_read(z, at, mean) - mean) * scale, _of_feature(gamma, z, at)
                 slope = activation(fma(unit, weight, _of_feature(beta, z, at)), splat)[1]
@@ -160,7 +162,7 @@ def _write(values: Array, at: int, vector: Vector) -> None:
 @helper
 def _of_feature(parameter: Array, z: Array, at: int) -> Vector:
     """Each lane's own value of `gamma` or `beta`."""
-    return _read(parameter, at, splat(0)) if z.ndim == 1 else splat(parameter[at // LANES])
+    return _read(parameter, at, splat(0)) if z.ndim == 1 else splat_at(parameter, at >> _LANE_BITS)
 
 
 @helper

@@ -1,4 +1,4 @@
-"""What compiled code needs to share launches between threads: atomic words, clocks, sleep, cores."""
+"""What threads need to share launches in compiled code: atomic words, clocks, sleep and cores."""
 
 import ctypes
 import sys

@@ -1,5 +1,6 @@
 """The CPU as a `Device`: allocates results, chooses kernels and launches them."""
 
+import functools
 import platform
 import re
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from critlab import machine
 from critlab.core.devices.cpu import (
     convolution,
     filling,
+    optimizer,
     pooling,
     reductions,
     small_batches,
@@ -32,7 +34,7 @@ _FEW_SAMPLES = 6  # beyond this, a pack with empty lanes costs less than one sam
 class CpuDevice:
     kind = "cpu"
     index = 0
-    chunk_bytes = 2**21
+    chunk_bytes = 2**22
     kept_bytes = 2**28
 
     def __init__(self) -> None:
@@ -40,12 +42,13 @@ class CpuDevice:
         self._runtime = runtime = Runtime()
         self._empty, self._launch = runtime.empty, runtime.launch
         self._lanes = LANES  # of the batches that are drawn
+        self._postponed: list[optimizer.Postponed] | None = None  # a list in replayable work
         threads = "1 thread" if runtime.threads == 1 else f"{runtime.threads} threads"
         self.description = f"{_processor_name()}, {threads}"
 
-    def _over(self, tensor: Array, kernel: Kernel, *args: Any, pieces: int = 0) -> None:
-        """Launch a kernel that passes over `tensor`, pack by pack unless it has other pieces."""
-        tasks = self._runtime.tasks(pieces or len(tensor), 4 * tensor.size // LANES)
+    def _over(self, tensor: Array, kernel: Kernel, *args: Any) -> None:
+        """Launch a kernel that passes over `tensor`, pack by pack."""
+        tasks = self._runtime.tasks(len(tensor), 4 * tensor.size // LANES)
         self._launch(kernel, tasks, *args)
 
     def upload(self, host: NDArray[Any]) -> Array:
@@ -71,14 +74,16 @@ class CpuDevice:
         return machine.free_memory()
 
     def replayable(self, work: Callable[[], None], count: int | None = None) -> Callable[[], None]:
-        def work_on_few() -> None:
-            self._lanes = 1
+        def recorded_work() -> None:
+            self._lanes, self._postponed = 1 if count and count <= _FEW_SAMPLES else LANES, []
             try:
                 work()
+                for x, dz, d_weight in self._postponed:  # no update came
+                    weight_gradient.write_gradients(self._runtime, x, dz, 0, d_weight, None)
             finally:
-                self._lanes = LANES
+                self._lanes, self._postponed = LANES, None
 
-        return self._runtime.replayable(work_on_few if count and count <= _FEW_SAMPLES else work)
+        return self._runtime.replayable(recorded_work)
 
     def compile_ahead(self, work: Callable[[], object]) -> None:
         """No kernel here depends on a network's shape."""
@@ -123,10 +128,13 @@ class CpuDevice:
     def convolve_gradient(
         self, x: Array, dz: Array, pad: int, d_weight: Array, d_bias: Array | None
     ) -> None:
-        write = (
-            small_batches.write_gradients if _has_one_lane(x) else weight_gradient.write_gradients
-        )
-        write(self._runtime, x, dz, pad, d_weight, d_bias)
+        if _has_one_lane(x):
+            small_batches.write_gradients(self._runtime, x, dz, pad, d_weight, d_bias)
+        elif self._postponed is not None and optimizer.pays_to_postpone(x, dz, d_weight):
+            self._postponed.append(optimizer.Postponed(x, dz, d_weight))
+            weight_gradient.write_bias_gradient(self._runtime, dz, d_bias)
+        else:
+            weight_gradient.write_gradients(self._runtime, x, dz, pad, d_weight, d_bias)
 
     def activate(self, z: Array, activation: str, norm: Norm | None) -> tuple[Array, Activated]:
         h = self._empty(z.shape)
@@ -183,8 +191,9 @@ class CpuDevice:
     def update(
         self, rule: str, values: Array, gradient: Array, moments: Array, step: Array, lr: float
     ) -> None:
-        arguments = values, gradient, moments, step, float(lr)
-        self._over(moments, training.update_kernel(rule), *arguments, pieces=len(values) // LANES)
+        postponed = self._postponed or []
+        optimizer.update(self._runtime, rule, postponed, values, gradient, moments, step, float(lr))
+        postponed.clear()
 
     def finish_step(self, scores: Array, count: int, losses: Array, step: Array) -> None:
         self._launch(training.finish_step, 1, scores, count, losses, step)
@@ -213,6 +222,7 @@ def _unpacked(at: Activated) -> tuple[Array, ...]:
     return _by_feature(at.z), gamma.reshape(-1), beta.reshape(-1), at.moments
 
 
+@functools.cache
 def _processor_name() -> str:
     listing = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else None

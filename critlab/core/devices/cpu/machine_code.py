@@ -1,6 +1,9 @@
 """From LLVM code to machine code for this CPU, which is kept on disk."""
 
-from collections.abc import Callable
+import gc
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import llvmlite
 import numba
@@ -19,13 +22,19 @@ _TRIPLE = binding.get_process_triple()
 _TOOLCHAIN = f"{_TRIPLE} {_CPU} {FEATURES} {numba.__version__} {llvmlite.__version__}"
 
 _engines: dict[tuple[str, str], binding.ExecutionEngine] = {}  # each keeps a function's code alive
+# A child that was forked while another thread compiled would wait for that thread for ever.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
 
 
 def address_of(name: str, variant: str, build: Callable[[], binding.ModuleRef]) -> int:
     """Of the function `ENTRY_NAME` in the module that `build` makes, if it is not cached."""
 
     def object_code() -> bytes:
-        with event.trigger_event("numba:compile"):
+        with event.trigger_event("numba:compile"), _without_collection():
             return _assembled(build())
 
     with global_compiler_lock:
@@ -36,6 +45,18 @@ def address_of(name: str, variant: str, build: Callable[[], binding.ModuleRef]) 
             engine.finalize_object()
             _engines[name, variant] = engine
         return int(_engines[name, variant].get_function_address(ENTRY_NAME))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The compiler makes so many objects that looking for garbage takes a sixth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _assembled(module: binding.ModuleRef) -> bytes:

@@ -87,6 +87,17 @@ def load(_: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def splat_at(_: Any, array: Any, position: Any) -> Any:
+    """Unlike `splat(array[position])`, with no test for a negative position."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.gep(data_of(context, builder, array, args[0]), [args[1]])
+        return broadcast(builder, builder.load(address))
+
+    return _SINGLE(array, types.intp), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         store_at(builder, data_of(context, builder, array, args[0]), args[1], args[2])

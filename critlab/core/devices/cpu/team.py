@@ -156,7 +156,7 @@ class Team:
         self._board = aligned((_NEXT + self.threads * _LINE,), np.int64)
         self._board.fill(0)
         self._lock, self._crowding = threading.Lock(), Crowding(self.threads)
-        self._hired, self._lost = 1, 0
+        self._hired, self._lost = 1, 0  # workers, with the leader; microseconds
 
     def run(self, launches: bytes, most_tasks: int) -> None:
         """One after another. Callers on several threads take turns."""
@@ -167,7 +167,7 @@ class Team:
                 self._hire()
             record, call = _lead.prepare(1, self._board, workers, words)
             call(record, 0, 0)
-            before, self._lost = self._lost, self._board.item(_LOST)
+            before, self._lost = self._lost, int(self._board[_LOST])
             return (self._lost - before) * 1e-6
 
         with self._lock:

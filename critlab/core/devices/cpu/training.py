@@ -1,6 +1,5 @@
-"""The loss, the gain penalty and the optimisers' update."""
+"""The loss and the gain penalty."""
 
-import functools
 import math
 
 import numpy as np
@@ -8,8 +7,7 @@ import numpy as np
 from critlab.core.devices import maths
 from critlab.core.devices.cpu import elementary  # noqa: F401  (teaches `math` about vectors)
 from critlab.core.devices.cpu.kernel import Kernel, Task, parts_of, share
-from critlab.core.devices.cpu.lowering import helper
-from critlab.core.devices.cpu.simd import Vector, load, splat, store, where
+from critlab.core.devices.cpu.simd import load, splat, store, where
 from critlab.core.devices.interface import LANES, Array
 
 
@@ -81,29 +79,3 @@ def add_scaled(task: Task, y: Array, scale: float, x: Array) -> None:
     for vector in share(task, parts_of(len(y), LANES)):
         at = vector * LANES
         store(y, at, load(y, at) + scale * load(x, at))
-
-
-@functools.cache
-def update_kernel(name: str) -> Kernel:
-    rule = maths.UPDATE_RULES[name]
-
-    def update(
-        task: Task, values: Array, gradient: Array, moments: Array, step: Array, lr: float
-    ) -> None:
-        size, unbias = len(values), maths.unbias_factors(step[0], splat)
-        for vector in share(task, size // LANES):
-            at = vector * LANES
-            change, first, second = rule(
-                load(gradient, at), load(moments, at), load(moments, size + at), lr, unbias, splat
-            )
-            store(values, at, load(values, at) - change)
-            store(moments, at, _flushed(first))
-            store(moments, size + at, _flushed(second))
-
-    return Kernel(update, name)
-
-
-@helper
-def _flushed(moment: Vector) -> Vector:
-    """A dead unit's moments decay into denormals and stay there, which slows many CPUs."""
-    return where(abs(moment) < 1e-35, 0, moment)

@@ -36,9 +36,7 @@ def write_gradients(
 ) -> None:
     c_out, _, _, c_in = d_weight.shape
     if is_dense(x, d_weight):
-        # A dense layer's packs are summed over just as a row of pixels is.
-        x, dz = (tensor.reshape(1, 1, len(tensor), -1, LANES) for tensor in (x, dz))
-        _across_channels(runtime, x, dz, pad, d_weight)
+        _across_channels(runtime, _as_row(x), _as_row(dz), pad, d_weight)
     elif c_in <= 12 or 16 < c_in <= 20:  # too few to fill vectors of channels
         _across_lanes(runtime, x, dz, pad, d_weight)
     elif c_in * c_out <= _WINOGRAD_PAIRS and winograd.pays(d_weight.shape, dz.shape[1:3], 8):
@@ -47,10 +45,20 @@ def write_gradients(
         add_partials(runtime, partials, d_weight)
     else:
         _across_channels(runtime, x, dz, pad, d_weight)
+    write_bias_gradient(runtime, dz, d_bias)
+
+
+def write_bias_gradient(runtime: Runtime, dz: Array, d_bias: Array | None) -> None:
     if d_bias is not None:
+        dz = _as_row(dz) if dz.shape[1:3] == (1, 1) else dz
         partials = runtime.empty((len(dz), len(d_bias)))
         runtime.launch(_bias_partials, runtime.tasks(len(dz), dz.size // LANES), dz, partials)
         add_partials(runtime, partials, d_bias)
+
+
+def _as_row(tensor: Array) -> Array:
+    """A dense layer's packs are summed over just as a row of pixels is."""
+    return tensor.reshape(1, 1, len(tensor), -1, LANES)
 
 
 def add_partials(runtime: Runtime, partials: Array, total: Array) -> None:
