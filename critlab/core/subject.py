@@ -1,5 +1,6 @@
 """The built-in network as a `Subject`. A lane is an input, and a vector one round of packs."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from critlab.core.devices.interface import LANES, Array, Device, Samples, packs_
 from critlab.core.nn.gradients import weight_norm
 from critlab.core.nn.layers import Activate, Module, Shape
 from critlab.core.nn.network import Network
-from critlab.core.nn.trainer import packs_per_chunk
+from critlab.core.nn.trainer import evaluate, packs_per_chunk
 from critlab.measure.rademacher import Rademacher
 from critlab.measure.spectrum import MOST_PASSES, dense_passes
 from critlab.measure.subject import (
@@ -70,8 +71,24 @@ class CoreSubject:
         self.stages = [range(index, index + 1) for index in self.rescalable]
         self._unscaled: dict[int, NDArray[np.float32]] = {}  # of the latest layer alone
         self._entering: tuple[int, Array, Array] | None = None  # a layer, its signal and tangents
+        self._whole: _Linearization | None = None
+
+    def at_rest(self) -> "CoreSubject":
+        """For use until the weights change. One pack of inputs then takes one forward pass."""
+        twin = copy.copy(self)
+        if self.budget.inputs <= LANES:
+            twin._whole = self.linearize(range(self.budget.inputs))
+        return twin
+
+    def scores(self) -> tuple[float, float]:
+        """Loss and accuracy on all the samples."""
+        whole = self._whole if self.budget.inputs == len(self._samples.y) else None
+        logits = whole.logits if whole else None
+        return evaluate(self._device, self._network, self._samples, logits)
 
     def linearize(self, inputs: range) -> "_Linearization":
+        if self._whole and len(inputs) == self.budget.inputs:
+            return self._whole
         x, _ = self._device.take(self._samples, inputs.start, len(inputs))
         return _Linearization(self._device, self._network, x, len(inputs))
 
@@ -85,15 +102,16 @@ class CoreSubject:
 
         x, _ = device.take(self._samples, 0, count)
         observer.input(fetched(x))
+        passes = iter(self._whole.forward) if self._whole else _passes(device, network, x)
         for index, block in enumerate(network.blocks):
-            x, memos = block.forward(device, x)
+            x, memos = next(passes)
             activated = output = fetched(x)
             # An activation that is not last in its block is what the next module kept as its memo.
             if not isinstance(block.modules[-1], Activate):
                 activated = fetched(memos[-1])
             observer.activation(index, network.config.activation, activated)
             observer.output(index, output, has_tokens=False)
-        observer.output(len(network.blocks), fetched(network.head.forward(device, x)[0]), False)
+        observer.output(len(network.blocks), fetched(next(passes)[0]), False)
         for index, affine in enumerate([*(block.affine for block in network.blocks), network.head]):
             norm = weight_norm(device, network.parameters.values, affine.weight)
             sample = device.download(affine.weight.value.reshape(-1)[:SAMPLED_WEIGHTS])
@@ -123,6 +141,14 @@ class CoreSubject:
         return [Trial(float(gain), float(q))]
 
 
+def _passes(device: Device, network: Network, x: Array) -> Iterator[tuple[Array, Any]]:
+    """Each block's output and memo, and then the head's."""
+    modules: list[Module] = [*network.blocks, network.head]
+    for module in modules:
+        x, memo = module.forward(device, x)
+        yield x, memo
+
+
 class _Linearization:
     def __init__(self, device: Device, network: Network, x: Array, count: int) -> None:
         self._device, self._network, self._x, self._count = device, network, x, count
@@ -130,14 +156,12 @@ class _Linearization:
         self.q_input: Floats = mean_squares(device, x, count)[:, 0]
 
     @functools.cached_property
-    def _forward(self) -> tuple[list[Array], list[Any]]:
-        """Each block's output and then the logits, and their memos."""
-        x, outputs, memos = self._x, [], []
-        for module in self._modules:
-            x, memo = module.forward(self._device, x)
-            outputs.append(x)
-            memos.append(memo)
-        return outputs, memos
+    def forward(self) -> list[tuple[Array, Any]]:
+        return list(_passes(self._device, self._network, self._x))
+
+    @property
+    def logits(self) -> Array:
+        return self.forward[-1][0]
 
     def layer_products(self, probes: Rademacher, gram: bool) -> Iterator[LayerProducts]:
         device, count = self._device, self._count
@@ -148,7 +172,7 @@ class _Linearization:
             )
 
         chained = None
-        for block, output, memo in zip(self._network.blocks, *self._forward, strict=False):
+        for block, (output, memo) in zip(self._network.blocks, self.forward, strict=False):
             q = mean_squares(device, output, count)[:, 0]
             local = block.jvp(device, _rademacher(device, probes, block.shape_in), memo)
             own = reduced(local)
@@ -161,40 +185,45 @@ class _Linearization:
                 yield LayerProducts(q, own, reduced(chained))
 
     def outputs(self) -> NDArray[Any]:
-        return np.asarray(self._fetched(self._forward[0][-1])[0])
+        by_lane = self._device.download(self.logits).reshape(len(self._x), -1, LANES)
+        return np.asarray(by_lane.mT.reshape(len(self._x) * LANES, -1)[: self._count])
 
     def jvp(self, tangents: Vectors) -> Vectors:
         def product(dx: Array) -> Array:
-            for module, memo in zip(self._modules, self._forward[1], strict=True):
+            for module, (_, memo) in zip(self._modules, self.forward, strict=True):
                 dx = module.jvp(self._device, dx, memo)
             return dx
 
-        return self._in_batches(product, tangents, self._network.shape)
+        return self._in_batches(product, tangents, self._network.shape, self._network.classes)
 
     def vjp(self, cotangents: Vectors) -> Vectors:
         def product(dy: Array) -> Array:
-            *memos, head_memo = self._forward[1]
+            *memos, head_memo = (memo for _, memo in self.forward)
             d_features = self._network.head.backward(self._device, dy, head_memo, learn=False)
             return self._network.backward(self._device, d_features, memos, learn=False)
 
-        return self._in_batches(product, cotangents, self._network.head.shape_out)
+        return self._in_batches(
+            product, cotangents, self._network.head.shape_out, math.prod(self._network.shape)
+        )
 
     def _in_batches(
-        self, product: Callable[[Array], Array], vectors: Vectors, shape: Shape
+        self, product: Callable[[Array], Array], vectors: Vectors, shape: Shape, size: int
     ) -> Vectors:
+        """From vectors of `shape` to results of `size`, which in memory are input by input."""
         batches = len(vectors) * len(self._x) / packs_per_chunk(self._device, self._network)
-        parts = np.array_split(vectors, min(len(vectors), math.ceil(batches)))
-        return np.concatenate([self._fetched(product(self._sent(part, shape))) for part in parts])
+        results, done = np.empty((len(self._x), LANES, len(vectors), size), np.float32), 0
+        for part in np.array_split(vectors, min(len(vectors), math.ceil(batches))):
+            by_lane = self._device.download(product(self._sent(part, shape)))
+            by_lane = by_lane.reshape(len(part), len(self._x), size, LANES)
+            results[:, :, done : done + len(part)] = by_lane.transpose(1, 3, 0, 2)
+            done += len(part)
+        return results.reshape(-1, len(vectors), size)[: self._count].swapaxes(0, 1)
 
     def _sent(self, vectors: Vectors, shape: Shape) -> Array:
         padded = np.zeros((len(vectors), len(self._x) * LANES, math.prod(shape)), np.float32)
         padded[:, : self._count] = vectors
         by_lane = padded.reshape(-1, LANES, math.prod(shape)).mT.copy()
         return self._device.upload(by_lane.reshape(-1, *shape, LANES))
-
-    def _fetched(self, tensor: Array) -> Vectors:
-        by_lane = self._device.download(tensor).reshape(len(tensor), -1, LANES)
-        return by_lane.mT.reshape(-1, len(self._x) * LANES, by_lane.shape[1])[:, : self._count]
 
 
 def _rademacher(device: Device, probes: Rademacher, shape: Shape) -> Array:

@@ -9,8 +9,10 @@ from critlab.activations import ACTIVATIONS
 from critlab.measure.subject import Floats
 
 _STEP = 0.01
-# ln Q. Beyond these every activation is a power law, which `moments` continues.
+# ln Q. Beyond these every activation is a power law, which the tables continue.
 LOG_VARIANCES = 2 * _STEP * np.arange(-2000, 2001)
+_FAR = 1e4  # past the logarithm of any float
+_KNOTS = np.array([-_FAR, *LOG_VARIANCES, _FAR])
 _HERMITE_TERMS = 96
 
 
@@ -22,7 +24,7 @@ def _evaluated(activation: str, points: Floats) -> Floats:
 
 @functools.cache
 def _log_tables(activation: str) -> Floats:
-    """ln E[φ²] and ln E[φ′²] at each of LOG_VARIANCES.
+    """ln E[φ²] and ln E[φ′²] at each of `_KNOTS`.
 
     On a grid even in ln |z|, the trapezoid rule is untroubled by a kink at 0 or by the scale, and
     all variances together are one correlation.
@@ -33,21 +35,16 @@ def _log_tables(activation: str) -> Floats:
     reach = len(LOG_VARIANCES) // 2
     x = np.exp(_STEP * np.arange(-reach - below, reach + above + 1))
     squares = _evaluated(activation, x) ** 2 + _evaluated(activation, -x) ** 2
-    return np.log([np.correlate(row, weights) for row in squares])
+    tables = np.log([np.correlate(row, weights) for row in squares])
+    steps_out = (_FAR - LOG_VARIANCES[-1]) / (2 * _STEP)
+    ends = tables[:, [0, -1]] + steps_out * (tables[:, [0, -1]] - tables[:, [1, -2]])
+    return np.hstack([ends[:, :1], tables, ends[:, 1:]])
 
 
 def moments(activation: str, variance: Floats) -> tuple[Floats, Floats]:
     """E[φ(x)²] and E[φ′(x)²] for x ~ N(0, variance)."""
     log_variance = np.log(np.maximum(variance, 1e-300))
-    inside = np.clip(log_variance, LOG_VARIANCES[0], LOG_VARIANCES[-1])
-    beyond = (log_variance - inside) / (2 * _STEP)
-    value, slope = (
-        np.exp(
-            np.interp(inside, LOG_VARIANCES, table)
-            + beyond * np.where(beyond < 0, table[1] - table[0], table[-1] - table[-2])
-        )
-        for table in _log_tables(activation)
-    )
+    value, slope = (np.exp(np.interp(log_variance, _KNOTS, row)) for row in _log_tables(activation))
     return value, slope
 
 

@@ -35,6 +35,8 @@ class Rademacher:
             generator.bit_generator.random_raw(-(-words // 4)).view(np.uint16)[:words]
             for generator in self._generators
         ]
+        if len(drawn) == 1:
+            return drawn[0].reshape(self.count, 1, size)
         return np.stack([pack.reshape(self.count, size) for pack in drawn], axis=1)
 
     def unpacked(self, size: int) -> NDArray[np.int8]:

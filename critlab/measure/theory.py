@@ -129,7 +129,7 @@ def _layer_by_layer(
         return config.sigma_w2 * (rows @ values @ columns.T)
 
     def activated(variance: Floats) -> tuple[Floats, Floats]:
-        return _activated(config, variance, variance.mean(axis=(1, 2), keepdims=True))
+        return _activated(config, variance, variance.sum((1, 2), keepdims=True) / variance[0].size)
 
     groups = np.array_split(np.sort(input_q), min(16, len(input_q)))
     q = np.array([np.full((len(rows), len(columns)), group.mean()) for group in groups])
@@ -143,8 +143,8 @@ def _layer_by_layer(
         else:
             q, slope = activated(weighted(q) + config.sigma_b2)
             chi = reach * slope
-        chis.append(float(chi.mean()))
-        qs.append(float(q.mean()))
+        chis.append(float(chi.sum()) / chi.size)
+        qs.append(float(q.sum()) / q.size)
     return chis, qs
 
 

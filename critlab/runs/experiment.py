@@ -18,7 +18,7 @@ from critlab.core.nn.gradients import gradient_norms, relative_updates
 from critlab.core.nn.initial import initial_values
 from critlab.core.nn.network import Network
 from critlab.core.nn.rehearsal import compile_layers
-from critlab.core.nn.trainer import MAX_BURST, Trainer, evaluate, steps_per_epoch
+from critlab.core.nn.trainer import MAX_BURST, Trainer, steps_per_epoch
 from critlab.core.nn.weights import read_weights
 from critlab.core.subject import CoreSubject
 from critlab.data import load_dataset
@@ -56,7 +56,9 @@ class Experiment:
         require_room(device, network, data)
 
         announce("Building the network")
-        input_q = float(np.mean(np.square(data.x_train[:1024], dtype=np.float64)))
+        input_q = 1.0  # of noise, which has no training set if the run only measures
+        if config.data != "noise":
+            input_q = float(np.mean(np.square(data.x_train[:1024], dtype=np.float64)))
         if config.init == "isometric" and not given:
             flat = isometric_values(network, input_q)
             self._notes += isometric_notes(config)
@@ -137,8 +139,9 @@ class Experiment:
         labels: list[int | None] = self.data.y_test[:mapped].tolist()
         if self.config.data not in NAMED_DATA:  # which classes are mapped would give them away
             labels = [None] * len(labels)
-        snapshot = measure(self._subject, self.config.seed, labels)
-        scores = evaluate(self.device, self.network, self._test)
+        subject = self._subject.at_rest()
+        snapshot, scores = measure(subject, self.config.seed, labels), subject.scores()
+        del subject
         snapshot.step, snapshot.epoch = self.step, round(self.step / self.steps_per_epoch, 6)
         snapshot.loss, snapshot.accuracy = map(recorded, scores)
         # A start on noise has only random labels, and sweeps measure hundreds of those.

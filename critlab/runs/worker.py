@@ -5,6 +5,7 @@ screen inherits the lock of its one task. Either way, a crash takes nothing else
 """
 
 import dataclasses
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -27,6 +28,9 @@ from critlab.session.files import save, stored_session
 from critlab.session.live import LiveFile, Progress
 from critlab.session.records import Session
 from critlab.session.storage import CHECKPOINT, beside
+
+# At the usual 700, a sweep's worker spends a tenth of its start on collecting no garbage.
+_YOUNG_OBJECTS = 20_000
 
 
 def run_task(
@@ -69,7 +73,8 @@ def _run_for_sweep(task: Task, interrupts: Interrupts) -> None:
     if not task.options["epochs"]:  # a journal and a checkpoint would cost more than the run
         session = _record(task, Recorder(), interrupts)
         if session.status != "stopped":
-            save(session, path)
+            # So would waiting for the disk. What a power cut damages, the sweep does again.
+            save(session, path, durable=task.resumed)
         return
     live = claim(path, task.options, origin="built_in", continues=True)
     with Recorder(live, indexed=False) as recorder:
@@ -94,6 +99,7 @@ def _serve() -> None:
     results = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
     parent, interrupts = os.getppid(), Interrupts()
+    gc.set_threshold(_YOUNG_OBJECTS)
     with interrupts.listening(lambda: os.getppid() != parent), suppress(Interrupted):
         while True:
             with interrupts.interruptible():

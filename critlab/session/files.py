@@ -16,7 +16,7 @@ def stored_session(path: Path) -> Session | None:
     return read_session(path) if path.exists() else None
 
 
-def save(session: Session, path: StrPath) -> None:
+def save(session: Session, path: StrPath, durable: bool = True) -> None:
     """Write `session` so that a reader, or a crash, meets either the old file or the new one."""
-    with replacing(Path(path)) as file:
+    with replacing(Path(path), durable) as file:
         file.writelines(encode_session(session))

@@ -54,6 +54,14 @@ def test_runs_are_ordinary_sessions_and_only_the_missing_ones_are_done(tmp_path,
     assert not [name for name in names(folder) if not name.endswith((".json", ".npz"))]
 
 
+def test_a_measurement_that_a_power_cut_left_empty_is_done_again(tmp_path):
+    command = [*words(tmp_path / "s", "depth=1,2", epochs=0), "--batch", "--workers=1"]
+    assert main(command) == 0
+    (tmp_path / "s" / "depth=2,seed=0.json").write_bytes(b"")
+    assert main(command) == 0
+    assert SweepFeed(tmp_path / "s").counts() == {"finished": 2}
+
+
 def test_bad_input_fails_one_run_or_if_it_fails_all_leaves_nothing(tmp_path, capsys):
     folder, absent = tmp_path / "sweep", tmp_path / "absent.npz"
     assert main(words(folder, "depth=1,2", weights=absent, workers=1)) == 2

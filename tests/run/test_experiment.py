@@ -9,6 +9,7 @@ import pytest
 
 from critlab.config import make_config
 from critlab.core.nn.parameters import Parameters
+from critlab.core.subject import CoreSubject
 from critlab.errors import InputError
 from critlab.runs.experiment import Experiment
 from critlab.runs.recorder import Recorder
@@ -37,6 +38,25 @@ def test_probing_and_bursts_never_change_a_run(small):
     assert plain.train(100).tolist() == losses
     assert_same_state(plain.state(), probed.state())
     assert probed.snapshot() == probed.snapshot()
+
+
+@pytest.mark.parametrize("n_test", [13, 40])
+def test_one_forward_pass_for_all_measures_changes_none_and_is_not_kept(small, monkeypatch, n_test):
+    experiment = small(n_test=n_test, probe_inputs=13, residual=0.5)
+    experiment.snapshot()
+    experiment.train(2)
+    shared = experiment.snapshot(maps=True)
+    monkeypatch.setattr(CoreSubject, "at_rest", lambda subject: subject)
+    assert experiment.snapshot(maps=True) == shared
+
+
+def test_an_isometric_start_on_noise_is_the_same_with_no_training(small):
+    measured, trained = (
+        small(arch="mlp", grid=None, data="noise", init="isometric", epochs=epochs)
+        for epochs in (0, 1)
+    )
+    assert None not in measured.snapshot().chi
+    assert measured.snapshot().chi == trained.snapshot().chi
 
 
 def test_a_restored_run_ends_where_an_unbroken_one_does(small):

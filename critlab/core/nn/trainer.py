@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from critlab.core.devices.interface import LANES, Device, Samples
+from critlab.core.devices.interface import LANES, Array, Device, Samples
 from critlab.core.nn.network import Network
 
 MAX_BURST = 4096
@@ -110,14 +110,21 @@ def packs_per_chunk(device: Device, network: Network) -> int:
     return 2 * max(2, device.chunk_bytes // (2 * pack_bytes))
 
 
-def evaluate(device: Device, network: Network, samples: Samples) -> tuple[float, float]:
-    """Mean loss and accuracy; both NaN if any logit is not finite."""
+def evaluate(
+    device: Device, network: Network, samples: Samples, known: Array | None = None
+) -> tuple[float, float]:
+    """Mean loss and accuracy; both NaN if any logit is not finite.
+
+    Where the samples are one pack, their logits may be `known`.
+    """
     total, chunk = len(samples.y), packs_per_chunk(device, network) * LANES
     sums = np.zeros(2)
     for start in range(0, total, chunk):
         count = min(chunk, total - start)
         x, labels = device.take(samples, start, count)
-        logits, _ = network.head.forward(device, network.features(device, x))
+        logits = known
+        if logits is None:
+            logits, _ = network.head.forward(device, network.features(device, x))
         scores, _ = device.cross_entropy(logits, labels, count)
         sums += device.download(scores).sum(axis=(0, 2), dtype=np.float64)
     loss, accuracy = sums / total if math.isfinite(sums[0]) else (math.nan, math.nan)
