@@ -174,6 +174,7 @@ def test_keras_attention():
 @pytest.mark.parametrize("optimizer", ["adam", "momentum", "sgd"])
 def test_the_cores_update_is_the_last_steps_real_change(device, optimizer):
     options = {"depth": 2, "channels": 3, "grid": 5, "n_train": 64, "n_test": 16, "probes": 1}
+    options["data"] = "noise"  # the shipped data has no such grid
     experiment = Experiment(make_config(options, {"optimizer": optimizer, "lr": 0.01}))
     experiment.train(3)
     before = experiment.state()
