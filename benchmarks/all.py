@@ -21,6 +21,7 @@ from critlab.machine import cores
 BENCHMARKS = {
     "training": ["training.py"],
     "random-shapes": ["training.py", "--random", "20"],
+    "crowding": ["crowding.py"],
     "features": ["features.py"],
     "loading": ["loading.py"],
     "screen": ["screen.py"],

@@ -1,7 +1,7 @@
 """The networks that the training and snapshot benchmarks time, with the same data for everyone."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,17 @@ from critlab.config import make_config
 from critlab.core.nn.initial import initial_values
 from critlab.core.nn.layers import Affine
 from critlab.core.nn.network import Network
+
+
+def products(affine: Affine) -> int:
+    """For one sample, without the taps that fall on padding."""
+    if not affine.side:
+        return affine.weight.size
+    taps = [
+        sum(0 <= at + tap - affine.pad < size for at in range(out) for tap in range(affine.side))
+        for size, out in zip(affine.shape_in[:2], affine.shape_out[:2], strict=True)
+    ]
+    return math.prod(taps) * affine.shape_in[2] * affine.shape_out[2]
 
 
 @dataclass(frozen=True)
@@ -34,10 +45,10 @@ class Case:
         x = random.standard_normal((count, *self.shape), np.float32)
         return x, random.integers(0, self.classes, count, np.int32)
 
-    def step_flops(self) -> float:
-        """Of a training step's products, without the taps that fall on padding."""
+    def step_flops(self, count: Callable[[Affine], int] = products) -> float:
+        """Of a training step's products."""
         network = self.network()
-        forward = [_products(a) for a in (*(b.affine for b in network.blocks), network.head)]
+        forward = [count(a) for a in (*(b.affine for b in network.blocks), network.head)]
         return 2.0 * network.config.batch_size * (3 * sum(forward) - forward[0])
 
     def step_bytes(self) -> float:
@@ -45,16 +56,6 @@ class Case:
         network = self.network()
         activations = sum(layer.n_out for layer in network.layers) * network.config.batch_size
         return 4.0 * (7 * network.parameters.size + 2 * activations)
-
-
-def _products(affine: Affine) -> int:
-    if not affine.side:
-        return affine.weight.size
-    taps = [
-        sum(0 <= at + tap - affine.pad < size for at in range(out) for tap in range(affine.side))
-        for size, out in zip(affine.shape_in[:2], affine.shape_out[:2], strict=True)
-    ]
-    return math.prod(taps) * affine.shape_in[2] * affine.shape_out[2]
 
 
 NAMED = [
@@ -65,7 +66,9 @@ NAMED = [
 ]
 
 
-def drawn(count: int, seed: int, most_flops: float = 3e10) -> Iterator[Case]:
+def drawn(
+    count: int, seed: int, batch_size: int | None = None, most_flops: float = 3e10
+) -> Iterator[Case]:
     """Convolutional stacks of random shapes, so that nobody has tuned to them."""
     random = np.random.default_rng(seed)
 
@@ -77,7 +80,7 @@ def drawn(count: int, seed: int, most_flops: float = 3e10) -> Iterator[Case]:
             "channels": pick(3, 8, 10, 16, 24, 32, 48),
             "kernel": pick(1, 3, 3, 5),
             "depth": pick(1, 3, 5, 8, 20, 200),
-            "batch_size": pick(1, 50, 128, 128, 1000),
+            "batch_size": pick(*[batch_size] if batch_size else (1, 50, 128, 128, 1000)),
             "activation": pick(*ACTIVATIONS),
             "norm": pick("layer", "layer", "none"),
         }

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from cases import NAMED, Case, drawn
 from contest import Result, contest
+from floor import fewest_flops, peak_flops
 
 _TORCH, _JAX = "peers.with_torch:training", "peers.with_jax:training"
 PEERS: dict[str, tuple[str, tuple[Any, ...], tuple[str, ...]]] = {
@@ -25,6 +26,7 @@ PEERS: dict[str, tuple[str, tuple[Any, ...], tuple[str, ...]]] = {
     "jax-scan": (_JAX, (True,), ("gpu",)),  # on the CPU, scan makes convolutions far slower
     "keras": ("peers.with_keras:training", (), ("cpu",)),
 }
+_BURST_FLOPS = {"cpu": 4e9, "gpu": 4e11}  # about 10 ms of steps in one call
 
 
 def _require_agreement(results: dict[str, Result], tolerance: float) -> None:
@@ -33,27 +35,10 @@ def _require_agreement(results: dict[str, Result], tolerance: float) -> None:
             sys.exit(f"{name} got {result.check}, and critlab {results['critlab'].check}")
 
 
-def numpy_matmul() -> tuple[None, Any]:
-    a = np.ones((2048, 2048), np.float32)
-    return None, lambda: 2 * len(a) ** 3 * bool((a @ a)[0, 0])
-
-
-def machine_rates(device: str) -> tuple[float, float]:
-    """Operations a second in a large matrix product, and bytes a second through memory."""
-    entries = {kind: (f"peers.with_torch:{kind}", (device,)) for kind in ("copy", "matmul")}
-    entries["blas"] = ("training:numpy_matmul", ())  # on some CPUs far faster than PyTorch's
-    bandwidth, *products = (1 / result.seconds for result in contest(entries, turns=5).values())
-    flops = max(products)
-    print(f"Matrix product: {flops / 1e9:,.0f} GFLOP/s; memory: {bandwidth / 1e9:,.0f} GB/s")
-    return flops, bandwidth
-
-
-def time_training(
-    case: Case, device: str, peers: list[str], rates: tuple[float, float], turns: int
-) -> float:
+def time_training(case: Case, device: str, peers: list[str], peak: float, turns: int) -> float:
     """Prints a row, and returns how many times faster than the fastest peer critlab is."""
-    floors = case.step_flops() / rates[0], case.step_bytes() / rates[1]
-    common = (case, device, min(50, math.ceil(0.01 / max(floors))))
+    steps = math.ceil(_BURST_FLOPS[device] / max(case.step_flops(), 10 * case.step_bytes()))
+    common = (case, device, min(50, steps))
     entries = {"critlab": ("peers.core:training", common)}
     entries |= {name: (PEERS[name][0], common + PEERS[name][1]) for name in peers}
     results = contest(entries, turns)
@@ -66,7 +51,7 @@ def time_training(
     print(
         f"{case.name}: {ours.seconds * 1e3:.3g} ms, {best.seconds / ours.seconds:.2f}x the best of "
         + ", ".join(f"{name} {result.seconds * 1e3:.4g}" for name, result in results.items())
-        + f"; floors {floors[0] * 1e3:.3g} (arithmetic), {floors[1] * 1e3:.3g} (memory)"
+        + (f"; floor {fewest_flops(case) / peak * 1e3:.3g}" if peak else "")
         + f"; {ours.peak_mb:,.0f} MB against {best.peak_mb:,.0f}",
         flush=True,
     )
@@ -97,6 +82,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--cases", nargs="+", choices=[case.name for case in NAMED])
     parser.add_argument("--random", type=int, metavar="N")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--batch-size", type=int, help="of the random stacks")
     parser.add_argument("--peers", nargs="+", choices=list(PEERS))
     parser.add_argument("--turns", type=int, default=5)
     args = parser.parse_args(arguments)
@@ -105,10 +91,12 @@ def main(arguments: list[str] | None = None) -> None:
         ["torch", "torch-last"] if args.random else [n for n in PEERS if args.device in PEERS[n][2]]
     )
     named = [case for case in NAMED if not args.cases or case.name in args.cases]
-    rates = machine_rates(args.device)
+    peak = peak_flops() if args.device == "cpu" else 0
+    if peak:
+        print(f"Floors are at the processor's peak, {peak / 1e9:,.0f} GFLOP/s.")
     ratios = [
-        time_training(case, args.device, args.peers or usual, rates, args.turns)
-        for case in (drawn(args.random, args.seed) if args.random else named)
+        time_training(case, args.device, args.peers or usual, peak, args.turns)
+        for case in (drawn(args.random, args.seed, args.batch_size) if args.random else named)
     ]
     if args.random:
         print(f"median {statistics.median(ratios):.2f}x, worst {min(ratios):.2f}x")

@@ -13,7 +13,7 @@ from critlab.core.subject import CoreSubject
 from critlab.measure.snapshot import measure
 
 
-def _placed(case: Case, device_name: str, count: int) -> tuple[Device, Network, Samples]:
+def placed(case: Case, device_name: str, count: int) -> tuple[Device, Network, Samples]:
     device, network = open_device(device_name)[0], case.network()
     network.parameters.place(device, initial_values(network), trainable=True)
     return device, network, Samples(*map(device.share, case.samples(count)))
@@ -21,12 +21,12 @@ def _placed(case: Case, device_name: str, count: int) -> tuple[Device, Network, 
 
 def training(case: Case, device_name: str, steps: int) -> tuple[Any, Any]:
     batch = case.network().config.batch_size
-    trainer = Trainer(*_placed(case, device_name, batch), input_q=1.0)
+    trainer = Trainer(*placed(case, device_name, batch), input_q=1.0)
     return trainer.train(2).tolist(), lambda: len(trainer.train(steps))
 
 
 def snapshot(case: Case, device_name: str) -> tuple[Any, Any]:
-    subject = CoreSubject(*_placed(case, device_name, 256), 256)
+    subject = CoreSubject(*placed(case, device_name, 256), 256)
     first = measure(subject, seed=0)
     figures = first.chi + first.gain + first.participation + first.surviving + first.singular_values
     return figures, lambda: bool(measure(subject, seed=0))

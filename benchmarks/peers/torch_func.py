@@ -7,9 +7,20 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from critlab.measure.participation import participation
 
+_RANDOM = np.random.default_rng(0)
+
+
+def rademacher(count, like):
+    """On a CPU from random bits, which is ten times as fast as `bernoulli_`."""
+    shape, size = (count, *like.shape), count * like.numel()
+    if like.is_cuda:
+        return like.new_empty(shape).bernoulli_().mul_(2).sub_(1)
+    bits = np.unpackbits(np.frombuffer(_RANDOM.bytes(size // 8 + 1), np.uint8), count=size)
+    return torch.from_numpy(bits.view(np.int8)).mul_(2).sub_(1).float().view(shape)
+
 
 def responses(function, at, count):
-    signs = torch.empty(count, *at.shape).bernoulli_().mul_(2).sub_(1)
+    signs = rademacher(count, at)
     return vmap(lambda tangent: jvp(function, (at,), (tangent,)), out_dims=(None, 0))(signs)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from cases import Case
+from peers.torch_func import rademacher
 from torch.nn import functional
 
 from critlab.core.nn.layers import Activate, Affine, Block, Module
@@ -137,14 +138,19 @@ def snapshot(case: Case, device: str) -> tuple[Any, Any]:
                 tangents
             )
 
+        def reduced(rows: torch.Tensor) -> tuple[torch.Tensor, Any]:
+            if len(x) > 16:
+                return torch.linalg.vector_norm(rows, dim=2).square().mean(1), None
+            gram = rows @ rows.mT
+            return gram.diagonal(dim1=1, dim2=2).mean(1), gram
+
         found, chained = [], None
         for block in model.network.blocks:
-            signs = torch.empty(probes, *x.shape, device=x.device).bernoulli_().mul_(2).sub_(1)
-            local = pushed(block, x, signs)
+            local = pushed(block, x, rademacher(probes, x))
             chained = local if chained is None else pushed(block, x, chained)
             x = model.block(block, x)
             pair = [tangents.flatten(2).transpose(0, 1) for tangents in (local, chained)]
-            found.append([(r.square().sum(2).mean(1), r[:16] @ r[:16].mT) for r in pair])
+            found.append([reduced(rows) for rows in pair])
         return found
 
     def participation(gram: torch.Tensor) -> float:
@@ -166,24 +172,12 @@ def snapshot(case: Case, device: str) -> tuple[Any, Any]:
         rows = torch.func.vmap(
             torch.func.jacrev(lambda one: model.logits(one[None])[0]), chunk_size=32
         )(x)
+        rows = rows.flatten(2).double()
         return [
             *(mean(index, 0) / layer.n_in for index, layer in layers),
             *(mean(index, 1) / x[0].numel() for index, _ in layers),
             *(participation(parts[0][index][kind][1]) for kind in (0, 1) for index, _ in layers),
-            *torch.linalg.svdvals(rows.flatten(2)).mean(0).tolist(),
+            *torch.linalg.eigvalsh(rows @ rows.mT).sqrt().mean(0).flip(0).tolist(),
         ]
 
     return figures(), lambda: bool(figures())
-
-
-def matmul(device: str) -> tuple[Any, Any]:
-    """Counts floating-point operations."""
-    side = 8192 if device == "gpu" else 1536
-    a = torch.rand(side, side, device="cuda" if device == "gpu" else "cpu")
-    return None, lambda: 2 * side**3 * bool((a @ a)[0, 0])
-
-
-def copy(device: str) -> tuple[Any, Any]:
-    """Counts bytes read and written."""
-    a = torch.rand(2**27, device="cuda" if device == "gpu" else "cpu")
-    return None, lambda: 2 * a.nbytes * bool(a.add_(1)[0])
