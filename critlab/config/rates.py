@@ -1,4 +1,6 @@
-"""The learning rate that a network's depth allows."""
+"""The learning rate: what a network's depth allows, and what each step gets."""
+
+import math
 
 from critlab.config.schema import Config
 
@@ -8,6 +10,19 @@ USUAL_RATES = {"adam": 1e-3, "momentum": 1e-2, "sgd": 1e-1}
 # Adam's changes a layer by about the rate times its fan-in, and one of SGD's by the rate.
 _ADAM_STEP = 0.8
 _SGD_STEPS = {"momentum": 0.03, "sgd": 0.1}
+
+
+def rate_at(config: Config, step: int, total_steps: int) -> float:
+    """The rate of a step, counted from 0. A cosine reaches 0 as the last step ends."""
+    if step < config.warmup:
+        return config.lr * ((step + 1) / config.warmup)
+    if config.schedule == "constant":
+        return config.lr
+    if step >= total_steps:
+        return 0.0
+    # Half of 1 + cos, in a form that keeps its digits near the end.
+    left = (total_steps - step) / (total_steps - config.warmup)
+    return config.lr * math.sin(math.pi / 2 * left) ** 2
 
 
 def default_rate(config: Config) -> float:

@@ -134,6 +134,25 @@ class Config:
     optimizer: str = _option(
         "adam", "Training", "update rule", choices=("adam", "sgd", "momentum"), needs=_TRAINED
     )
+    weight_decay: float = _option(
+        0.0, "Training", "shrinks the weights, as in AdamW", limits=(0, 1e6), needs=_TRAINED
+    )
+    warmup: int = _option(
+        0, "Training", "steps over which the rate rises to --lr", limits=(0, 10**12), needs=_TRAINED
+    )
+    schedule: str = _option(
+        "constant",
+        "Training",
+        "the rate after the warm-up; cosine lowers it to 0",
+        choices=("constant", "cosine"),
+        needs=_TRAINED,
+    )
+    loss: str = _option(
+        "cross_entropy",
+        "Training",
+        "cross_entropy for classes, squared for a regression",
+        choices=("cross_entropy", "squared"),
+    )
     hold_chi: float = _option(
         0.0,
         "Training",
@@ -174,6 +193,10 @@ class Config:
     @property
     def alpha(self) -> float:
         return self.sigma_w2 / 2
+
+    @property
+    def is_regression(self) -> bool:
+        return self.loss == "squared"
 
     def to_dict(self) -> dict[str, Any]:
         """The session file's `config`."""

@@ -17,11 +17,14 @@ def load_dataset(config: Config, announce: Callable[[str], None]) -> Dataset:
     from critlab.data.default import shipped_fashion
     from critlab.data.noise import noise
     from critlab.data.prepare import prepare, refuse_table_options
+    from critlab.data.targets import has_classes
 
     if config.data in NAMED_DATA:
         refuse_table_options(config)
     if config.data == "noise":
         return noise(config)
+    if config.data in NAMED_DATA and config.is_regression:
+        raise has_classes(config.data)
     if config.data == "fashion" and (shipped := shipped_fashion(config)):
         return shipped
     from critlab.data.named import read_named

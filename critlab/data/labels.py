@@ -47,8 +47,8 @@ def encode_labels(source: Source) -> tuple[NDArray[np.int32], tuple[str, ...]]:
     if _are_measurements([number for number, _ in index], np.bincount(y)):
         raise InputError(
             f"{subject} holds {len(classes):,} different numbers from {classes[0]} to "
-            f"{classes[-1]}, which are measurements, not classes. critlab trains classifiers: "
-            f"group them into classes numbered from 0{other}."
+            f"{classes[-1]}, which are measurements, not classes. Give --loss squared to "
+            f"predict them, or group them into classes numbered from 0{other}."
         )
     if len(classes) < 2:
         found_only = f"is {classes[0]!r} for every sample" if classes else "is blank throughout"

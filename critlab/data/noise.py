@@ -1,6 +1,7 @@
-"""Standard Gaussian inputs with random labels."""
+"""Standard Gaussian inputs with random labels, or a Gaussian target."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +26,17 @@ def noise(config: Config) -> Dataset:
         "Lower --n-train, --n-test, --grid or --width.",
     )
 
-    def draw(part: int, count: int) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    def draw(part: int, count: int) -> tuple[NDArray[np.float32], NDArray[Any]]:
         inputs, labels = (np.random.default_rng([config.seed, _STREAM, part, i]) for i in (0, 1))
         return (
             inputs.standard_normal((count, *shape), np.float32),
-            labels.integers(len(_CLASSES), size=count, dtype=np.int32),
+            labels.standard_normal((count, 1), np.float32)
+            if config.is_regression
+            else labels.integers(len(_CLASSES), size=count, dtype=np.int32),
         )
 
     unscaled = Scaling(np.zeros(()), np.ones(()))
-    return Dataset(*draw(0, n_train), *draw(1, n_test), _CLASSES, unscaled)
+    arrays = *draw(0, n_train), *draw(1, n_test)
+    if config.is_regression:
+        return Dataset(*arrays, (), unscaled, target_scaling=Scaling(np.zeros(1), np.ones(1)))
+    return Dataset(*arrays, _CLASSES, unscaled)

@@ -28,7 +28,7 @@ _DAMAGE = (
 )
 
 
-def read_npz(path: Path) -> Source:
+def read_npz(path: Path, regression: bool) -> Source:
     keys: list[tuple[str, str]] = []
     notes: list[str] = []
 
@@ -40,7 +40,10 @@ def read_npz(path: Path) -> Source:
         return {key: members[key] for pair in keys for key in pair}
 
     arrays = read_arrays(path, choose)
-    parts = (make_samples(arrays[x], arrays[y], f"{path}: {x}", f"{path}: {y}") for x, y in keys)
+    parts = (
+        make_samples(arrays[x], arrays[y], f"{path}: {x}", f"{path}: {y}", regression)
+        for x, y in keys
+    )
     if has_channels_first(x := arrays[keys[0][0]]):
         notes.append(f"{keys[0][0]} has shape {x.shape}, and is read as (N, C, H, W).")
     return Source(str(path), scale_alike(tuple(parts)), notes=tuple(notes))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from critlab.data.memory import require_memory
 from critlab.data.resize import area_mean
 from critlab.data.source import Source, describe_shape
 from critlab.data.split import Rows, choose_rows
+from critlab.data.targets import ranges, standardized, target_values
 from critlab.errors import InputError
 
 _CHUNK_VALUES = 1 << 17  # temporaries of this size stay in the cache
@@ -28,6 +30,9 @@ def refuse_table_options(config: Config) -> None:
 
 
 def prepare(source: Source, config: Config) -> Dataset:
+    if config.is_regression:
+        values = target_values(source)
+        return assemble(source, config, values, (), *choose_rows(source, ranges(values), config))
     y, classes = encode_labels(source)
     train, test, note = choose_rows(source, y, config)
     return assemble(source, config, y, classes, train, test, note)
@@ -36,13 +41,13 @@ def prepare(source: Source, config: Config) -> Dataset:
 def assemble(
     source: Source,
     config: Config,
-    y: NDArray[np.int32],
+    y: NDArray[Any],
     classes: tuple[str, ...],
     train: Rows,
     test: Rows,
     note: str = "",
 ) -> Dataset:
-    """The data set of rows that are already chosen."""
+    """The data set of rows that are already chosen. With no classes, `y` holds targets."""
     shape = _target_shape(source, config.grid)
     count = len(train) + len(test)
     require_memory(
@@ -68,28 +73,53 @@ def assemble(
     notes = [*source.notes, note]
     if source.label:
         hint = "" if config.label else "; --label picks another"
-        notes.insert(0, f"The label is {source.label}, with {len(classes):,} classes{hint}.")
+        kind = f"with {len(classes):,} classes" if classes else f"from {y.min():g} to {y.max():g}"
+        notes.insert(0, f"The label is {source.label}, {kind}{hint}.")
     if source.shape[0] != source.shape[1] and config.grid:
         notes.append(f"--grid stretches its {describe_shape(source.shape)} to a square.")
-    sizes = np.bincount(y)
-    if (sizes == 1).any() and np.median(sizes) >= 5:
-        notes.append(f"Only one sample has the label {classes[np.argmax(sizes == 1)]!r}.")
-    unseen = y[test][np.bincount(y[train], minlength=len(classes))[y[test]] == 0]
-    if len(unseen):
-        notes.append(
-            f"No training sample has the class of {len(unseen):,} test samples, "
-            f"such as {classes[unseen[0]]!r}."
-        )
+    y_train, y_test, target_scaling = y[train], y[test], None
+    if classes:
+        notes += _class_notes(y, y_train, y_test, classes)
+    else:
+        y_train, y_test, target_scaling = standardized(source, y_train, y_test)
+        notes.append(_target_note(target_scaling))
     return Dataset(
         x_train,
-        y[train],
+        y_train,
         x_test,
-        y[test],
+        y_test,
         classes,
         Scaling(np.asarray(mean * divisor), np.asarray(deviation * divisor)),
         tuple(filter(None, notes)),
         features=source.features,
         fill=fill,
+        target_scaling=target_scaling,
+    )
+
+
+def _class_notes(
+    y: NDArray[np.int32],
+    y_train: NDArray[np.int32],
+    y_test: NDArray[np.int32],
+    classes: tuple[str, ...],
+) -> Iterator[str]:
+    sizes = np.bincount(y)
+    if (sizes == 1).any() and np.median(sizes) >= 5:
+        yield f"Only one sample has the label {classes[np.argmax(sizes == 1)]!r}."
+    unseen = y_test[np.bincount(y_train, minlength=len(classes))[y_test] == 0]
+    if len(unseen):
+        yield (
+            f"No training sample has the class of {len(unseen):,} test samples, "
+            f"such as {classes[unseen[0]]!r}."
+        )
+
+
+def _target_note(scaling: Scaling) -> str:
+    if len(scaling.scale) > 1:
+        return f"The loss is the mean squared error of {len(scaling.scale):,} standardised targets."
+    return (
+        "The loss is the mean squared error of the standardised target: "
+        f"1 is an error of {scaling.scale[0]:.4g} in the file's units."
     )
 
 

@@ -60,7 +60,7 @@ def _read_file(path: Path, config: Config) -> Source:
         head = stream.read(512)
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         refuse_table_options(config)
-        return read_npz(path)
+        return read_npz(path, config.is_regression)
     if head[257:262] == b"ustar":
         refuse_table_options(config)
         return cifar.read_archive(path)
@@ -73,4 +73,4 @@ def _read_file(path: Path, config: Config) -> Source:
         raise InputError(f"{path} looks like one IDX file. Give the folder with images and labels.")
     if b"\0" in head:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or give {_FORMATS}.")
-    return read_table(path, config.label, config.drop)
+    return read_table(path, config.label, config.drop, config.is_regression)

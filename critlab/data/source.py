@@ -16,7 +16,7 @@ _CHECKSUM_BYTES = 1 << 20  # copied at a time
 @dataclass(frozen=True)
 class Samples:
     x: NDArray[Any]  # (N, height, width, channels), in the file's own number type
-    labels: NDArray[Any]  # (N,), numbers or text
+    labels: NDArray[Any]  # (N,), numbers or text; a regression's may be (N, outputs)
     divisor: float = 1.0  # x / divisor are the inputs
 
 
@@ -69,7 +69,9 @@ def describe_shape(shape: tuple[int, ...]) -> str:
     return f"{height}×{width} pixels" + (f" in {channels} channels" if channels > 1 else "")
 
 
-def make_samples(x: NDArray[Any], y: NDArray[Any], x_name: str, y_name: str) -> Samples:
+def make_samples(
+    x: NDArray[Any], y: NDArray[Any], x_name: str, y_name: str, regression: bool = False
+) -> Samples:
     """Check two arrays from a file, and give them the axes of `Samples`."""
     if x.dtype.kind not in "biuf":
         raise InputError(f"{x_name} holds values of type {x.dtype}. Save inputs as real numbers.")
@@ -79,7 +81,7 @@ def make_samples(x: NDArray[Any], y: NDArray[Any], x_name: str, y_name: str) -> 
         )
     if x.size == 0:
         raise InputError(f"{x_name} is empty: its shape is {x.shape}. Save it with its samples.")
-    labels = _one_label_each(y, y_name)
+    labels = _checked_labels(y, y_name, regression)
     if len(x) != len(labels):
         raise InputError(
             f"{x_name} has {len(x):,} samples, but {y_name} has {len(labels):,} labels. "
@@ -138,18 +140,23 @@ def _refuse_non_finite(x: NDArray[Any], name: str) -> None:
     raise InputError(f"{name} has {what} in sample {sample}. Fill in or remove such samples.")
 
 
-def _one_label_each(y: NDArray[Any], name: str) -> NDArray[Any]:
+def _checked_labels(y: NDArray[Any], name: str, regression: bool) -> NDArray[Any]:
     if y.dtype.kind not in "biufUS":
         raise InputError(f"{name} holds values of type {y.dtype}. Save labels as numbers or text.")
+    has_rows = y.ndim == 2 and y.size > 0 and y.dtype.kind in "biuf"
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
-    elif y.ndim == 2 and y.size and y.dtype.kind in "biuf" and _is_one_hot(y):
+    elif has_rows and not regression and _is_one_hot(y):
         y = y.argmax(1)
-    if y.ndim != 1:
-        raise InputError(f"{name} has shape {y.shape}. Save one label, or one-hot row, a sample.")
+    if y.ndim != 1 and not (has_rows and regression):
+        remedy = (
+            "one number, or one row of numbers," if regression else "one label, or one-hot row,"
+        )
+        other = ", or give --loss squared to predict the rows" if has_rows else ""
+        raise InputError(f"{name} has shape {y.shape}. Save {remedy} a sample{other}.")
     if y.dtype.kind == "f" and not np.isfinite(y).all():
-        sample = int(np.argmin(np.isfinite(y)))
-        raise InputError(f"{name} has {y[sample]} for sample {sample}. Label or remove it.")
+        place = tuple(np.argwhere(~np.isfinite(y))[0])
+        raise InputError(f"{name} has {y[place]} for sample {place[0]}. Label or remove it.")
     # NumPy takes any 32 bits from a file for a character, and Python then fails on them.
     if (
         y.dtype.kind == "U"

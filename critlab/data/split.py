@@ -19,7 +19,10 @@ def pooled_order(count: int) -> Rows:
 
 
 def choose_rows(source: Source, y: NDArray[np.int32], config: Config) -> tuple[Rows, Rows, str]:
-    """The training rows, the test rows, and a note on the choice if it needs one."""
+    """The training rows, the test rows, and a note on the choice if it needs one.
+
+    `y` is each sample's class, or the range that its target is in.
+    """
     if config.split == "own" and len(source.parts) == 2:
         return _own_split(source, y, config)
     n_train, n_test = _share_out(source, len(y), config)
@@ -29,9 +32,10 @@ def choose_rows(source: Source, y: NDArray[np.int32], config: Config) -> tuple[R
     # Testing takes from the end, so the first sample of even the rarest class trains.
     order = _mixed_order(y)
     test = order[-n_test:]
+    strata = "target's range" if config.is_regression else "classes"
     note = (
         f"The data has no test part: {n_test:,} of its {len(y):,} samples, "
-        "drawn evenly from the classes, are held out."
+        f"drawn evenly from the {strata}, are held out."
     )
     return order[:n_train], test[_mixed_order(y[test])], note
 

@@ -44,6 +44,13 @@ class Experiment:
     """Making one checks all of a run's input, and raises InputError before any long work."""
 
     def __init__(self, config: Config, announce: Callable[[str], None] = lambda _: None) -> None:
+        if (
+            config.weight_decay
+            or config.warmup
+            or config.schedule != "constant"
+            or config.is_regression
+        ):
+            raise InputError("The built-in networks do not take this training option yet.")
         announce("Loading data")
         self.data = data = load_dataset(config, announce)
         self.config = config = for_data(config, is_table=data.shape[:2] == (1, 1))

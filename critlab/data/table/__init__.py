@@ -11,14 +11,15 @@ from critlab.data.table.roles import choose_columns
 from critlab.errors import InputError
 
 
-def read_table(path: Path, label: str | None, drop: str | None) -> Source:
+def read_table(path: Path, label: str | None, drop: str | None, regression: bool) -> Source:
     """`label` and the comma list `drop` name columns, or number them from 1."""
     try:
-        layout = find_layout(path)
+        layout = find_layout(path, regression)
         chosen = layout.find("--label", label) if label else None
         dropped = {layout.find("--drop", word) for word in drop.split(",")} if drop else set()
         if chosen in dropped:
             raise InputError(f"{path}: --label and --drop name the same column. Give it once.")
-        return make_source(*choose_columns(read_columns(layout, chosen), chosen, dropped))
+        columns = read_columns(layout, chosen, regression)
+        return make_source(*choose_columns(columns, chosen, dropped, regression), regression)
     except csv.Error as error:
         raise InputError(f"{path} is no table: {error}. Look for an unclosed quote.") from None

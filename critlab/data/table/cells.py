@@ -70,13 +70,12 @@ class Column:
         return InputError(f"{place}: {self} holds {word[:40]!r}, which {problem}.")
 
 
-def read_columns(layout: Layout, label: int | None) -> list[Column]:
-    # Labels stay text, so that no rounding merges two of them.
+def read_columns(layout: Layout, label: int | None, regression: bool) -> list[Column]:
+    # Classes stay text, so that no rounding merges two of them.
     text = {
         i
         for i, (name, *cells) in enumerate(zip_longest(layout.names, *layout.sample, fillvalue=""))
-        if i == label
-        or meaning(name) in ("label", "likely_label")
+        if (not regression and (i == label or meaning(name) in ("label", "likely_label")))
         or not is_number(next(filterfalse(is_gap, cells), ""))
     } & {*range(len(layout.names))}
     columns = _read_plain(layout, text, np.uint8) or _read_plain(layout, text, np.float64)

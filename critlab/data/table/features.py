@@ -19,7 +19,9 @@ _MOST_CATEGORIES = 1_000
 _ROWS_IN_CACHE = 2_000
 
 
-def make_source(label: Column, features: list[Column], left_out: list[Column]) -> Source:
+def make_source(
+    label: Column, features: list[Column], left_out: list[Column], regression: bool
+) -> Source:
     layout = label.layout
     are_pixels = all(column.meaning == "pixel" for column in features)
     if are_pixels:  # sorted as text, pixel10 comes before pixel2
@@ -28,7 +30,7 @@ def make_source(label: Column, features: list[Column], left_out: list[Column]) -
     names, inputs = zip(*(pair for pairs in encoded.values() for pair in pairs), strict=True)
     firsts = {column: pairs[0][1] for column, pairs in encoded.items()}
     gaps = {c: n for c, v in firsts.items() if v.dtype.kind == "f" and (n := np.isnan(v).sum())}
-    labels, known = _labels(label, has_gaps=bool(gaps))
+    labels, known = _targets(label) if regression else _labels(label, has_gaps=bool(gaps))
     is_text = labels.dtype.kind == "T"
     # A table of bytes is held as bytes. The checksums in checkpoints depend on exactly when.
     others = [c.values for c in left_out if c.meaning != "identifier" and c.words != [""]]
@@ -49,7 +51,8 @@ def make_source(label: Column, features: list[Column], left_out: list[Column]) -
         notes.append(f"One-hot, with an input for each word: {_listed(one_hot)}.")
     if count := sum(gaps.values()):
         notes.append(f"Gaps filled with the training set's mean: {count:,}, in {_listed([*gaps])}.")
-    labels, side = labels if is_text else labels.astype(x.dtype), math.isqrt(len(inputs))
+    labels = labels if is_text or regression else labels.astype(x.dtype)
+    side = math.isqrt(len(inputs))
     samples = Samples(x[:, None, None], labels)
     is_grid = side * side == len(inputs) and len(x) and not gaps and not one_hot
     if is_grid and (are_pixels or (len(inputs) >= _FEWEST_UNNAMED_PIXELS and _are_bytes(x))):
@@ -80,6 +83,16 @@ def _inputs(column: Column) -> list[tuple[str, NDArray[Any]]]:
     require_memory(8 * len(kinds) * len(values), f"{column.layout.path}: {column}", "--drop it.")
     flags = {key: [word[0] == key if word else np.nan for word in found] for key in sorted(kinds)}
     return [(f"{name}={kinds[key]}", np.array(flags[key], np.float32)[values]) for key in flags]
+
+
+def _targets(column: Column) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Each row's number, and whether it has one."""
+    if column.non_numbers:
+        is_flawed = any(map(is_number, column.words))
+        remedy = "Mend it" if is_flawed else "Leave out --loss squared, or give another --label"
+        raise column.refusal(column.non_numbers[0], f"is no number. {remedy}")
+    values = column.values.astype(np.float64)
+    return values, ~np.isnan(values)
 
 
 def _labels(column: Column, has_gaps: bool) -> tuple[NDArray[Any], NDArray[np.bool_]]:

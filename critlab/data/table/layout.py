@@ -45,7 +45,7 @@ class Layout:
             yield from (row for row in _split(text, self.separator) if row[0] > self.skipped_lines)
 
 
-def find_layout(path: Path) -> Layout:
+def find_layout(path: Path, regression: bool) -> Layout:
     lines = first_lines(path)
     separator = max(_SEPARATORS, key=lambda mark: _share_of_numbers(lines[:300], mark))
     if any(line.count(separator) > _MOST_COLUMNS for line in lines):
@@ -65,7 +65,8 @@ def find_layout(path: Path) -> Layout:
     names = names + [""] * ((width if names else mode(map(len, body))) - len(names))
     skipped = numbered[start - 1][0] if start else 0
     columns = zip(names, zip_longest(*body, fillvalue=""), strict=False)
-    marks = _decimal_mark(path, separator, [c for name, c in columns if meaning(name) != "label"])
+    numbers = [cells for name, cells in columns if regression or meaning(name) != "label"]
+    marks = _decimal_mark(path, separator, numbers)
     return Layout(path, separator, skipped, names, body, *marks)
 
 

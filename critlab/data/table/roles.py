@@ -12,7 +12,7 @@ _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 def choose_columns(
-    columns: list[Column], chosen: int | None, dropped: set[int]
+    columns: list[Column], chosen: int | None, dropped: set[int], regression: bool
 ) -> tuple[Column, list[Column], list[Column]]:
     """The label, the features, and the other columns that have a name or hold anything."""
     filled = [c for c in columns if c.words != [""] or c.name]
@@ -22,7 +22,10 @@ def choose_columns(
             raise column.refusal(column.words[last], "makes a row of totals. Remove the row")
     kept = [c for c in filled if c.index not in dropped]
     useful = [c for c in kept if not _describes_rows(c, leads=c is filled[0])]
-    labels = _possible_labels(kept, useful) if chosen is None else [columns[chosen]]
+    if chosen is not None:
+        labels = [columns[chosen]]
+    else:
+        labels = _named_targets(kept) if regression else _possible_labels(kept, useful)
     path = columns[0].layout.path
     # A column of remarks has few words too, so blanks make a guess from the contents unsafe.
     is_unsafe = chosen is None and any("" in c.words and not c.meaning for c in labels)
@@ -30,9 +33,11 @@ def choose_columns(
         for column in labels:
             column.refuse_flawed_numbers()
         shown = " or ".join(map(str, labels[:-1][:3] + labels[-1:]))
-        doubt = f"the label may be {shown}" if labels else "no column looks like a label of classes"
+        none = "is named as the target" if regression else "looks like a label of classes"
+        doubt = f"the label may be {shown}" if labels else f"no column {none}"
         doubt += ", which has blanks" if len(labels) == 1 else ""
-        raise InputError(f"{path}: {doubt}. Give --label, with a column's name or number.")
+        other = "" if regression or labels else ", and --loss squared if it is a quantity"
+        raise InputError(f"{path}: {doubt}. Give --label, with a column's name or number{other}.")
     features = [c for c in useful if c not in labels]
     if not features:
         raise InputError(f"{path} has no features beside its label, {labels[0]}. Add some.")
@@ -62,6 +67,14 @@ def _describes_rows(column: Column, leads: bool) -> bool:
     # Whole numbers that all differ, though they lie so close that measurements would repeat.
     close = float(values.max()) - float(values.min()) < max(count, count**2 / 20)
     return bool(close and (values == values.round()).all() and len(np.unique(values)) == count)
+
+
+def _named_targets(kept: list[Column]) -> list[Column]:
+    """Any column of numbers could be a regression's target, so only its name can tell."""
+    has_x = any(column.name.lower() == "x" for column in kept)
+    likely = ("outcome",) if has_x and len(kept) > 2 else ("outcome", "y")
+    named = [c for c in kept if c.meaning == "label" and "class" not in c.name.lower()]
+    return named or [c for c in kept if c.name.lower() in likely]
 
 
 def _possible_labels(kept: list[Column], useful: list[Column]) -> list[Column]:
