@@ -33,10 +33,10 @@ def default_rate(config: Config) -> float:
     return rate_for_depth(config.optimizer, [fan_in] * config.depth)
 
 
-def rate_for_depth(optimizer: str, fan_ins: list[int]) -> float:
+def rate_for_depth(optimizer: str, fan_ins: list[int], most: float | None = None) -> float:
     """For a signal that passes layers with these fan-ins. It has one significant digit."""
     if optimizer == "adam":
         limit = _ADAM_STEP / max(1, sum(fan_ins))
     else:
         limit = _SGD_STEPS[optimizer] / max(1, len(fan_ins))
-    return float(f"{min(USUAL_RATES[optimizer], limit):.1g}")
+    return float(f"{min(most or USUAL_RATES[optimizer], limit):.1g}")

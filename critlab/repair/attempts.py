@@ -22,6 +22,7 @@ from critlab.session.records import Repair, RepairKind, Session, Snapshot, Verdi
 
 Method = Literal["auto", "scale", "isometric"]
 
+_HIGHEST_RATE = 3e-3  # which only the smallest networks get
 _SAID: dict[Change, str] = {
     "redrawn": "drew the zero, equal or one-sided weights of {} anew",
     "isometric": "gave {} an isometric start",
@@ -129,11 +130,12 @@ class Attempts:
         changed = [each.name for each in parameters_of(self.layers) if each.has_changed]
         if not changed:
             return replace(self.as_given, outcome=Outcome(Repair(kind="none"), notes, scales))
-        rate = rate_for_depth("adam", self.roles.fan_ins())
+        rate = rate_for_depth("adam", self.roles.fan_ins(), _HIGHEST_RATE)
         advice = f"With Adam, start from a learning rate of about {number(rate, 1)}."
         repair = Repair(kind=kind, changed=changed, suggested_lr=rate)
         outcome = Outcome(repair, [notes[0], advice, *notes[1:]], scales)
-        return Attempt(*self._model.snapshot(), outcome, oddity(self.layers.layers))
+        still_odd = self.as_given.oddity and oddity(self.layers.layers)
+        return Attempt(*self._model.snapshot(), outcome, still_odd)
 
 
 def _which(names: list[str]) -> str:

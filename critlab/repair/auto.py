@@ -17,18 +17,23 @@ _STRUCTURAL = {"cut_gradient", "wrong_derivative", "samples_mix", "heavy_dropout
 _KEPT_GEOMETRY, _FAINT, _FAINT_COST = 0.6, 0.01, 0.3
 _WARNING_COST, _FAULT_COST = 0.5, 1.1
 _WORTH = 0.1  # what a greater change must save
+# Once every weight is rescaled anyway, a plain stack this deep trains better as an isometry even
+# where the two read alike.
+_PLAIN_DEPTH = 4
 
 
 def least_change(attempts: Attempts) -> Attempt:
     given, is_healthy = attempts.as_given, not _troubles(attempts.as_given)
     codes = {finding.code for finding in _troubles(given)}
     # Norms and bounded activations hide weights that are far too large from every finding.
-    hidden = given.oddity if is_healthy and _lost_geometry(given) else None
+    hidden = given.oddity if is_healthy else None
     if is_healthy and not hidden:
         return _left_alone(given, "none", "the model is healthy")
     if not hidden and (codes <= _STRUCTURAL or "equal_inputs" in codes):
         return _with_advice(_left_alone(given, "none", "no weights mend what was found"), given)
     if sign := sign_of_training(attempts.layers.layers):
+        if is_healthy:
+            return _left_alone(given, "none", "the model is healthy")
         why = (
             f"the model looks trained, since {sign}. Freeze what is trained and tune the rest, or"
             ' pass method="isometric" to start afresh'
@@ -44,7 +49,9 @@ def least_change(attempts: Attempts) -> Attempt:
             in_place = attempts.run(kind)
         except InputError:  # there may be nothing that it can change
             in_place = None
-        if in_place and _cost(in_place) <= _cost(best) - _WORTH:
+        is_favoured = (best.outcome.repair.kind, kind) == ("rescale", "isometric")
+        worth = -_WORTH / 2 if is_favoured and attempts.roles.depth >= _PLAIN_DEPTH else _WORTH
+        if in_place and _cost(in_place) <= _cost(best) - worth:
             best = in_place
     if best is given:
         attempts.undo()
@@ -61,18 +68,16 @@ def _troubles(attempt: Attempt) -> list[Finding]:
     return [finding for finding in attempt.verdict.findings if finding.severity != "note"]
 
 
-def _lost_geometry(attempt: Attempt) -> float:
-    return _KEPT_GEOMETRY - min(max(last_known(attempt.snapshot.cka) or 0, 0), _KEPT_GEOMETRY)
-
-
 def _cost(attempt: Attempt) -> float:
     severities = {each.severity for each in _troubles(attempt) if each.code not in _STRUCTURAL}
-    cost = _lost_geometry(attempt)
+    cost = _KEPT_GEOMETRY - min(max(last_known(attempt.snapshot.cka) or 0, 0), _KEPT_GEOMETRY)
+    if attempt.oddity:
+        cost += _WARNING_COST
     if (last_known(attempt.snapshot.variation) or 0) < _FAINT:
         cost += _FAINT_COST
     if "fault" in severities or not attempt.verdict.health:
         return cost + _FAULT_COST
-    return cost + (_WARNING_COST if severities or attempt.oddity else 0)
+    return cost + (_WARNING_COST if severities else 0)
 
 
 def _left_alone(given: Attempt, kind: RepairKind, why: str) -> Attempt:

@@ -83,7 +83,8 @@ class Drawing:
 
     def _wiring(self, role: Role, part: Part, matrix: Matrix) -> Wiring:
         (units, inputs), groups = matrix.weight.shape[:2], matrix.groups
-        widths = [self._paired.get(writer, 0) for writer in role.writers if not writer.ends_branch]
+        writers = [each for each in role.writers if not each.ends_branch and not each.is_gate]
+        widths = [self._paired.get(writer, 0) for writer in writers]
         reads_pairs = all(widths) and inputs * groups in (sum(widths), *widths)
         if _is_depthwise(matrix):
             wiring, has_pairs = Wiring(groups=groups), reads_pairs

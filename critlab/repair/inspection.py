@@ -8,7 +8,7 @@ from critlab.formatting import number
 from critlab.models.layers import Layer, Matrix, Values
 
 _LARGE_BIAS = 2.5
-_LARGE_VARIANCE = 12  # times the fan-in. He's is 2.
+_LARGE_VARIANCE = 15  # times the fan-in. He's is 2, and an isometry of sigmoids has up to 13.
 _FEWEST_VALUES = 8
 _LARGEST_SIDE = 256  # of the corner of a matrix whose spectrum is taken
 _SHUFFLES, _SPIKE = 8, 1.25

@@ -142,7 +142,7 @@ class Restart:
             self._centre(whole, output())
         found = size_of(output())
         for part, matrix in parts:
-            if part.gate and role.on_trunk and matrix.bias is not None:
+            if part.gate and role.on_trunk and (matrix.bias is not None or part.is_share):
                 self._open(part, matrix, found)
                 self._note("gates", role.layer)
                 continue
@@ -160,10 +160,10 @@ class Restart:
 
     def _open(self, part: Part, matrix: Matrix, found: float) -> None:
         """The more gates there are in a row, the wider each must stand."""
-        assert matrix.bias is not None
         opening = math.log(1 + self._gates) if part.activation == "sigmoid" else 1.0
         is_shut = part.gate == "shut"
-        matrix.bias[...] = -opening - 1 if is_shut else opening
+        if matrix.bias is not None:
+            matrix.bias[...] = -opening - 1 if is_shut else opening
         scale_to(matrix.weight, 1.0 if is_shut else _GATES / math.sqrt(self._gates), found)
 
     def _attention(self, role: Role, inputs: list[Values], output: Output) -> None:

@@ -25,6 +25,7 @@ class Part:
     # A gate multiplies another signal. Opening it, or for `shut` closing it, lets the input pass.
     gate: Literal["open", "shut"] | None = None
     attention: int | None = None  # the step in which it is a query or a key
+    is_share: bool = False  # a gate that goes through a sigmoid or a softmax, so it is open at 0
     is_normalised: bool = False  # a norm undoes its scale before anything else happens to it
 
 
@@ -37,6 +38,10 @@ class Role:
     on_trunk: bool = False  # it is in no residual branch
     is_head: bool = False
     writers: list["Role"] = field(default_factory=list)  # the latest weights before it
+
+    @property
+    def is_gate(self) -> bool:
+        return all(part.gate for part in self.parts)
 
 
 class Roles:
@@ -69,6 +74,12 @@ class Roles:
             else:
                 self._describe(role, role.call.exit, model.result)
         self._mark_trunk(model.result)
+
+    @property
+    def depth(self) -> int:
+        """The hidden layers with weights that no skip goes around."""
+        hidden = (role for role in self.by_layer.values() if role.on_trunk and not role.is_head)
+        return sum(role.layer.kind not in ("norm", "embedding") for role in hidden)
 
     def fan_ins(self) -> list[int]:
         """Of the matrices that the signal passes, and of those that end a branch."""
@@ -168,6 +179,8 @@ class Roles:
         if role.layer.kind == "linear":
             part.attention = next((i for i in ahead[1:] if is_attention(self.steps, i)), None)
             part.gate = None if part.attention else self._gate(role, part, ahead)
+            first = next((self.steps[i].kind for i in ahead[1:] if self.steps[i].kind), "")
+            part.is_share = part.activation == "sigmoid" or "softmax" in (own, first)
         return part
 
     def _gate(self, role: Role, part: Part, ahead: list[int]) -> Literal["open", "shut"] | None:

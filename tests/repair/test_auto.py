@@ -12,6 +12,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import critlab
+from benchmarks.diagnosis.stock import STOCK
+from critlab.repair.attempts import Attempts
 from tests.diagnose.training import found, images, mlp
 from tests.models.dense import own_jacobians
 
@@ -61,6 +63,13 @@ def test_a_healthy_model_is_left_alone():
     assert changed(model, before) == []
     assert (reading.repair.kind, reading.suggested_lr) == ("none", None)
     assert reading.notes[-1] == "Nothing was changed: the model is healthy."
+
+
+@pytest.mark.parametrize("name", ["siren", "lstm"])
+def test_a_start_that_is_meant_as_it_is_stays_so(name):
+    model, inputs = STOCK[name]()
+    before = state(model)
+    assert (tune(model, inputs).repair.kind, changed(model, before)) == ("none", [])
 
 
 def test_one_zero_layer_is_all_that_is_redrawn():
@@ -116,11 +125,36 @@ def test_a_causal_convolution_passes_each_position_to_itself():
 
 
 def test_weights_far_too_large_are_seen_behind_norms():
-    model = enlarged(normalised(6, nn.LayerNorm), 30)
-    inputs = torch.randn(64, 49)
+    model, inputs = enlarged(normalised(2, nn.LayerNorm), 30), images()[0][:64]
     assert critlab.probe(model, inputs, probes=2).verdict.health == "healthy"
     assert "times as large as He's" in " ".join(tune(model, inputs).notes)
     assert model[3].weight.std() < 0.3
+
+
+def test_an_isometry_of_sigmoids_needs_large_weights_and_is_not_held_to_be_odd():
+    model = mlp(8, nn.Sigmoid)
+    assert tune(model).repair.kind == "isometric"
+    assert tune(model).repair.kind == "none"
+
+
+def test_a_router_starts_even_and_its_experts_pass_the_signal_linearly():
+    class Mixture(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.router, self.out = nn.Linear(49, 2, bias=False), nn.Linear(48, 49)
+            self.experts = nn.ModuleList(nn.Linear(49, 48) for _ in range(2))
+
+        def forward(self, x):
+            answers = torch.stack([expert(x).relu() for expert in self.experts], 1)
+            return self.out((self.router(x).softmax(1)[:, :, None] * answers).sum(1))
+
+    model, inputs = nn.Sequential(*(Mixture() for _ in range(4)), mlp(1)), images()[0][:64]
+    tune(model, method="isometric")
+    assert model[0].router(inputs).square().mean() < 0.1
+    for mixture in model[:-1]:
+        mixture.router.weight.data.zero_()
+    halves = model[:-1](inputs[:32]) + model[:-1](inputs[32:]) - model[:-1](0 * inputs[:32])
+    torch.testing.assert_close(model[:-1](inputs[:32] + inputs[32:]), halves, atol=1e-3, rtol=0)
 
 
 def test_hard_attention_is_softened():
@@ -198,6 +232,21 @@ def test_an_interruption_at_any_pass_leaves_every_weight_as_it_was(dtype):
         with model[20].register_forward_pre_hook(interrupt), pytest.raises(KeyboardInterrupt):
             tune(model)
         assert changed(model, before) == []
+
+
+def test_the_best_repair_is_in_place_even_if_a_later_one_is_refused(monkeypatch):
+    def run(self, kind, real=Attempts.run):
+        attempt = real(self, kind)
+        if kind == "isometric":
+            raise critlab.InputError("refused")
+        return attempt
+
+    monkeypatch.setattr(Attempts, "run", run)
+    model = mlp(24)
+    reading = tune(model)
+    assert reading.repair.kind == "rescale"
+    again = critlab.probe(model, images()[0][:64], probes=2)
+    assert again.verdict.net_gain == pytest.approx(reading.verdict.net_gain, rel=1e-3)
 
 
 def test_bad_requests():

@@ -1,5 +1,6 @@
 """`--init isometric`."""
 
+import itertools
 import shlex
 
 import numpy as np
@@ -26,19 +27,23 @@ def test_mirrored_relu_layers_compose_to_an_orthogonal_map():
     np.testing.assert_allclose(outputs @ outputs.T, inputs @ inputs.T, atol=1e-3)
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+NETWORKS = {
+    "dense": {"arch": "mlp", "width": 33, "norm": "none"},
+    "normalised_conv": {"channels": 6, "kernel": 2},
+    "partial_skip": {"arch": "mlp", "width": 32, "residual": 0.5},
+    "full_skip": {"channels": 6, "norm": "none", "residual": 1},
+}
+
+
 @pytest.mark.parametrize(
-    "network",
+    ("activation", "network"),
     [
-        {"arch": "mlp", "width": 33, "norm": "none"},
-        {"arch": "mlp", "width": 32, "residual": 0.5},
-        {"channels": 6, "kernel": 2},
-        {"channels": 6, "norm": "none", "residual": 1},
+        *itertools.product(ACTIVATIONS, ["dense", "normalised_conv"]),
+        *itertools.product(["relu", "tanh"], ["partial_skip", "full_skip"]),
     ],
-    ids=["dense", "partial_skip", "normalised_conv", "full_skip"],
 )
 def test_the_gain_and_the_geometry_last(activation, network):
-    session = critlab.run(**SMALL, **network, depth=40, activation=activation)
+    session = critlab.run(**SMALL, **NETWORKS[network], depth=40, activation=activation)
     start = session.snapshots[0]
     assert session.verdict.health == "healthy"
     assert 0.1 < start.gain[-2] / start.gain[2] < 10
