@@ -64,6 +64,7 @@ def sweep_json(feed: SweepFeed) -> Iterator[bytes]:
     points = [
         {"options": sweep.settings(row.point), "runs": dict(row.states), "phase": row.phase}
         | {"health": row.health, "healths": dict(row.healths), "findings": dict(row.findings)}
+        | {"start_health": row.start}
         | row.metrics
         for row in rows
     ]
@@ -72,7 +73,7 @@ def sweep_json(feed: SweepFeed) -> Iterator[bytes]:
         for at, theory, measured in _critical_line(sweep, rows)
     ]
     rest = {"axes": sweep.axes, "seeds": sweep.seeds, "options": sweep.options}
-    rest |= {"inputs": sweep.inputs, "notes": sweep.notes}
+    rest |= {"inputs": sweep.inputs, "notes": sweep.notes, "trainable_depth": sweep.trainable}
     document = rest | {"counts": dict(feed.counts()), "points": points, "critical_line": line}
     yield b'],"summary":' + msgspec.json.encode(document) + b"}\n"
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from critlab.errors import InputError
@@ -97,3 +98,20 @@ def test_a_folder_of_other_sessions_is_left_alone(tmp_path):
     with pytest.raises(InputError, match="folder of its own"):
         claim_folder(plan_sweep(["depth=1,2"], [{}]), tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["run.json"]
+
+
+def test_the_trainable_depth_is_six_correlation_depths_by_quadrature():
+    options = TANH | {"sigma_b2": 0.05}
+    line = dict(plan_sweep(["sigma_w2=1,3", "depth=4,64"], [options]).trainable)
+    z, weights = np.polynomial.hermite_e.hermegauss(80)
+    weights /= weights.sum()
+    for sigma_w2 in (1, 1.5, 2.5, 3):
+        q, c = 1.0, 0.5
+        for _ in range(1000):
+            q = sigma_w2 * weights @ np.tanh(q**0.5 * z) ** 2 + 0.05
+        for _ in range(1000):
+            u, v = q**0.5 * z[:, None], q**0.5 * (c * z[:, None] + (1 - c**2) ** 0.5 * z)
+            c = min(1, (sigma_w2 * weights @ (np.tanh(u) * np.tanh(v)) @ weights + 0.05) / q)
+        slope = sigma_w2 * weights @ (np.cosh(u) * np.cosh(v)) ** -2.0 @ weights
+        assert line[sigma_w2] == pytest.approx(-6 / np.log(slope), rel=0.03)
+    assert plan_sweep(["sigma_w2=1,3", "width=4,64"], [options]).trainable == []
