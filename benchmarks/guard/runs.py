@@ -20,6 +20,7 @@ class Run:
     cause: str | None  # rate, no_warm_up, attention_logits, dying_units or overflow
     also: tuple[str, ...]  # other causes whose signs were measured when it failed
     fails_at: int | None  # from this step on, it never has half of its best progress
+    reference_loss: float  # of a sound run of its family
     recipe: Recipe
 
     @property
@@ -58,6 +59,7 @@ def runs(split: str | None = None) -> list[Run]:
             cause=row["cause"] or None,
             also=tuple(row["also"].split()),
             fails_at=int(row["fails_at"]) if row["fails_at"] else None,
+            reference_loss=float(row["reference_loss"]),
             recipe=Recipe(**json.loads(row["recipe"])),
         )
         for row in labels(split)

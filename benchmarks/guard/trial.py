@@ -81,6 +81,11 @@ def smooth(losses: np.ndarray) -> np.ndarray:
     return np.median(sliding_window_view(padded, WINDOW), axis=1)
 
 
+def progress_of(losses: np.ndarray, task: Task, reference: float) -> np.ndarray:
+    constant = constant_loss(task)
+    return ((constant - smooth(losses)) / (constant - reference)).clip(FLOOR)
+
+
 @contextmanager
 def queries_and_keys(model: nn.Module, change) -> Iterator[None]:
     """Pass the queries and keys of every attention, as (batch, head, time, size), to `change`."""
@@ -153,6 +158,4 @@ def train(family: Family, recipe: Recipe, reference: float, mend=None) -> Trial:
                 overflowed |= bool(sound)
                 if not finite(training.model):
                     break  # no later loss can be finite
-    constant = constant_loss(training.task)
-    progress = (constant - smooth(losses)) / (constant - reference)
-    return Trial(losses, progress.clip(FLOOR), signs, overflowed)
+    return Trial(losses, progress_of(losses, training.task, reference), signs, overflowed)

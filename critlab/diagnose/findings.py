@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 
 from critlab.diagnose import progress
+from critlab.diagnose.alerts import standing
 from critlab.diagnose.limits import Limits
 from critlab.diagnose.remedies import Remedy, lower_rate
 from critlab.diagnose.rules import RULES
@@ -19,7 +20,8 @@ def findings_at(session: Session, snapshot: Snapshot, limits: Limits) -> list[Fi
     hits, causes = weighed_hits(session, snapshot, limits)
     findings = []
     for code, hit in hits.items():
-        cause = causes.get(code)
+        # What training did has a remedy of its own, beside a lower rate.
+        cause = None if hit.in_training and code != "not_finite" else causes.get(code)
         remedy = Remedy(f"Mend its cause: {RULES[cause].title.lower()}.") if cause else hit.remedy()
         findings.append(
             Finding(
@@ -28,6 +30,7 @@ def findings_at(session: Session, snapshot: Snapshot, limits: Limits) -> list[Fi
                 layer=None if hit.layer is None else session.layers[hit.layer].name,
                 step=_onset(Reading(session, snapshot, limits), code),
                 evidence=hit.evidence,
+                cause=cause,
                 remedy=remedy.text,
                 command=remedy.command,
             )
@@ -62,17 +65,7 @@ def weighed_hits(
 
 
 def _hits(reading: Reading) -> dict[str, Hit]:
-    in_full = _in_full(reading)
-    checked = {code: reading if rule.light else in_full for code, rule in RULES.items()}
-    return {code: hit for code, own in checked.items() if own and (hit := RULES[code].check(own))}
-
-
-def _in_full(reading: Reading) -> Reading | None:
-    """Itself, or for a light reading the snapshot before it."""
-    if reading.now.chi:
-        return reading
-    last = reading.session.snapshots[-1]
-    return Reading(reading.session, last, reading.limits) if last.chi else None
+    return {code: hit for code, rule in RULES.items() if (hit := rule.hit(reading))}
 
 
 def _as_at_start(hit: Hit, now: Hit | None) -> Hit:
@@ -98,13 +91,11 @@ def _refuted(hits: dict[str, Hit], loss_fall: float | None) -> dict[str, Hit]:
 
 def _arisen_in_training(session: Session, code: str, hit: Hit, early: bool) -> Hit:
     """A better start is no remedy for it, and in the first steps it may well pass."""
-    if code not in RULES["rate_too_high"].explains or code == "stalled":
+    if code not in RULES["rate_too_high"].explains or code == "stalled" or hit.in_training:
         return hit
     if early and RULES[code].forecast and hit.severity != "fault":
         return hit._replace(severity="note", remedy=lambda: Remedy("None yet: this often passes."))
     severity = "warning" if early and RULES[code].forecast else hit.severity
-    if code == "not_finite":
-        return hit
     text = "The start did not have this, so lower the learning rate, or warm it up."
     return hit._replace(severity=severity, remedy=lambda: lower_rate(session, text))
 
@@ -137,14 +128,18 @@ def _causes_first(
 
 def _onset(reading: Reading, code: str) -> int:
     """The step since which the rule has held, taking it to have begun only once."""
-    session, check = reading.session, RULES[code].check
-    count = bisect_left(session.snapshots, reading.now.step, key=lambda snapshot: snapshot.step)
+    session, rule, now = reading.session, RULES[code], reading.now.step
+    count = bisect_left(session.snapshots, now, key=lambda snapshot: snapshot.step)
 
     def holds(snapshot: Snapshot) -> bool:
-        return check(Reading(session, snapshot, reading.limits)) is not None
+        return rule.hit(Reading(session, snapshot, reading.limits)) is not None
 
     if holds(session.snapshots[0]):
         return session.snapshots[0].step
     index = bisect_left(session.snapshots, True, hi=count, key=holds)
-    step = session.snapshots[index].step if index < count else reading.now.step
-    return min(step, session.diverged_at or step) if code == "rate_too_high" else step
+    steps = [session.snapshots[index].step if index < count else now]
+    if said := standing([alert for alert in session.alerts if alert.step <= now]).get(code):
+        steps.append(said.finding.step)
+    if code in ("rate_too_high", "not_finite", "overflow") and session.diverged_at:
+        steps.append(session.diverged_at)
+    return min(steps)

@@ -21,6 +21,11 @@ class Limit(NamedTuple):
         return Limit(self.warning * factor, self.fault * factor)
 
 
+class Setback(NamedTuple):
+    usually: float
+    in_warm_up: float  # less, since the rate has further to go
+
+
 class Limits(NamedTuple):
     vanishing: Limit = Limit(5e-7, 1e-11)  # the net gain
     chaos: Limit = Limit(6e2, 3e4)  # the gain relative to the signal
@@ -33,6 +38,15 @@ class Limits(NamedTuple):
     token_merging: Limit = Limit(3e-2, 1e-2)  # 1 less the cosine between tokens
     undropped: Limit = Limit(5e-2, 2e-3)
     attention: Limit = Limit(5e1, 1e2)  # the largest logit, where the entropy is low
+    # In training. A sign that sound runs show too counts only with a setback: the share of its
+    # fall that the loss has given back.
+    grown_attention: Limit = Limit(2.5e3, 1e4)
+    attention_in_doubt: float = 1e3  # with a setback, or while the rate still rises
+    dying: float = 0.75  # the share of a layer's units
+    setback: Setback = Setback(0.35, 0.25)
+    weight_growth: float = 5  # the factor since the start
+    setback_with_growth: Setback = Setback(0.7, 0.6)
+    float16_peak: float = 2e4  # batches that were not measured hold values up to twice as large
 
 
 LIMITS = Limits()

@@ -1,12 +1,13 @@
-"""How far training has come. It rests on the start and on one snapshot, never on those between."""
+"""How far training has come. It rests on the start and on one reading, never on those between."""
 
 import math
 
+from critlab.diagnose.rates import rates_at
 from critlab.session.measures import largest, last_known
 from critlab.session.records import Session, Snapshot
 
 LEARNED = 1 / 3
-_STALLED = 0.05
+_STALLED, _CLEAR_FALL, _SLIGHT_SETBACK = 0.05, 0.2, 0.15
 # Below these shares of q that differ between inputs, the output is as good as a constant.
 _CONSTANT_FEATURES, _CONSTANT_OUTPUT = 1e-3, 1e-8
 _NEAR_CHANCE = 0.15  # of the loss of even scores
@@ -43,6 +44,9 @@ def has_stalled(session: Session, snapshot: Snapshot) -> bool:
         return False
     if predicts_a_constant(snapshot):
         return True
+    rates = rates_at(session, snapshot.step)
+    if rates and snapshot.step < rates.warm_up + LEAST_PATIENCE and rates.warm_up > 0:
+        return False
     if snapshot.accuracy is not None:
         # With many classes the loss moves long before the accuracy does.
         return (loss_fall(session, snapshot, on_test=True) or 0) < _STALLED
@@ -50,6 +54,37 @@ def has_stalled(session: Session, snapshot: Snapshot) -> bool:
     classes = _classes(session) if session.structure.gives_scores else None
     at_chance = classes and abs((snapshot.last_loss or 0) / math.log(classes) - 1) < _NEAR_CHANCE
     return bool(at_chance) or (is_standing_still(snapshot) and not fits_already(session, snapshot))
+
+
+def setback(session: Session, snapshot: Snapshot) -> float | None:
+    """The share of its fall that the loss has given back. None if it has not clearly fallen.
+
+    Medians are compared, so that a spike is no setback.
+    """
+    start, best, now = starting_loss(session), snapshot.best_loss, snapshot.median_loss
+    if start is None or best is None or now is None or not 0 <= best < (1 - _CLEAR_FALL) * start:
+        return None
+    return float((now - best) / (start - best))
+
+
+def is_on_course(session: Session, snapshot: Snapshot) -> bool:
+    """The loss has fallen and is near its best, or nothing is known of it."""
+    if predicts_a_constant(snapshot):
+        return False
+    if (given_back := setback(session, snapshot)) is not None:
+        return given_back < _SLIGHT_SETBACK
+    if session.first_loss is None and snapshot.accuracy is None:
+        return session.diverged_at is None
+    return has_learned(session, snapshot) or fits_already(session, snapshot)
+
+
+def starting_loss(session: Session) -> float | None:
+    """The first loss, or chance's if it is a cross-entropy that began a little above that."""
+    first, classes = session.first_loss, _classes(session)
+    if first is None or first <= 0:
+        return None
+    chance = math.log(classes) if classes and session.structure.gives_scores else math.inf
+    return chance if chance < first < (1 + 2 * _NEAR_CHANCE) * chance else first
 
 
 def is_standing_still(snapshot: Snapshot) -> bool:

@@ -1,7 +1,9 @@
 """The running means of a run's training loss."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import median
 
 from critlab.session.records import recorded
 
@@ -22,11 +24,6 @@ class Losses:
         self.count += len(losses)
         self.recent = [*self.recent, *losses[-_RECENT_STEPS:]][-_RECENT_STEPS:]
 
-    @property
-    def is_settled(self) -> bool:
-        """Whether the recent mean is over all its 20 steps."""
-        return bool(self.recent) and self.recent[-1][0] - self.recent[0][0] >= _RECENT_STEPS - 1
-
     def take_mean(self) -> float | None:
         """The mean since it was last taken."""
         mean = recorded(self.total / self.count) if self.count else None
@@ -35,5 +32,14 @@ class Losses:
 
     def recent_mean(self) -> float | None:
         """Over the 20 steps up to the latest loss."""
-        last = [loss for step, loss in self.recent if step > self.recent[-1][0] - _RECENT_STEPS]
+        last = self._last()
         return recorded(sum(last) / len(last)) if last else None
+
+    def recent_median(self) -> float | None:
+        """Likewise, once there have been so many."""
+        last = self._last()
+        is_settled = last and self.recent[-1][0] - self.recent[0][0] >= _RECENT_STEPS - 1
+        return recorded(median(last)) if is_settled and math.isfinite(sum(last)) else None
+
+    def _last(self) -> list[float]:
+        return [loss for step, loss in self.recent if step > self.recent[-1][0] - _RECENT_STEPS]

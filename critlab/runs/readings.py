@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from critlab.diagnose.trends import Trends
 from critlab.models.model import OwnModel
 from critlab.models.weights import StepMeter, last_broken_gradient
 from critlab.runs.pace import Pace
-from critlab.runs.schedule import light_gap
+from critlab.runs.schedule import LONGEST_GAP, light_gap
 from critlab.session.records import RangeFault, Session, Snapshot, Values
 
 
@@ -21,7 +22,7 @@ class Readings:
     ) -> None:
         self._model, self._every, self._total_steps = model, every, total_steps
         self._more_measures = more_measures
-        self.pace = Pace()
+        self.pace, self._trends = Pace(), Trends()
         self.in_float16: Callable[[], bool] = bool
         self.attempted: int | None = None  # the step of the last snapshot, even if it failed
         self.is_possible = False  # a snapshot has succeeded, so the model's layers are known
@@ -74,6 +75,7 @@ class Readings:
             snapshot, session = self._model.snapshot(maps=maps)
             self.is_possible, snapshot.step = True, step
             snapshot.measures |= self._step_measures
+            self._follow_trends(snapshot)
         if self.in_float16():  # only a light reading has the peaks
             snapshot.measures = self.light(step).measures | snapshot.measures
         return snapshot, session
@@ -91,6 +93,7 @@ class Readings:
         reading.measures |= self._step_measures
         if self.in_float16():
             reading.measures["half_precision"] = 1.0
+        self._follow_trends(reading)
         return reading
 
     def before_nan(self, step: int) -> Snapshot:
@@ -107,9 +110,15 @@ class Readings:
         self._spent_meter = None
 
     def _schedule_light(self, step: int) -> None:
-        """One that was taken out of turn does not put off the next."""
-        if step >= self._next_light or self.attempted == step:
-            self._next_light = step + light_gap(step - self._began)
+        """One that was taken out of turn puts off the next only once they are far apart."""
+        gap = light_gap(step - self._began)
+        if step >= self._next_light or self.attempted == step or gap == LONGEST_GAP:
+            self._next_light = step + gap
+
+    def _follow_trends(self, reading: Snapshot) -> None:
+        if self._trends.is_closing_in(reading):
+            sooner = max(light_gap(0), light_gap(reading.step - self._began) // 4)
+            self._next_light = min(self._next_light, reading.step + sooner)
 
     def _close_meter(self) -> StepMeter | None:
         meter, self._meter = self._meter, None

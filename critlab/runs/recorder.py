@@ -13,6 +13,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from critlab.diagnose import alerts
+from critlab.diagnose.news import news
 from critlab.diagnose.verdict import final_verdict, latest_reading
 from critlab.errors import CritlabError, describe_failure, exit_status_of
 from critlab.formatting import Update
@@ -157,9 +158,10 @@ class Recorder:
             reading.epoch = round(reading.step / per_epoch, 6)
         reading.seconds, reading.last_loss = round(self.seconds, 3), self.losses.recent_mean()
         before = latest_reading(session)
-        settled = reading.last_loss if self.losses.is_settled else None
+        median = self.losses.recent_median()
         known = {
-            "best_loss": smallest([settled, before.best_loss if before else None]),
+            "median_loss": median,
+            "best_loss": smallest([median, before.best_loss if before else None]),
             "rate": recorded(traces.latest(session.traces.get(traces.RATE))),
         }
         reading.measures |= {key: value for key, value in known.items() if value is not None}
@@ -175,9 +177,8 @@ class Recorder:
 
     def news(self) -> list[Alert]:
         """Judges the latest reading, for what there is to say that has not been said."""
-        session = self.session
-        attach_verdict(session)
-        return alerts.news(session.alerts, session.verdict.findings, session.verdict.step or 0)
+        attach_verdict(self.session)
+        return news(self.session)
 
     def review(self) -> list[Alert]:
         """The `news`, which now count as said."""

@@ -1,11 +1,13 @@
-"""When a loss or a gradient's norm jumps enough to deserve a reading out of turn."""
+"""When a loss or a gradient's norm jumps or drifts enough to deserve a reading out of turn."""
 
 import math
 
 from critlab.runs.schedule import LONGEST_GAP
+from critlab.session.traces import LOSS
 
 _DEVIATIONS, _LEAST_JUMP = 6, 0.5  # above the recent level, and as a share of it
 _MEMORY = 0.1  # the weight of the newest value in both
+_DRIFT, _LEAST_FALL = 0.4, 0.2  # back from the lowest level, as a share of the fall to it
 
 
 class Spikes:
@@ -13,6 +15,7 @@ class Spikes:
 
     def __init__(self) -> None:
         self._recent: dict[str, tuple[float, float]] = {}  # the level, and the mean deviation
+        self._first_loss, self._lowest = math.nan, math.inf
         self._last, self._rest = -math.inf, 1
 
     def is_spike(self, step: int, name: str, value: float) -> bool:
@@ -21,7 +24,15 @@ class Spikes:
         level, deviation = self._recent.get(name) or (value, abs(value) / _DEVIATIONS)
         jump = value - level
         self._recent[name] = level + _MEMORY * jump, deviation + _MEMORY * (abs(jump) - deviation)
-        return jump > max(_DEVIATIONS * deviation, _LEAST_JUMP * abs(level)) and self.counts(step)
+        jumped = jump > max(_DEVIATIONS * deviation, _LEAST_JUMP * abs(level))
+        return (jumped | (name == LOSS and self._has_drifted(level))) and self.counts(step)
+
+    def _has_drifted(self, level: float) -> bool:
+        if math.isnan(self._first_loss):
+            self._first_loss = level
+        self._lowest = min(self._lowest, level)
+        fall = self._first_loss - self._lowest
+        return fall > _LEAST_FALL * abs(self._first_loss) and level > self._lowest + _DRIFT * fall
 
     def counts(self, step: int) -> bool:
         since = abs(step - self._last)

@@ -197,6 +197,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     layer: str | None = None  # by name
     step: int = 0  # where it began
     evidence: str
+    cause: str | None = None  # the code of the finding that accounts for this one
     remedy: str
     command: str | None = None  # carries out the remedy, and can be pasted
 

@@ -1,6 +1,15 @@
 """Every rule, with causes before their symptoms."""
 
-from critlab.diagnose.rules import attention, gain, geometry, training, units, weights, wiring
+from critlab.diagnose.rules import (
+    attention,
+    finite,
+    gain,
+    geometry,
+    training,
+    units,
+    weights,
+    wiring,
+)
 
 RULES = {
     rule.code: rule
@@ -11,13 +20,15 @@ RULES = {
         wiring.cut_gradient,
         wiring.wrong_derivative,
         wiring.samples_mix,
+        finite.overflow,
         wiring.input_scale,
         wiring.output_activation,
         units.heavy_dropout,
+        training.no_warm_up,
         training.rate_too_high,
         units.saturation,
         gain.exploding,
-        weights.not_finite,
+        finite.not_finite,
         units.dead_units,
         gain.vanishing,
         attention.attention_logits,

@@ -5,7 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from critlab.diagnose.limits import Limits
+from critlab.diagnose import progress
+from critlab.diagnose.alerts import standing
+from critlab.diagnose.limits import Limits, Setback
+from critlab.diagnose.rates import Rates, rates_at
 from critlab.diagnose.remedies import Remedy
 from critlab.formatting import printable
 from critlab.session.derived import gain_per_unit, input_size, net_gains
@@ -13,6 +16,8 @@ from critlab.session.measures import last_known
 from critlab.session.records import Session, Severity, Snapshot, Values
 
 _FEWEST_INPUTS = 32
+_SLACK = 2
+_STILL_RISING = 0.85  # the share of the steps so far that a warm-up has taken
 _MOST_HEAD_GAIN, _LEAST_SIDE_GAIN = 1e3, 1e-4
 
 
@@ -23,6 +28,37 @@ class Reading:
     session: Session
     now: Snapshot
     limits: Limits
+
+    @functools.cached_property
+    def start(self) -> "Reading":
+        first = next(iter(self.session.snapshots), self.now)
+        return self if first is self.now else Reading(self.session, first, self.limits)
+
+    @functools.cached_property
+    def in_full(self) -> "Reading | None":
+        """Itself, or for a light reading the snapshot before it."""
+        if self.now.chi:
+            return self
+        last = self.session.snapshots[-1]
+        usable = last.chi and last.step <= self.now.step
+        return Reading(self.session, last, self.limits) if usable else None
+
+    def is_set_back(self, limit: Setback) -> bool:
+        setback = progress.setback(self.session, self.now) or 0
+        return setback >= (limit.in_warm_up if self.is_warming_up else limit.usually)
+
+    @property
+    def is_warming_up(self) -> bool:
+        return self.rates is not None and self.rates.warm_up > _STILL_RISING * self.now.step
+
+    @functools.cached_property
+    def rates(self) -> Rates | None:
+        return rates_at(self.session, self.now.step)
+
+    def slack(self, code: str) -> float:
+        """The factor by which a finding that was said must be back within its limit to pass."""
+        so_far = [alert for alert in self.session.alerts if alert.step < self.now.step]
+        return _SLACK if code in standing(so_far) else 1
 
     @functools.cached_property
     def depth(self) -> int:
@@ -78,6 +114,7 @@ class Hit(NamedTuple):
     remedy: Callable[[], Remedy]  # put off, since a command takes time to make
     hides: tuple[str, ...] = ()  # codes that it explains, and that would only mislead beside it
     is_final: bool = False  # its severity already allows for what it hides
+    in_training: bool = False  # it rests on a change since the start, and its remedy allows for it
 
 
 Check = Callable[[Reading], Hit | None]
@@ -93,6 +130,10 @@ class Rule:
     explains: tuple[str, ...] = ()
     forecast: bool = True  # it only says that training will go badly, which learning refutes
     light: bool = False  # a light reading can tell. Otherwise the latest snapshot's word stands
+
+    def hit(self, reading: Reading) -> Hit | None:
+        usable = reading if self.light else reading.in_full
+        return self.check(usable) if usable else None
 
 
 def rule(

@@ -1,15 +1,17 @@
 """What the steps did, or failed to do, to the start."""
 
+import math
+
 from critlab.diagnose import progress
 from critlab.diagnose.remedies import Remedy, built_in_config, lower_rate, raise_rate
-from critlab.diagnose.rules import attention, gain, geometry, units, weights
-from critlab.diagnose.rules.rule import Hit, Reading, rule
+from critlab.diagnose.rules import attention, finite, gain, geometry, units
+from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, first_where, rule
 from critlab.formatting import counted, number, percent
-from critlab.session.measures import largest
+from critlab.session.measures import largest, last_known
 from critlab.session.records import Severity
+from critlab.session.traces import LOSS
 
 _DAMAGE = (
-    weights.not_finite,
     units.dead_units,
     attention.attention_logits,
     gain.exploding,
@@ -18,95 +20,160 @@ _DAMAGE = (
     units.saturation,
 )
 _LARGE_UPDATE = 0.03  # a step's change, relative to the weights
-_WEIGHT_GROWTH, _LARGE_WEIGHT = 5, 1
+_LARGE_WEIGHT, _SIZEABLE_WEIGHT = 1, 0.25
 _LOSS_RISE = 3
 _HUGE_LOSS = 1e3
+# For so many steps a sound run's loss may jump, its tokens merge, and its loss not fall.
+_FIRST_JUMP, _FIRST_DIP, _FIRST_FALL = 25, 35, 45
+_LEVEL = 0.95  # of the starting loss
+_NO_WARM_UP = 10  # steps
+_MERGED, _FALLEN = 0.03, 0.1  # 1 less the cosine, and as a share of that at the start
 _CHECK_LABELS = "Check that the labels belong to the inputs"
 
 _Found = tuple[Severity, int | None, str]  # and its layer and evidence
 
 
+@rule("It needs a warm-up", explains=("rate_too_high", *NO_PROGRESS), forecast=False, light=True)
+def no_warm_up(reading: Reading) -> Hit | None:
+    """The first steps, at the full rate, made all tokens alike, and they have stayed so."""
+    session, now, first = reading.session, reading.now, reading.start.now
+    if now.step - first.step < _FIRST_DIP or not now.token_cosine or not first.token_cosine:
+        return None
+    apart = [None if cosine is None else 1 - cosine for cosine in now.token_cosine]
+    left, at_first = last_known(apart), 1 - (last_known(first.token_cosine) or 0)
+    merged = min(_MERGED, _FALLEN * at_first) * reading.slack("no_warm_up") ** 2
+    if left is None or left > merged or _weights_grew(reading):
+        return None
+    rates = reading.rates
+    if not rates or rates.warm_up >= _NO_WARM_UP:
+        return None
+    # What merges later on is not the first steps' doing.
+    if now.step - first.step > progress.LEAST_PATIENCE and reading.slack("no_warm_up") == 1:
+        return None
+    # A classifier pools its tokens anyway.
+    if not session.structure.per_token and progress.has_learned(session, now):
+        return None
+    layer = first_where(apart, lambda distance: distance <= merged)
+    evidence = (
+        f"At the full rate from the first step, the cosine between tokens has gone from"
+        f" {1 - at_first:.2f} to {1 - left:.3f}."
+    )
+    remedy = Remedy(
+        f"Start again with a warm-up to {number(rates.peak, 2)} or a lower rate, or put each norm"
+        " before its branch."
+    )
+    severity: Severity = "fault" if progress.has_stalled(session, now) else "warning"
+    hidden = (
+        "rate_too_high",
+        "attention_logits",
+        "dead_units",
+        "exploding",
+        *NO_SIGNAL,
+        *NO_PROGRESS,
+    )
+    return Hit(severity, layer, evidence, lambda: remedy, hidden, is_final=True, in_training=True)
+
+
 @rule(
     "The learning rate is too high",
-    explains=(*(each.code for each in _DAMAGE), "inputs_scatter", "stalled"),
+    explains=(*(each.code for each in _DAMAGE), "not_finite", "inputs_scatter", "stalled"),
     forecast=False,
     light=True,
 )
 def rate_too_high(reading: Reading) -> Hit | None:
     """Training made the loss blow up, or broke a network that was sound at its start."""
-    session, now = reading.session, reading.now
-    start = Reading(session, session.snapshots[0], reading.limits)
-    if now is start.now:
+    session, start = reading.session, reading.start
+    if start is reading:
         return None
-    text, first_loss = "Lower the learning rate, or warm it up.", session.first_loss
-    if first_loss and first_loss > _HUGE_LOSS:
-        text = (
-            "Standardise the targets and the inputs, since the first loss was"
-            f" {number(first_loss, 2)}. Failing that, lower the learning rate."
-        )
-    hidden = ("vanishing", "exploding", "inputs_scatter", "rate_too_low")
-    found = _divergence(reading) or _damage(reading, start) or _large_steps(reading)
+    if progress.has_diverged(session, reading.now) or finite.not_finite.check(reading):
+        found = _divergence(reading)
+    else:
+        found = _damage(reading) or _rising_loss(reading) or _large_steps(reading)
     if not found:
         return None
     # No rate would have done for a start that was at fault, unless this one is far too high.
-    at_start = (damage.check(start) for damage in _DAMAGE)
-    if any(hit and hit.severity == "fault" for hit in at_start) and not _weights_grew(
-        reading, start
-    ):
+    at_start = (damage.hit(start) for damage in (finite.not_finite, *_DAMAGE))
+    if any(hit and hit.severity == "fault" for hit in at_start) and not _weights_grew(reading):
         return None
-    return Hit(*found, lambda: lower_rate(session, text), hidden)
+    hidden = ("vanishing", "exploding", "inputs_scatter", "rate_too_low")
+    return Hit(*found, lambda: lower_rate(session, _advice(reading)), hidden)
+
+
+def _advice(reading: Reading) -> str:
+    first_loss, rates = reading.session.first_loss, reading.rates
+    if first_loss and first_loss > _HUGE_LOSS:
+        return (
+            "Standardise the targets and the inputs, since the first loss was"
+            f" {number(first_loss, 2)}. Failing that, lower the learning rate."
+        )
+    if not rates:
+        return "Lower the learning rate, or warm it up."
+    if rates.warm_up < _NO_WARM_UP:
+        return f"Lower the learning rate from {number(rates.peak, 2)}, or warm it up."
+    return f"Keep the learning rate well under {number(rates.peak, 2)}."
 
 
 def _divergence(reading: Reading) -> _Found | None:
+    """A NaN out of the blue is a bad batch's or a formula's, and a built-in run has neither."""
     session, now = reading.session, reading.now
-    if not progress.has_diverged(session, now):
-        return None
-    return (
-        "fault",
-        None,
-        f"The loss blew up within {counted(session.diverged_at or now.step, 'step')}.",
-    )
+    step, before = session.diverged_at or now.step, session.before_nan
+    if before and session.origin != "built_in":
+        earlier = Reading(session, before, reading.limits)
+        losses = [each.high for each in session.traces.get(LOSS, []) if each.first < step]
+        rose = (last_known(losses) or 0) > _LOSS_RISE * (session.first_loss or math.inf)
+        if not rose and not _weights_grew(earlier):
+            return None
+    return "fault", None, f"The loss blew up within {counted(step, 'step')}."
 
 
-def _damage(reading: Reading, start: Reading) -> _Found | None:
+def _damage(reading: Reading) -> _Found | None:
     session, now = reading.session, reading.now
     learned, early = progress.has_learned(session, now), now.step < progress.patience(session)
     for damage in _DAMAGE:
         # Learning refutes a forecast, and sound transformers pass through mild states at first.
-        found = None if learned and damage.forecast else damage.check(reading)
-        if not found or found.severity == "note" or (early and found.severity != "fault"):
+        found = None if learned and damage.forecast else damage.hit(reading)
+        if not found or found.severity == "note" or damage.hit(reading.start):
             continue
-        if not damage.check(start):
+        if found.in_training or not early or found.severity == "fault":
             severity = "warning" if early and damage.forecast else found.severity
-            return (
-                severity,
-                found.layer,
-                f"Training did this, not the start: {damage.title.lower()}.",
-            )
+            evidence = f"Training did this, not the start: {damage.title.lower()}."
+            return severity, found.layer, evidence
+    return None
+
+
+def _rising_loss(reading: Reading) -> _Found | None:
+    """The less it has risen, the more the weights must show that large steps are why."""
+    session, now = reading.session, reading.now
+    start = progress.starting_loss(session)
+    loss = now.last_loss if now.median_loss is None else now.median_loss
+    if not start or not loss:
+        return None
+    if now.step < _FIRST_JUMP and not (loss > _LOSS_RISE * start and _weights_grew(reading)):
+        return None
+    growth = _weights_grew(reading, _SIZEABLE_WEIGHT)
+    grown = f", and the weights have grown {number(growth, 2)} times as large." if growth else "."
+    # The first loss is one batch's, which for a model that is good may be next to nothing.
+    far = loss > _LOSS_RISE * start and not progress.fits_already(session, now)
+    has_had_time = now.step >= _FIRST_FALL
+    if (far and has_had_time) or (growth and loss > start):
+        return "warning", None, f"The loss has risen from {number(start)} to {number(loss)}{grown}"
+    if growth and has_had_time and loss > _LEVEL * start and not progress.setback(session, now):
+        return "warning", None, f"The loss is still {number(loss)}{grown}"
+    if growth and reading.is_set_back(reading.limits.setback_with_growth):
+        evidence = f"The loss has gone back from {number(now.best_loss)} to {number(loss)}{grown}"
+        return "warning", None, evidence
     return None
 
 
 def _large_steps(reading: Reading) -> _Found | None:
-    session, now, first = reading.session, reading.now, reading.session.first_loss or 0
-    if now.step < progress.patience(session):
-        return None
-    # The first loss is one batch's, which for a model that is good may be next to nothing.
-    if 0 < _LOSS_RISE * first < (now.last_loss or 0) and not progress.fits_already(session, now):
-        return (
-            "warning",
-            None,
-            f"The loss has risen from {number(first)} to {number(now.last_loss)}.",
-        )
-    if not progress.has_stalled(session, now):
+    now = reading.now
+    if not progress.has_stalled(reading.session, now):
         return None
     if (update := largest(now.update) or 0) > _LARGE_UPDATE:
         layer = now.update.index(update)
-        return (
-            "warning",
-            layer,
-            f"One step changes the weights of {reading.name(layer)} by {percent(update)}.",
-        )
-    if growth := _weights_grew(reading, Reading(session, session.snapshots[0], reading.limits)):
+        evidence = f"One step changes the weights of {reading.name(layer)} by {percent(update)}."
+        return "warning", layer, evidence
+    if growth := _weights_grew(reading):
         return (
             "warning",
             None,
@@ -115,12 +182,11 @@ def _large_steps(reading: Reading) -> _Found | None:
     return None
 
 
-def _weights_grew(reading: Reading, start: Reading) -> float | None:
+def _weights_grew(reading: Reading, past: float = _LARGE_WEIGHT) -> float | None:
     """The factor, if they now are far larger than at the start and than sound weights are."""
-    now, first = largest(reading.now.weight), largest(start.now.weight)
-    return (
-        now / first if now and first and now > max(_WEIGHT_GROWTH * first, _LARGE_WEIGHT) else None
-    )
+    now, first = largest(reading.now.weight), largest(reading.start.now.weight)
+    grew = now and first and now > max(reading.limits.weight_growth * first, past)
+    return now / first if now and first and grew else None
 
 
 @rule("The learning rate is too low", explains=("stalled",), forecast=False, light=True)

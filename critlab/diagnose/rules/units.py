@@ -1,6 +1,7 @@
 """Units that have stopped responding, or that are mostly dropped."""
 
-from critlab.diagnose.remedies import Remedy, built_in_config, redraw, rescale
+from critlab.diagnose.progress import has_stalled
+from critlab.diagnose.remedies import Remedy, built_in_config, lower_rate, redraw, rescale
 from critlab.diagnose.rules.rule import (
     NO_PROGRESS,
     NO_SIGNAL,
@@ -11,8 +12,10 @@ from critlab.diagnose.rules.rule import (
     worst,
 )
 from critlab.formatting import number, percent
+from critlab.session.records import Values
 
 _MOSTLY_DEAD, _ALL_BUT_DEAD = 0.9, 0.995
+_DIED = 0.2  # of a layer, since the start
 _MOSTLY_FLAT = 0.8
 
 
@@ -22,7 +25,45 @@ def dead_units(reading: Reading) -> Hit | None:
     now = reading.now
     shares = [*(now.dead or [None] * len(reading.session.layers)), now.dead_head]
     suspects = [(i, share) for i, share in enumerate(shares) if (share or 0) >= _MOSTLY_DEAD]
-    return worst(*(_dead_layer(reading, index, share) for index, share in suspects))
+    found = worst(*(_dead_layer(reading, index, share) for index, share in suspects))
+    if reading.start is reading or dead_units.check(reading.start):
+        return found
+    if found and found.severity == "fault":
+        return found._replace(remedy=lambda: _revive(reading), in_training=True)
+    return _dying(reading, shares)
+
+
+def _dying(reading: Reading, shares: Values) -> Hit | None:
+    """Sound networks lose most of a layer too, so the loss must show the harm."""
+    session, now, first = reading.session, reading.now, reading.start.now
+    harmed = reading.is_set_back(reading.limits.setback) or has_stalled(session, now)
+    before = [*(first.dead or [None] * len(session.layers)), first.dead_head]
+    dying = {
+        index: share
+        for index, (share, then) in enumerate(zip(shares, before, strict=True))
+        if share is not None and share >= max(reading.limits.dying, (then or 0) + _DIED)
+        if index not in session.structure.skips
+    }
+    if not dying or not harmed:
+        return None
+    index = max(dying, key=dying.__getitem__)
+    layer, where = _place(reading, index)
+    evidence = (
+        f"{percent(dying[index])} of the units of {where} are off for every input, up from"
+        f" {percent(before[index] or 0)}."
+    )
+    return Hit("warning", layer, evidence, lambda: _revive(reading), in_training=True)
+
+
+def _revive(reading: Reading) -> Remedy:
+    text = "Go back to earlier weights, with a lower learning rate or leaky rectifiers."
+    built_in = built_in_config(reading.session)
+    return lower_rate(reading.session, "Lower the learning rate." if built_in else text)
+
+
+def _place(reading: Reading, index: int) -> tuple[int | None, str]:
+    is_head = index == len(reading.session.layers)
+    return (None, "the head") if is_head else (index, reading.name(index))
 
 
 def _dead_layer(reading: Reading, index: int, share: float) -> Hit | None:
@@ -33,7 +74,7 @@ def _dead_layer(reading: Reading, index: int, share: float) -> Hit | None:
         return None
     if share < _ALL_BUT_DEAD and (bypassed or reading.has_few_inputs):
         return None
-    layer, where = (None, "the head") if is_head else (index, reading.name(index))
+    layer, where = _place(reading, index)
     evidence = f"{percent(share)} of the units of {where} are off for every input"
 
     def remedy() -> Remedy:

@@ -1,4 +1,4 @@
-"""Weights that are zero, and values that are not finite."""
+"""Weights that are zero, or all the same."""
 
 from itertools import pairwise
 
@@ -68,26 +68,3 @@ def zero_weights(reading: Reading) -> Hit | None:
         why = "Training can move them, but the layers after them cannot be judged until it has."
         return Hit("warning", first, f"{evidence}. {why}", remedy, hidden, is_final=True)
     return Hit("note", first, f"{evidence}. Training can move them.", remedy, hidden, is_final=True)
-
-
-@rule("A value is not finite", explains=NO_PROGRESS, forecast=False, light=True)
-def not_finite(reading: Reading) -> Hit | None:
-    """The first layer that gives a NaN or an infinity."""
-    session, now = reading.session, reading.now
-    fault = now.range_fault
-    if fault and fault.kind == "overflow":
-        layer: int | None = fault.layer
-        part = (
-            "gives a NaN or an infinity"
-            if now.q[fault.layer] is None
-            else "has a derivative that is not finite"
-        )
-        evidence = f"{reading.name(fault.layer)} is the first layer that {part}."
-    elif not fault and now.singular_values and now.singular_values[0] is None and any(now.chi):
-        layer, evidence = None, "The layers are finite, and the head gives a NaN or an infinity."
-    else:
-        return None
-    text = "Go back to finite weights, and look there for a log, a root or a division that meets 0."
-    return Hit(
-        "fault", layer, evidence, lambda: redraw(session, text), (*NO_SIGNAL, "rate_too_low")
-    )

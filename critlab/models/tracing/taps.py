@@ -46,7 +46,9 @@ class Showing:
     def tensor(self, observed: Observed, values: Array) -> None:
         observer, xp, fetch = self.observer, self.arrays.module, self.arrays.fetch
         if self.light and observed.role != "input":
-            observer.peak(observed.layer, float(fetch(xp.amax(values))))
+            # Other tensors may hold a mask's minus infinity.
+            sizes = xp.abs(values) if observed.role == "product" else values
+            observer.peak(observed.layer, float(fetch(xp.amax(sizes))))
         if observed.role == "product":
             return
         values = xp.moveaxis(values, observed.tap.batch_axis, 0)
