@@ -121,8 +121,13 @@ def test_tensors_of_one_lane_give_what_a_pack_would(count, height, width, c_in, 
         assert_close(found, expected)
 
 
-@pytest.mark.parametrize("normalised", [False, True])
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize(
+    ("activation", "normalised"),
+    [
+        *((name, False) for name in ACTIVATIONS),
+        *((name, True) if name in ("relu", "tanh") else large(name, True) for name in ACTIVATIONS),
+    ],
+)
 def test_activation_and_its_derivatives(device, activation, normalised):
     shape = (2, 3, 3)
     z, gamma, beta = 2 * normal(2 * LANES, *shape) + 1, normal(18) + 1, normal(18, seed=1)

@@ -1,9 +1,7 @@
 """Every kernel compiles for an H100, to machine code with none of the usual slow traps."""
 
-import pickle
 import re
 
-import psutil
 import pytest
 
 pytest.importorskip("numba_cuda", reason="NVIDIA's compilers are not installed")
@@ -25,7 +23,6 @@ from critlab.core.devices.gpu.activation import IN_PARTS, WHOLE
 from critlab.core.devices.gpu.convolution import Geometry
 from critlab.core.devices.gpu.kernel import Kernel
 from critlab.core.devices.maths import UPDATE_RULES
-from tests.run.small import wait_until
 
 H100 = (9, 0)
 STACK = Geometry((14, 14, 16), (14, 14, 16), 3, 1)
@@ -50,11 +47,11 @@ KERNELS = [
     convolve(Geometry((13, 10, 45), (13, 10, 100), 3, 1), back=True),
     weight_gradient.weight_gradient(WIDE, weight_gradient.choose_tiling(64, 9 * 64 + 1), True),
     *(training.update(rule) for rule in UPDATE_RULES),
-    *(activation.activate(WHOLE, name, True) for name in ACTIVATIONS),
-    *(activation.differentiate(WHOLE, name, True, True) for name in ACTIVATIONS),
-    activation.differentiate(WHOLE, "gelu", True, False),
-    activation.activate(IN_PARTS, "relu", False),
-    activation.differentiate(IN_PARTS, "relu", False, False),
+    *(activation.activate(WHOLE, name, True) for name in ("relu", "tanh")),
+    *(activation.differentiate(WHOLE, name, True, True) for name in ("relu", "tanh", "gelu")),
+    activation.differentiate(WHOLE, "tanh", True, False),
+    *(activation.activate(IN_PARTS, name, False) for name in ACTIVATIONS),
+    *(activation.differentiate(IN_PARTS, name, False, False) for name in ACTIVATIONS),
     activation.part_moments(IN_PARTS),
     activation.activate(IN_PARTS, "tanh", True),
     activation.part_projections(IN_PARTS, "tanh", True),
@@ -80,7 +77,7 @@ def test_a_kernel_compiles_to_float32_in_registers(kernel, monkeypatch):
     assert declared == ["f32" if hint is float else "u64" for hint in annotations]
     if kernel.name in ("convolve", "weight_gradient"):
         assert ptx.count("fma.rn.f32") >= 8 * ptx.count("ld.shared.v4") > 0
-    assert pickle.loads(pickle.dumps(kernel)) is kernel
+    assert re.search(rf"\.maxntid {kernel.threads}\b.*\s+\.minnctapersm {kernel.resident}\b", ptx)
 
 
 def test_a_cubin_is_compiled_once_for_each_variant_card_and_compiler(tmp_path, monkeypatch):
@@ -90,10 +87,10 @@ def test_a_cubin_is_compiled_once_for_each_variant_card_and_compiler(tmp_path, m
     other_rule = compiler.compiled(training.update("momentum"), H100)
     assert len({each.cubin for each in (first, other_card, other_rule)}) == 3
 
-    monkeypatch.delattr(compiler, "_ptx_of")
+    monkeypatch.delattr(compiler, "_lower")
     assert compiler.compiled(training.update("sgd"), H100) == first
     monkeypatch.setitem(compiler.compiler_versions(), "NVVM", "1.0")
-    with pytest.raises(NameError, match="_ptx_of"):
+    with pytest.raises(NameError, match="_lower"):
         compiler.compiled(training.update("sgd"), H100)
 
 
@@ -106,24 +103,14 @@ def test_ptx_from_a_newer_nvvm_is_assembled_all_the_same():
         toolkit.assemble(ptx.replace("fma.rn", "nonsense"), H100)
 
 
-def test_a_second_core_compiles_from_the_other_end_of_the_list(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    folder = kernel_cache.cache_folder.__wrapped__("gpu")
-    monkeypatch.setattr(kernel_cache, "cache_folder", lambda device: folder)
+def test_new_shapes_are_compiled_together_and_without_numba(tmp_path, monkeypatch):
+    ir, lowered = compiler._ir_of(convolve(STACK, False), H100), []
+    monkeypatch.setattr(kernel_cache, "cache_folder", lambda device: tmp_path)
+    monkeypatch.setattr(compiler, "_lower", lambda *job: lowered.append(job) or ir)
     monkeypatch.setattr(compiler.machine, "threads", lambda: 2)
-    monkeypatch.setattr(compiler, "_KERNELS_PER_PROCESS", 1)
-    kernels, compiled, here = [samples.rademacher, training.update("sgd")], compiler.compiled, []
-    ptx_of = compiler._ptx_of
-
-    def after_the_helper(*job):
-        wait_until(lambda: list(folder.glob("update-" + "?" * 16)))
-        return compiled(*job)
-
-    monkeypatch.setattr(compiler, "compiled", after_the_helper)
-    monkeypatch.setattr(compiler, "_ptx_of", lambda *job: here.append(job[0]) or ptx_of(*job))
+    kernels = [convolve(Geometry((1, 1, 2), (1, 1, size), 1, 0), False) for size in (1, 2)]
     compiler.compile_all(kernels, H100)
-    assert training.update("sgd") not in here
-    assert len(list(folder.glob("*-" + "?" * 16))) == 2
-    assert not [
-        child for child in psutil.Process().children() if compiler.__name__ in child.cmdline()
-    ]
+    assert len(lowered) == 1
+
+    monkeypatch.delattr(compiler, "_finish")
+    assert len({compiler.compiled(kernel, H100).cubin for kernel in kernels}) == 2

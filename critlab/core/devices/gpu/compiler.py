@@ -1,13 +1,15 @@
-"""Kernels to cubins, kept on disk. Nothing here needs a GPU."""
+"""Kernels to cubins, kept on disk. Nothing here needs a GPU.
+
+Numba makes NVVM's IR of a kernel's function, once for all its plans. That is the slow step, and it
+holds the GIL. NVIDIA's compilers then make a cubin for each plan, on as many threads as there are.
+"""
 
 import functools
-import pickle
 import re
-import subprocess
-import sys
 import typing
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -15,15 +17,15 @@ from typing import Any, NamedTuple
 import msgspec
 from numba import cuda
 from numba.core import event
+from numba.cuda.compiler import _compile_pyfunc_with_fixup
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.cudadrv import nvvm
 
 from critlab import machine
 from critlab.core.devices.gpu import toolkit
 from critlab.core.devices.gpu.kernel import Kernel, collector_paused
 from critlab.core.devices.gpu.toolkit import Capability
-from critlab.core.devices.kernel_cache import cached, recall
-
-_KERNELS_PER_PROCESS = 3  # a helper takes about as long to start as to compile this many
-_MOST_HELPERS = 7
+from critlab.core.devices.kernel_cache import cached, keep, recall
 
 
 class Compiled(NamedTuple):
@@ -38,59 +40,85 @@ def compiler_versions() -> dict[str, str]:
 
 def compiled(kernel: Kernel, capability: Capability) -> Compiled:
     def build() -> bytes:
-        with event.trigger_event("numba:compile"):  # so that the user is told what the wait is for
-            ptx = _ptx_of(kernel, capability)
-            return msgspec.msgpack.encode(Compiled(ptx, toolkit.assemble(ptx, capability)[0]))
+        with _announced():
+            return _finish(kernel, _ir_of(kernel, capability), capability)
 
     return msgspec.msgpack.decode(cached(*_key(kernel, capability), build), type=Compiled)
 
 
 def compile_all(kernels: Iterable[Kernel], capability: Capability) -> None:
-    """Fill the cache, on as many cores as are worth it. Numba compiles on one in each process.
-
-    Helpers work from the end of the list, and this process from its start. It takes from the cache
-    what they have done and never waits for them, so a helper that fails does no harm.
-    """
+    """Fill the cache. Kernels with plans go first, as they give the other threads most to do."""
     missing = [kernel for kernel in kernels if recall(*_key(kernel, capability)) is None]
-    count = min(machine.threads() - 1, len(missing) // _KERNELS_PER_PROCESS - 1, _MOST_HELPERS)
-    if count < 1:
+    if not missing:
         return
-    with ExitStack() as helpers:
-        for first in range(count):
-            helper = helpers.enter_context(
-                subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    bufsize=0,
-                )
-            )
-            helpers.callback(helper.kill)
-            assert helper.stdin is not None
-            with suppress(BrokenPipeError):
-                helper.stdin.write(pickle.dumps((missing[::-1][first::count], capability)))
-        for kernel in missing:
-            compiled(kernel, capability)
+    with _announced(), _pool() as pool:
+        builds = {
+            kernel: pool.submit(_finish, kernel, _ir_of(kernel, capability), capability)
+            for kernel in sorted(missing, key=lambda kernel: not kernel.plan)
+        }
+        for kernel, build in builds.items():
+            keep(*_key(kernel, capability), build.result())
+
+
+def _announced() -> Any:
+    """So that the user is told what the wait is for."""
+    return event.trigger_event("numba:compile")
+
+
+@contextmanager
+def _pool() -> Iterator[ThreadPoolExecutor]:
+    pool = ThreadPoolExecutor(machine.threads())
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)  # or Ctrl+C would wait for them all
 
 
 def _key(kernel: Kernel, capability: Capability) -> tuple[str, str, str]:
-    return "gpu", kernel.name, repr((kernel.variant, capability, compiler_versions()))
+    target = (kernel.variant, kernel.plan, kernel.threads, kernel.resident, capability)
+    return "gpu", kernel.name, repr((*target, compiler_versions()))
 
 
-def _ptx_of(kernel: Kernel, capability: Capability) -> str:
-    """PTX whose entry point has the kernel's own name."""
-    hints = typing.get_type_hints(kernel.function, include_extras=True)
+def _ir_of(kernel: Kernel, capability: Capability) -> list[str]:
+    """The modules of the kernel and of each device function."""
+
+    def build() -> bytes:
+        return msgspec.msgpack.encode(_lower(kernel.function, capability))
+
+    target = repr((kernel.variant, capability, compiler_versions()))
+    stored = cached("gpu", f"{kernel.name}-ir", target, build) if kernel.plan else build()
+    return msgspec.msgpack.decode(stored, type=list[str])
+
+
+def _lower(function: Callable[..., None], capability: Capability) -> list[str]:
+    hints = typing.get_type_hints(function, include_extras=True)
     signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
-    with _compiling_for(capability), collector_paused():  # it would take a third of the time
-        ptx, _ = cuda.compile_ptx(
-            kernel.function,
-            signature,
-            cc=capability,
-            launch_bounds=(kernel.threads, kernel.resident),
+    # Collecting garbage would take a third of the time.
+    with global_compiler_lock, _compiling_for(capability), collector_paused():
+        library, _ = _compile_pyfunc_with_fixup(
+            function, signature, device=False, cc=capability, abi="numba", launch_bounds=(1, 1)
         )
+        return list(library.llvm_strs)
+
+
+def _finish(kernel: Kernel, modules: list[str], capability: Capability) -> bytes:
+    """The PTX and the cubin, whose entry point has the kernel's own name."""
+    for bound, value in (("maxntidx", kernel.threads), ("minctasm", kernel.resident)):
+        modules = [ir.replace(f'"{bound}", i32 1 ', f'"{bound}", i32 {value} ') for ir in modules]
+    if kernel.plan:
+        modules = [*modules, _plan_module(kernel.plan)]
+    ptx = nvvm.compile_ir(modules, opt=3, arch="compute_{}{}".format(*capability))
+    ptx = ptx.decode().rstrip("\0")
     (entry,) = re.findall(r"\.entry (\w+)", ptx)
-    return re.sub(rf"\b{entry}", kernel.name, ptx)
+    ptx = re.sub(rf"\b{entry}", kernel.name, ptx)
+    return msgspec.msgpack.encode(Compiled(ptx, toolkit.assemble(ptx, capability)[0]))
+
+
+def _plan_module(plan: tuple[int, ...]) -> str:
+    """Defines the function that `kernel.plan_reader` declares."""
+    kind, values = f"[{len(plan)} x i64]", ", ".join(f"i64 {value:d}" for value in plan)
+    head = f"define linkonce_odr {kind} @{type(plan).__name__}() alwaysinline"
+    return f"{toolkit.EMPTY_MODULE}{head} {{ ret {kind} [{values}] }}\n"
 
 
 @contextmanager
@@ -109,13 +137,3 @@ def _numba_type(hint: Any) -> Any:
     if hint in (int, float):
         return types.int64 if hint is int else types.float32
     return types.CPointer(getattr(types, hint.__metadata__[0]))
-
-
-def _help() -> None:
-    kernels, capability = pickle.load(sys.stdin.buffer)
-    for kernel in kernels:
-        compiled(kernel, capability)
-
-
-if __name__ == "__main__":
-    _help()

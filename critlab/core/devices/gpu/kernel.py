@@ -6,7 +6,6 @@ otherwise, a CTA is GROUPS groups of LANES threads, so that a group reads 64 con
 """
 
 import gc
-import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,6 +42,7 @@ RUN = 8
 SPAN = RUN * GROUPS  # the features that such a CTA covers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Plan = TypeVar("Plan", bound=tuple[int, ...])
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,21 +50,13 @@ class Kernel:
     function: Callable[..., None]
     threads: int
     resident: int  # the CTAs that must fit on one multiprocessor, which limits their registers
-    # All that is compiled in and is not in the source: the arguments of the function that made it,
-    # which has the kernel's name.
-    variant: tuple[object, ...]
+    variant: tuple[object, ...] = ()  # what `function` has from its closure
+    plan: tuple[int, ...] = ()  # what it has from `plan_reader`
+    shared_bytes: int = 0  # of its one shared array of length 0, if it has that
 
     @property
     def name(self) -> str:
-        return self.function.__name__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _made_again, (self.function.__module__, self.name, self.variant)
-
-
-def _made_again(module: str, name: str, variant: tuple[object, ...]) -> Any:
-    found = getattr(importlib.import_module(module), name)
-    return found(*variant) if variant else found
+        return self.function.__name__.removeprefix("_")
 
 
 def kernel(
@@ -75,6 +67,16 @@ def kernel(
 
 def device_function(function: Function) -> Function:
     return cast(Function, cuda.jit(device=True)(function))
+
+
+def plan_reader(kind: type[Plan]) -> Callable[[], Plan]:
+    """A device function that gives its kernel's plan: a named tuple of integers.
+
+    To Numba they are unknown, so it compiles the kernel once for all plans. To NVVM, which is much
+    quicker, they are constants, so it unrolls loops and keeps local arrays in registers.
+    """
+    result = cuda.types.NamedUniTuple(cuda.types.int64, len(kind.__annotations__), kind)
+    return cast(Callable[[], Plan], cuda.declare_device(kind.__name__, result(), abi="c"))
 
 
 def ceil_div(count: int, size: int) -> int:

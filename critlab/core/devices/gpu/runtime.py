@@ -79,7 +79,7 @@ class Runtime:
             self._listed[kernel] = None
             return
         function = _loaded(self.cupy, self.index, self.capability, kernel)
-        function((ctas,), (kernel.threads,), arguments)
+        function((ctas,), (kernel.threads,), arguments, kernel.shared_bytes)
 
     def compile_ahead(self, work: Callable[[], object]) -> None:
         """Run `work` with no kernel launched, to learn which it needs and compile them together."""

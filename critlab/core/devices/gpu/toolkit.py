@@ -10,7 +10,7 @@ from cuda.bindings import nvjitlink, nvvm
 
 Capability = tuple[int, int]
 
-_EMPTY_MODULE = """
+EMPTY_MODULE = """
 target triple = "nvptx64-nvidia-cuda"
 target datalayout = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128\
 -f32:32:32-f64:64:64-v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"
@@ -27,7 +27,7 @@ def versions() -> dict[str, str]:
 
 def _nvvm_release() -> str:
     """NVVM gives it only in the header of what it compiles."""
-    program, source = nvvm.create_program(), _EMPTY_MODULE.encode()
+    program, source = nvvm.create_program(), EMPTY_MODULE.encode()
     try:
         nvvm.add_module_to_program(program, source, len(source), "empty")
         nvvm.compile_program(program, 0, [])

@@ -19,6 +19,7 @@ from critlab.core.devices.gpu.kernel import (
     ceil_div,
     kernel,
     narrow,
+    plan_reader,
     real,
     split,
     total,
@@ -33,6 +34,8 @@ _LOADERS = _THREADS // LANES
 _PITCH = LANES + 4  # eight consecutive rows then start in distinct groups of four banks
 _CTAS_PER_MULTIPROCESSOR = 3
 _FEWEST_SITES = 8  # in a part, so that a dense layer at batch 128 has only one
+# The lengths of a thread's arrays. What a plan leaves unused takes no register.
+_MOST_ROWS, _MOST_COLUMNS, _MOST_LOADS = 8, 5, 20
 
 
 class Tiling(NamedTuple):
@@ -61,96 +64,133 @@ def sites_per_part(tiling: Tiling, sites: int, multiprocessors: int) -> int:
     return max(_FEWEST_SITES, ceil_div(sites, parts))
 
 
+class GradientPlan(NamedTuple):
+    in_height: int
+    in_width: int
+    inputs: int
+    height: int
+    width: int
+    outputs: int
+    size: int
+    pad: int
+    rows: int
+    columns: int
+    row_groups: int
+    row_tiles: int
+    column_tiles: int
+    biased: int
+    unpadded: int
+    column_groups: int
+    row_loads: int  # of a thread, from `dz`
+    column_loads: int  # of a thread, from `x`
+
+
 @functools.cache
 def weight_gradient(shape: Geometry, tiling: Tiling, biased: bool) -> Kernel:
     """Writes one gradient per part, one after another, in `d_weight` and `d_bias`."""
-    (in_height, in_width, inputs), (height, width, outputs), size, pad = shape
-    rows, columns, row_groups, row_tiles, column_tiles = tiling
-    fan_in = size * size * inputs
-    unpadded = pad == 0 and height + size <= in_height + 1 and width + size <= in_width + 1
-    column_groups = _THREADS // row_groups
-    tile_rows, tile_columns = rows * row_groups, columns * column_groups
-    row_loads, column_loads = ceil_div(tile_rows, _LOADERS), tile_columns // _LOADERS
-    dz_shape, x_shape = (row_loads * _LOADERS, _PITCH), (tile_columns, _PITCH)
+    (in_height, in_width, _), (height, width, _), size, pad = shape
+    column_groups = _THREADS // tiling.row_groups
+    plan = GradientPlan(
+        *(*shape.source, *shape.target, size, pad, *tiling),
+        biased=biased,
+        unpadded=pad == 0 and height + size <= in_height + 1 and width + size <= in_width + 1,
+        column_groups=column_groups,
+        row_loads=ceil_div(tiling.rows * tiling.row_groups, _LOADERS),
+        column_loads=tiling.columns * column_groups // _LOADERS,
+    )
+    assert max(plan.rows, plan.row_loads) <= _MOST_ROWS and plan.columns <= _MOST_COLUMNS
+    assert plan.column_loads <= _MOST_LOADS
+    shared = 4 * (plan.row_loads + plan.column_loads) * _LOADERS * _PITCH
+    return Kernel(
+        _weight_gradient, _THREADS, _CTAS_PER_MULTIPROCESSOR, plan=plan, shared_bytes=shared
+    )
 
-    def multiply(i: int, state: Any) -> None:
-        """Four lanes of one of the thread's rows."""
-        dz_tile, x_tile, sums, row_group, column_group = state
-        first_lane, m = i // rows * 4, i % rows
-        row = unsigned(row_group + m * row_groups)
-        for n in range(columns):
-            column = unsigned(column_group + n * column_groups)
+
+_plan = plan_reader(GradientPlan)
+
+
+def _multiply(i: int, state: Any) -> None:
+    """Four lanes of one of the thread's rows."""
+    p = _plan()
+    tiles, sums, row_group, column_group = state
+    quarter, m = split(i, p.rows)
+    if quarter < LANES // 4:
+        row = (row_group + m * p.row_groups) * _PITCH + 4 * quarter
+        for n in range(p.columns):
+            column = (column_group + n * p.column_groups) * _PITCH + 4 * quarter
             for k in range(4):
-                sums[m, n] += dz_tile[row, first_lane + k] * x_tile[column, first_lane + k]
+                sums[m, n] += tiles[unsigned(row + k)] * tiles[unsigned(column + k)]
 
-    multiply_all = unrolled(multiply, rows * LANES // 4)
 
-    @kernel(shape, tiling, biased, threads=_THREADS, resident=_CTAS_PER_MULTIPROCESSOR)
-    def weight_gradient(
-        x: Floats, dz: Floats, d_weight: Floats, d_bias: Floats, all_sites: int, part_sites: int
-    ) -> None:
-        dz_tile = cuda.shared.array(dz_shape, real, alignment=16)
-        x_tile = cuda.shared.array(x_shape, real, alignment=16)
-        sums = cuda.local.array((rows, columns), real)
-        next_dz = cuda.local.array(row_loads, real)
-        next_x = cuda.local.array(column_loads, real)
-        reach = cuda.local.array((column_loads, 3), narrow)
-        thread = split(cuda.threadIdx.x, _THREADS)[1]
-        loader, lane = split(thread, LANES)
-        row_group, column_group = split(thread, column_groups)
-        part, tile = split(cuda.blockIdx.x, row_tiles * column_tiles)
-        row_tile, column_tile = split(tile, column_tiles)
-        first_row, first_column = row_tile * tile_rows, column_tile * tile_columns
-        for i in range(column_loads):
-            # Columns past the end repeat the last, and are not stored.
-            tap, c = split(min(first_column + loader + i * _LOADERS, fan_in - 1), inputs)
-            down, right = split(tap, size)
-            reach[i, 0], reach[i, 1] = down - pad, right - pad
-            reach[i, 2] = ((down - pad) * in_width + right - pad) * inputs + c
-        for m in range(rows):
-            for n in range(columns):
-                sums[m, n] = 0
+_multiply_all = unrolled(_multiply, _MOST_ROWS * LANES // 4)
 
-        # Each round fetches one site while it multiplies the one before.
-        first_site = part * part_sites
-        end = min(first_site + part_sites, all_sites)
-        for site in range(first_site, end + 1):
-            if site < end:
-                line, left = split(site, width)
-                pack, top = split(line, height)
-                corner = ((pack * in_height + top) * in_width + left) * inputs * LANES + lane
-                start = (site * outputs + first_row + loader) * LANES + lane
-                for i in range(row_loads):
-                    next_dz[i] = 0
-                    if within(first_row + loader + i * _LOADERS, outputs):
-                        next_dz[i] = dz[start + i * _LOADERS * LANES]
-                for i in range(column_loads):
-                    next_x[i] = 0
-                    inside = within(top + reach[i, 0], in_height)
-                    if unpadded | (inside & within(left + reach[i, 1], in_width)):
-                        next_x[i] = x[corner + reach[i, 2] * LANES]
-            if site > first_site:
-                multiply_all(ZERO, (dz_tile, x_tile, sums, row_group, column_group))
+
+def _weight_gradient(
+    x: Floats, dz: Floats, d_weight: Floats, d_bias: Floats, all_sites: int, part_sites: int
+) -> None:
+    p = _plan()
+    inputs, outputs, fan_in, biased = p.inputs, p.outputs, p.size * p.size * p.inputs, p.biased != 0
+    tiles = cuda.shared.array(0, real, alignment=16)  # rows of dz, and from `x_row` on those of x
+    x_row = p.row_loads * _LOADERS
+    sums = cuda.local.array((_MOST_ROWS, _MOST_COLUMNS), real)
+    next_dz = cuda.local.array(_MOST_ROWS, real)
+    next_x = cuda.local.array(_MOST_LOADS, real)
+    reach = cuda.local.array((_MOST_LOADS, 3), narrow)
+    thread = split(cuda.threadIdx.x, _THREADS)[1]
+    loader, lane = split(thread, LANES)
+    row_group, column_group = split(thread, p.column_groups)
+    part, tile = split(cuda.blockIdx.x, p.row_tiles * p.column_tiles)
+    row_tile, column_tile = split(tile, p.column_tiles)
+    first_row = row_tile * p.rows * p.row_groups
+    first_column = column_tile * p.columns * p.column_groups
+    for i in range(p.column_loads):
+        # Columns past the end repeat the last, and are not stored.
+        tap, c = split(min(first_column + loader + i * _LOADERS, fan_in - 1), inputs)
+        down, right = split(tap, p.size)
+        reach[i, 0], reach[i, 1] = down - p.pad, right - p.pad
+        reach[i, 2] = ((down - p.pad) * p.in_width + right - p.pad) * inputs + c
+    for m in range(p.rows):
+        for n in range(p.columns):
+            sums[m, n] = 0
+
+    # Each round fetches one site while it multiplies the one before.
+    first_site = part * part_sites
+    end = min(first_site + part_sites, all_sites)
+    for site in range(first_site, end + 1):
+        if site < end:
+            line, left = split(site, p.width)
+            pack, top = split(line, p.height)
+            corner = ((pack * p.in_height + top) * p.in_width + left) * inputs * LANES + lane
+            start = (site * outputs + first_row + loader) * LANES + lane
+            for i in range(p.row_loads):
+                next_dz[i] = 0
+                if within(first_row + loader + i * _LOADERS, outputs):
+                    next_dz[i] = dz[start + i * _LOADERS * LANES]
+            for i in range(p.column_loads):
+                next_x[i] = 0
+                inside = within(top + reach[i, 0], p.in_height)
+                if (p.unpadded != 0) | (inside & within(left + reach[i, 1], p.in_width)):
+                    next_x[i] = x[corner + reach[i, 2] * LANES]
+        if site > first_site:
+            _multiply_all(ZERO, (tiles, sums, row_group, x_row + column_group))
+        cuda.syncthreads()
+        if site < end:
+            for i in range(p.row_loads):
+                tiles[unsigned((loader + i * _LOADERS) * _PITCH + lane)] = next_dz[i]
+            for i in range(p.column_loads):
+                column = loader + i * _LOADERS
+                ones = biased & (narrow(first_column + column) == fan_in)
+                tiles[unsigned((x_row + column) * _PITCH + lane)] = real(1) if ones else next_x[i]
             cuda.syncthreads()
-            if site < end:
-                for i in range(row_loads):
-                    dz_tile[unsigned(loader + i * _LOADERS), unsigned(lane)] = next_dz[i]
-                for i in range(column_loads):
-                    column = loader + i * _LOADERS
-                    ones = biased & (narrow(first_column + column) == fan_in)
-                    x_tile[unsigned(column), unsigned(lane)] = real(1) if ones else next_x[i]
-                cuda.syncthreads()
 
-        for m in range(rows):
-            row = first_row + row_group + m * row_groups
-            for n in range(columns):
-                column = first_column + column_group + n * column_groups
-                if within(row, outputs) & within(column, fan_in):
-                    d_weight[(part * outputs + row) * fan_in + column] = sums[m, n]
-                if biased & within(row, outputs) & (narrow(column) == fan_in):
-                    d_bias[part * outputs + row] = sums[m, n]
-
-    return weight_gradient
+    for m in range(p.rows):
+        row = first_row + row_group + m * p.row_groups
+        for n in range(p.columns):
+            column = first_column + column_group + n * p.column_groups
+            if within(row, outputs) & within(column, fan_in):
+                d_weight[(part * outputs + row) * fan_in + column] = sums[m, n]
+            if biased & within(row, outputs) & (narrow(column) == fan_in):
+                d_bias[part * outputs + row] = sums[m, n]
 
 
 @kernel()

@@ -334,7 +334,7 @@ def cuLaunchKernel(
     extra: Pointer,
 ):
     function, arrays, settings = _objects[handle], machine.arrays, machine.settings
-    assert (grid_y, grid_z, block_y, block_z, dynamic_shared) == (1, 1, 1, 1, 0)
+    assert (grid_y, grid_z, block_y, block_z) == (1, 1, 1, 1)
     if not (0 < ctas < 2**31 and 0 < threads <= function.most_threads and function.card == _card()):
         raise Refused(_INVALID_VALUE)
     machine.launches += 1
@@ -348,7 +348,9 @@ def cuLaunchKernel(
     def run():
         for addresses in arrays:
             machine.memory.require(addresses, function.card)
+        if not settings.computes:
+            return []
         chosen = range(ctas)[-settings.last_ctas :]
-        return function.run(chosen, threads, settings.backwards, values, arrays)
+        return function.run(chosen, threads, dynamic_shared, settings.backwards, values, arrays)
 
     machine.scheduler.enqueue(_stream(stream), function.name, run)

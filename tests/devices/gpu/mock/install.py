@@ -63,11 +63,10 @@ def _tighten(runtime):
         return loaded(cupy, index, capability, kernel)
 
     def checking(cupy, index, capability, kernel):
-        def launch(grid, block, arguments):
+        def launch(grid, block, arguments, shared_bytes):
             machine.arrays = _arrays_of(kernel, arguments)
-            function = _compiles() and checked(cupy, index, capability, kernel)
-            if machine.settings.computes:
-                function(grid, block, arguments)
+            if _compiles():
+                checked(cupy, index, capability, kernel)(grid, block, arguments, shared_bytes)
 
         return launch
 

@@ -13,18 +13,7 @@ from tests.devices.gpu.mock.ptx import parameter_sizes, translate
 from tests.devices.gpu.mock.streams import Access, Fault
 
 # Optimising would take longer than it saves on the tests' small arrays.
-_COMPILE = (
-    "cc",
-    "-O0",
-    "-w",
-    "-pipe",
-    "-fwrapv",
-    "-ffp-contract=off",
-    "-shared",
-    "-fPIC",
-    "-xc",
-    "-",
-)
+_COMPILE = "cc -O0 -w -pipe -fwrapv -ffp-contract=off -shared -fPIC -xc - -lm -o"
 _WRITE = 2
 _FAULTS = (  # as threads.c numbers them
     None,
@@ -51,7 +40,7 @@ class Function:
             path = Path(folder, "kernel.so")
 
             def build():
-                subprocess.run([*_COMPILE, "-lm", "-o", path], input=source.encode(), check=True)
+                subprocess.run([*_COMPILE.split(), path], input=source.encode(), check=True)
                 return path.read_bytes()
 
             path.write_bytes(
@@ -59,11 +48,12 @@ class Function:
             )
             return ctypes.CDLL(str(path))
 
-    def run(self, ctas, threads, backwards, values, arrays):
+    def run(self, ctas, threads, shared, backwards, values, arrays):
         """Run the range `ctas`, and return what it did to `arrays`: ranges of addresses."""
         extents = (ctypes.c_uint64 * 3 * (len(arrays) + 1))(*((a.start, a.stop, 0) for a in arrays))
         words = (ctypes.c_uint64 * len(values))(*values)
-        if fault := self._library.run(ctas.start, ctas.stop, threads, backwards, words, extents):
+        launch = (ctas.start, ctas.stop, threads, shared, backwards, words, extents)
+        if fault := self._library.run(*launch):
             cta, thread = (ctypes.c_uint32.in_dll(self._library, n).value for n in ("ctaid", "tid"))
             raise Fault(f"{self.name} {_FAULTS[fault]}, in CTA {cta} at thread {thread}")
         return [

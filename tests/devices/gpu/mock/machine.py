@@ -24,7 +24,7 @@ class Settings:
     memory: int = 80 * 10**9  # of each card
     taken: list[int] = field(default_factory=list)  # cards in another program's exclusive use
     computes: bool = True  # if not, no kernel is compiled or run, so that large runs can be sized
-    always_compiles: bool = False  # even what is not run, so that compiling can be timed
+    always_compiles: bool = False  # kernels are then compiled and launched, even if not run
     backwards: bool = False  # the order of CTAs and of their threads
     last_ctas: int = 0  # if set, only so many of each launch run
     fatal_launch: int = 0  # if set, the launch of this number has an illegal address

@@ -14,18 +14,19 @@ _FUNCTION = re.compile(
     r"[^{;]*\{\n(?P<body>.*?)\n\}",
     re.DOTALL,
 )
-_ARRAY = r"\.{space} \.align (\d+) \.(\w+) ([\w$]+)(?:\[(\d+)\])?;"
+_ARRAY = r"\.{space} \.align (\d+) \.(\w+) ([\w$]+)(?:\[(\d*)\])?;"
 _STATEMENT = re.compile(r"[\s{}]*(?:(?P<label>[\w$]+):|(?:@(?P<guard>\S+)\s)?(?P<text>[^;]+);)")
 _OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|[^,\s]+")
-_THREAD_INDICES = {"%tid.x": "tid", "%ctaid.x": "ctaid"}
-_MOST_SHARED_BYTES = 48 << 10
+_SPECIAL = {"%tid.x": "tid", "%ctaid.x": "ctaid", "%dynamic_smem_size": "dynamic_bytes"}
 
 
 def translate(ptx):
     ptx = re.sub(r"//.*", "", ptx)
     shared, shared_bytes = _lay_out(ptx, "shared")
     local, local_bytes = _lay_out(ptx, "local")
-    assert shared_bytes <= _MOST_SHARED_BYTES
+    if ".extern .shared" in ptx:  # its size comes with each launch
+        assert len(shared) == 1
+        shared_bytes = 0
     # Helpers first, as the kernel calls them.
     matches = sorted(_FUNCTION.finditer(ptx), key=lambda match: match["kind"] == "entry")
     functions = [_Function(match, shared | local) for match in matches]
@@ -113,8 +114,8 @@ class _Function:
         self._lines.append(code)
 
     def _register(self, name):
-        if name in _THREAD_INDICES:
-            return _THREAD_INDICES[name]
+        if name in _SPECIAL:
+            return _SPECIAL[name]
         if name in self._parameters:
             return f"parameters[{self._parameters.index(name)}]"
         assert "." not in name, f"{name} is not mocked"

@@ -39,12 +39,13 @@ enum { READ = 1, WRITE = 2 };
 enum { FINISHED = -1 };
 enum { OUTSIDE_ARRAYS = 1, OUTSIDE_SHARED, OUTSIDE_LOCAL, MISALIGNED, UNEVEN_BARRIER, ZERO_DIVISOR };
 
-static _Alignas(16) u8 shared[SHARED_BYTES + 16];
+static _Alignas(16) u8 shared[48 << 10];
 static Thread threads[1024], *self;
 static Register *parameters;
 static Extent *extents;
 static jmp_buf on_fault;
-Register tid, ctaid;
+Register tid, ctaid, dynamic_bytes;
+#define shared_bytes (SHARED_BYTES + dynamic_bytes.u64)
 
 static int kernel(void);
 
@@ -64,7 +65,7 @@ static void *in_window(u8 *window, u64 length, u64 offset, u64 size, int fault) 
     return window + offset;
 }
 
-#define in_shared(at, size, _) in_window(shared, SHARED_BYTES, (u32)(at), size, OUTSIDE_SHARED)
+#define in_shared(at, size, _) in_window(shared, shared_bytes, (u32)(at), size, OUTSIDE_SHARED)
 #define in_local(at, size, _) in_window(self->local, LOCAL_BYTES, at, size, OUTSIDE_LOCAL)
 #define divisor(value) ((value) ? (value) : (longjmp(on_fault, ZERO_DIVISOR), (value)))
 
@@ -87,7 +88,7 @@ static u32 permuted(u32 low, u32 high, u32 selectors) {
 }
 
 static void run_cta(u32 size, int backwards) {
-    memset(shared, 0xFF, sizeof shared); /* NaN, so that a value that nothing wrote is seen */
+    memset(shared, 0xFF, shared_bytes); /* NaN, so that a value that nothing wrote is seen */
     for (u32 index = 0; index < size; index++) threads[index].barrier = 0;
     do {
         for (u32 turn = 0; turn < size; turn++) {
@@ -101,8 +102,10 @@ static void run_cta(u32 size, int backwards) {
 }
 
 /* Returns 0, or the fault at which `ctaid` and `tid` stopped. An Extent of zeros ends `arrays`. */
-int run(u32 first_cta, u32 ctas, u32 size, int backwards, Register *values, Extent *arrays) {
-    parameters = values, extents = arrays;
+int run(u32 first_cta, u32 ctas, u32 size, u32 dynamic, int backwards, Register *values,
+        Extent *arrays) {
+    parameters = values, extents = arrays, dynamic_bytes.u64 = dynamic;
+    if (shared_bytes > sizeof shared) return OUTSIDE_SHARED;
     int fault = setjmp(on_fault);
     for (u32 turn = first_cta; !fault && turn < ctas; turn++) {
         ctaid.u64 = backwards ? ctas - 1 - (turn - first_cta) : turn;

@@ -1,10 +1,9 @@
 import copy
-import gc
 
-import cupy
 import pytest
 
 from tests.devices.gpu.mock.machine import machine
+from tests.devices.gpu.on_mock import sizing
 
 
 @pytest.fixture(autouse=True)
@@ -18,13 +17,5 @@ def mock(gpu, monkeypatch):
 
 @pytest.fixture
 def empty_card(mock):
-    """Call it to drop what is garbage and start the peak afresh. It returns the bytes left."""
-
-    def empty():
-        gc.collect()
-        cupy.get_default_memory_pool().free_all_blocks()
-        mock.memory.peak = mock.memory.used[0]
-        return mock.memory.used[0]
-
-    empty()
-    return empty
+    sizing.empty_card()
+    return sizing.empty_card

@@ -48,6 +48,7 @@ def test_a_gpu_is_refused_until_it_agrees_and_checked_again_under_another_compil
 ):
     gaps = {"the loss": gap}
     monkeypatch.setattr(kernel_cache, "cache_folder", lambda device: tmp_path)
+    monkeypatch.setattr(compiler, "compile_all", lambda *job: None)
     monkeypatch.setattr(selfcheck, "differences", lambda device: gaps)
     for _ in range(2):
         with pytest.raises(GpuUnusable, match="other results than the CPU for the loss"):

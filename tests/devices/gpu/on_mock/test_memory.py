@@ -4,13 +4,10 @@ import cupy
 import numpy as np
 import pytest
 
-from critlab.config import make_config
 from critlab.core.devices.gpu.device import GpuDevice
-from critlab.core.devices.gpu.runtime import Runtime
 from critlab.core.devices.interface import LANES
-from critlab.core.nn.gpu_footprint import footprint
 from critlab.errors import InputError
-from critlab.runs.experiment import Experiment
+from tests.devices.gpu.on_mock.sizing import drawn, estimate_and_peaks, whole_run
 from tests.devices.gpu.tiny import experiment
 
 NOISE = {"data": "noise", "n_train": 300, "n_test": 300}
@@ -19,68 +16,6 @@ WIDE = NOISE | {"channels": 64, "grid": 28, "depth": 3, "batch_size": 16}
 
 # With no arithmetic done, no unit is ever found dead or alive.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-def drawn(count, seed):
-    """Runs of random shapes and options."""
-    random = np.random.default_rng(seed)
-
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
-
-    for _ in range(count):
-        depth = {"depth": pick(1, 2, 6, 25), "residual": pick(0, 0, 0.5)}
-        yield {
-            "data": "noise",
-            "grid": pick(12, 20, 32),
-            "n_train": pick(100, 1100),
-            "n_test": (tests := pick(30, 300, 3000)),
-            "probe_inputs": min(tests, pick(8, 100, 256, 1000)),
-            "probes": pick(2, 48, 200),
-            "batch_size": pick(8, 128, 500),
-            "epochs": pick(0, 2, 2),
-            "norm": pick("layer", "none"),
-            "fan": pick(False, False, True),
-            "init": pick("gaussian", "gaussian", "critical"),
-            **pick(
-                {"channels": pick(3, 10, 40), "kernel": pick(1, 3, 5), **depth},
-                {"channels": pick(6, 24, 96), **depth},
-                {"arch": "mlp", "width": pick(20, 300, 1200), **depth},
-                {"arch": "lenet"},
-            ),
-        }
-
-
-def whole_run(options):
-    """Both graphs, with a snapshot before and after."""
-    run = Experiment(make_config(options | {"device": "gpu"}))
-    run.describe()
-    run.snapshot(maps=True)
-    for epoch in (1, 2) if run.total_steps else ():
-        run.train(1)
-        run.trainer.go_to(epoch * run.steps_per_epoch - 1)
-        run.train(1)
-    run.snapshot(maps=True)
-    return run
-
-
-def estimate_over_peaks(options, mock, monkeypatch):
-    """Over the most that the card gives, and over the graphs' memory and the most in arrays.
-
-    A run reserves its estimate, so only the second can show that the estimate is too high.
-    """
-    pool, in_use, empty = cupy.get_default_memory_pool(), [], Runtime.empty
-
-    def noting(*arguments):
-        array = empty(*arguments)
-        in_use.append(pool.used_bytes())
-        return array
-
-    monkeypatch.setattr(Runtime, "empty", noting)
-    run = whole_run(options)
-    estimate = footprint(run.device, run.network, run.data).size
-    graphs = mock.memory.used[0] - pool.total_bytes()
-    return estimate / mock.memory.peak, estimate / (graphs + max(in_use))
 
 
 @pytest.mark.parametrize(
@@ -93,10 +28,11 @@ def estimate_over_peaks(options, mock, monkeypatch):
         *drawn(12, seed=0),
     ],
 )
-def test_the_estimate_is_within_a_quarter_of_the_peak(mock, empty_card, monkeypatch, options):
+def test_the_estimate_is_within_a_quarter_of_the_peak(mock, options):
     mock.settings.computes = False
-    for ratio in estimate_over_peaks(options, mock, monkeypatch):
-        assert 0.75 <= ratio <= 1.25
+    estimate, *peaks = estimate_and_peaks(options)
+    for peak in peaks:
+        assert 0.75 <= estimate / peak <= 1.25
 
 
 def test_chunks_shrink_to_fit_a_crowded_card(mock, empty_card):
