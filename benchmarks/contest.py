@@ -3,7 +3,9 @@
 import importlib
 import multiprocessing
 import statistics
+import sys
 import time
+from collections.abc import Collection
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -36,25 +38,65 @@ def _serve(pipe: Connection, maker: str, arguments: tuple[Any, ...]) -> None:
     pipe.send(peak_mb())
 
 
-def contest(contenders: dict[str, tuple[str, tuple[Any, ...]]], turns: int) -> dict[str, Result]:
-    """Taking turns spreads a shared machine's slow spells evenly over the contenders."""
-    context = multiprocessing.get_context("spawn")
-    pipes, checks, processes = {}, {}, []
-    for name, (maker, arguments) in contenders.items():
-        pipes[name], theirs = context.Pipe()
-        processes.append(context.Process(target=_serve, args=(theirs, maker, arguments)))
-        processes[-1].start()
+class _Contender:
+    def __init__(self, maker: str, arguments: tuple[Any, ...], patience: float | None) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, maker, arguments))
+        self._process.start()
         theirs.close()
-        checks[name] = pipes[name].recv()
-    times: dict[str, list[float]] = {name: [] for name in pipes}
-    for _ in range(turns):
-        for name, pipe in pipes.items():
-            time.sleep(0.05)  # lets the last contender's threads stop spinning
-            pipe.send(True)
-            times[name].append(pipe.recv())
-    results = {}
-    for (name, pipe), process in zip(pipes.items(), processes, strict=True):
-        pipe.send(False)
-        results[name] = Result(statistics.median(times[name]), checks[name], pipe.recv())
-        process.join()
-    return results
+        self._patience = patience
+        self.answers: list[Any] = []  # its check, a time for each turn, and its peak memory
+
+    def ask(self, *request: bool) -> str | None:
+        """Why it gave no answer, if it gave none."""
+        try:
+            for each in request:
+                self._pipe.send(each)
+            if not self._pipe.poll(self._patience):
+                return f"gave no answer in {self._patience:.0f} s"
+            self.answers.append(self._pipe.recv())
+        except (EOFError, OSError):
+            return "crashed"
+        return None
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+def contest(
+    contenders: dict[str, tuple[str, tuple[Any, ...]]],
+    turns: int,
+    optional: Collection[str] = (),
+    patience: float | None = None,
+) -> dict[str, Result]:
+    """Taking turns spreads a shared machine's slow spells evenly over the contenders.
+
+    One that crashes, or is silent for `patience` seconds, ends the contest unless it is `optional`.
+    """
+    running: dict[str, _Contender] = {}
+
+    def ask(name: str, *request: bool) -> None:
+        if problem := running[name].ask(*request):
+            running.pop(name).end()
+            if name not in optional:
+                sys.exit(f"{name} {problem}.")
+            print(f"{name} {problem}, and is left out.", flush=True)
+
+    try:
+        for name, (maker, arguments) in contenders.items():
+            running[name] = _Contender(maker, arguments, patience)
+            ask(name)
+        for another_turn in [True] * turns + [False]:
+            for name in list(running):
+                time.sleep(0.05)  # lets the last contender's threads stop spinning
+                ask(name, another_turn)
+    finally:
+        for contender in running.values():
+            contender.end()
+    answers = {name: contender.answers for name, contender in running.items()}
+    return {
+        name: Result(statistics.median(times), check, peak)
+        for name, (check, *times, peak) in answers.items()
+    }
