@@ -10,6 +10,5 @@ THEMES = _BUNDLE / "themes"
 
 
 def example_sessions() -> list[Path]:
-    """The shipped sessions (files) and sweeps (folders)."""
-    found = (_BUNDLE / "sessions").glob("example-*")
-    return sorted(path for path in found if path.suffix in ("", ".json"))
+    """The shipped sessions and sweeps."""
+    return sorted((_BUNDLE / "sessions").glob("example-*.json"))

@@ -10,6 +10,7 @@ from critlab.formatting import tell
 from critlab.report.progress import ProgressDisplay
 from critlab.runs.catalogue import find_session, only_live_run
 from critlab.runs.feed import Feed
+from critlab.session.kinds import has_many_runs
 from critlab.session.live import Progress
 from critlab.session.records import Alert
 from critlab.sweeps.feed import SweepFeed
@@ -23,10 +24,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     path = only_live_run() if args.session is None else find_session(args.session, tell)
     if is_headless(args):
-        return _follow(SweepFeed(path) if path.is_dir() else Feed(path), args)
+        return _follow(SweepFeed(path) if has_many_runs(path) else Feed(path), args)
     from critlab.tui.app import show_live, show_sweep
 
-    show = show_sweep if path.is_dir() else show_live
+    show = show_sweep if has_many_runs(path) else show_live
     return show(path, args.theme, args.ascii, attached=True)
 
 

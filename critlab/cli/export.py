@@ -8,19 +8,21 @@ from typing import BinaryIO
 import msgspec
 
 from critlab.cli.flags import add_session_argument
+from critlab.cli.output import json_of
 from critlab.config import input_files
 from critlab.errors import InputError
 from critlab.formatting import tell
 from critlab.runs.catalogue import find_session
 from critlab.runs.feed import load
 from critlab.session.claim import would_replace
+from critlab.session.kinds import has_many_runs
 from critlab.session.records import Alert, Session
 from critlab.session.sharing import shared_alerts, shared_snapshots, shared_verdict
 from critlab.session.storage import CHECKPOINT, replacing, session_path
 from critlab.sweeps.feed import SweepFeed
 
 _FIGURES = (".svg", ".png", ".pdf")
-_KINDS = (".csv", *_FIGURES, ".npz", ".keras")
+_KINDS = (".csv", *_FIGURES, ".json", ".npz", ".keras")
 _MOST_NAMES = 40
 
 
@@ -30,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--to",
         metavar="FILE",
         required=True,
-        help="by its extension: .csv, .svg, .png, .pdf, .npz (weights) or .keras",
+        help="by its extension: .csv, .svg, .png, .pdf, .json, .npz (weights) or .keras",
     )
     parser.add_argument("--plot", metavar="NAME", help="one plot, such as chi [all on one sheet]")
     parser.add_argument(
@@ -47,9 +49,11 @@ def run(args: argparse.Namespace) -> int:
     target = session_path(args.to)
     _check_request(args, kind, target)
     path = find_session(args.session, tell)
-    source = SweepFeed(path) if path.is_dir() else load(path)
+    source = SweepFeed(path) if has_many_runs(path) else load(path)
     files = _input_files(source)
     _check_target(args, target, path, files)
+    if isinstance(source, SweepFeed) and source.is_made_of(target):
+        raise InputError(f"{args.to} is a part of this sweep: choose another --to.")
     if isinstance(source, Session) and not source.snapshots:
         raise InputError(f"{path} has no snapshots, so there is nothing to export.")
     _leave_out_private(source, [file for _, file in files])
@@ -59,6 +63,8 @@ def run(args: argparse.Namespace) -> int:
                 _write_table(source, args.table, file)
             elif kind in _FIGURES:
                 _write_figure(source, args.plot, kind[1:], path.stem, file)
+            elif kind == ".json":
+                file.writelines(json_of(source))
             elif isinstance(source, Session):
                 _write_network(source, path, kind, file)
             else:
@@ -85,7 +91,8 @@ def _input_files(source: Session | SweepFeed) -> set[tuple[str, str]]:
     if isinstance(source, Session):
         return set(input_files(source.config).items())
     runs = (source.sweep.options_at(point, source.folder) for point in source.sweep.points())
-    return {pair for options in runs for pair in input_files(options).items()}
+    files = [*map(input_files, runs), *(outcome.files for outcome in source.outcomes)]
+    return {pair for each in files for pair in each.items()}
 
 
 def _leave_out_private(source: Session | SweepFeed, files: list[str]) -> None:
@@ -104,7 +111,7 @@ def _check_target(
     for option, file in files:
         if would_replace(target, file):
             raise InputError(f"{args.to} is the --{option} of {path.name}: choose another --to.")
-    if target == path:
+    if target == path or target in path.parents:
         raise InputError(f"{args.to} is the session itself: choose another --to.")
     if target.exists() and not (args.overwrite and target.is_file()):
         remedy = ", or add --overwrite" if target.is_file() else ""

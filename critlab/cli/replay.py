@@ -8,6 +8,7 @@ from critlab.errors import InputError
 from critlab.formatting import tell
 from critlab.runs.catalogue import find_session
 from critlab.runs.feed import load
+from critlab.session.kinds import has_many_runs
 from critlab.sweeps.feed import SweepFeed
 
 
@@ -25,5 +26,5 @@ def run(args: argparse.Namespace) -> int:
         return show_replay(path, args.theme, args.ascii)
     if path is None:
         raise InputError("The browser needs a terminal: name a SESSION from `critlab list`.")
-    print_result(SweepFeed(path) if path.is_dir() else load(path), args.json, args.verbose)
+    print_result(SweepFeed(path) if has_many_runs(path) else load(path), args.json, args.verbose)
     return 0

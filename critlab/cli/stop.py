@@ -5,12 +5,13 @@ import shlex
 import time
 
 from critlab.cli.flags import add_session_argument
-from critlab.errors import CritlabError
+from critlab.errors import CritlabError, InputError
 from critlab.formatting import tell
 from critlab.runs import control
 from critlab.runs.catalogue import find_session, only_live_run
 from critlab.session.live import is_alive
 from critlab.session.storage import CHECKPOINT, beside
+from critlab.session.sweep import is_sweep
 
 _PATIENCE_SECONDS = 60
 
@@ -22,6 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
 
     path = only_live_run() if args.session is None else find_session(args.session, tell)
+    if path.is_dir() and not is_sweep(path):
+        raise InputError(f"The runs in {path} are their own programs': name the one to stop.")
     if not control.stop(path):
         tell(f"{path} is not live: there is nothing to stop.")
         return 0

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import msgspec
 from rich.console import Group, RenderableType
@@ -26,12 +27,15 @@ from critlab.report.readout import title
 from critlab.runs.feed import load
 from critlab.session.codec import encode_session
 from critlab.session.records import Health
+from critlab.session.sharing import shared_text
 from critlab.session.sweep import Sweep, Value
 from critlab.sweeps import summary
 from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.metrics import metrics
 from critlab.sweeps.summary import Diagram, Row, Spread
 
 _MOST_ROWS = 40
+_MOST_AXES = 4
 _MOST_CELLS = 32
 _MOST_PROBLEMS = 5
 _FLAT = (
@@ -47,19 +51,20 @@ def sweep_report(feed: SweepFeed) -> Group:
 
 
 def sweep_json(feed: SweepFeed) -> Iterator[bytes]:
-    """`{"runs": [SESSION, ...]}` and the summary, in pieces: one session is in memory at a time."""
-    yield b'{"runs":['
-    separator = b"\n"
+    """The sweep's file, in pieces: one session is in memory at a time."""
+    yield b'{"sweep":' + msgspec.json.encode(feed.sweep) + b',\n"runs":[\n'
+    separator, missing = b"", {}
     for outcome in feed.outcomes:
-        if outcome.foreign:
-            continue
-        try:
-            session = load(outcome.path)
-        except InputError:  # not there yet, or damaged: the summary counts it
+        session = None
+        with suppress(InputError):  # not there yet, or damaged
+            session = load(outcome.path) if outcome.readable else None
+        if session is None:
+            missing[outcome.run.file] = shared_text(outcome.message, [str(outcome.path)])
             continue
         yield separator
         yield from encode_session(session)
         separator = b","
+    yield b'],"missing":' + msgspec.json.encode(missing)
     sweep, rows = feed.sweep, summary.rows(feed.outcomes)
     points = [
         {"options": sweep.settings(row.point), "runs": dict(row.states), "phase": row.phase}
@@ -75,21 +80,26 @@ def sweep_json(feed: SweepFeed) -> Iterator[bytes]:
     rest = {"axes": sweep.axes, "seeds": sweep.seeds, "options": sweep.options}
     rest |= {"inputs": sweep.inputs, "notes": sweep.notes, "trainable_depth": sweep.trainable}
     document = rest | {"counts": dict(feed.counts()), "points": points, "critical_line": line}
-    yield b'],"summary":' + msgspec.json.encode(document) + b"}\n"
+    yield b',\n"summary":' + msgspec.json.encode(document) + b"}\n"
+
+
+def seeds_counted(sweep: Sweep) -> str:
+    fewest, most = sweep.seed_counts
+    return ("" if fewest == most else f"{fewest} to ") + counted(most, "seed")
 
 
 def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
     sweep, rows = feed.sweep, summary.rows(feed.outcomes)
     states = ", ".join(f"{count:,} {state}" for state, count in feed.counts().most_common())
-    runs = f"{counted(sweep.run_count, 'run')}, {counted(len(sweep.seeds), 'seed')}: {states}."
+    runs = f"{counted(sweep.run_count, 'run')}, {seeds_counted(sweep)}: {states}."
     yield Group(Text(runs), *_health(feed, rows))
     grid = summary.diagram(sweep, rows)
     if grid is None or len(rows) <= _MOST_ROWS:
         yield _points(feed, rows)
-    if grid is not None and len(rows) > _MOST_ROWS:
+    else:
         yield _chi_diagram(grid)
         yield _health_diagram(grid, summary.health_grid(sweep, rows))
-        if feed.trained:
+        if summary.score(feed.outcomes) == "accuracy":
             yield _accuracy_diagram(summary.diagram(sweep, rows, "accuracy") or grid)
             best = max(rows, key=lambda row: row.mean("accuracy") or 0)
             where = _spelt(sweep.settings(best.point))
@@ -99,7 +109,7 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
     if _is_flat(sweep):
         yield Text(_FLAT)
     if len(rows) > _MOST_ROWS:
-        yield Text("`critlab export FOLDER --to FILE.csv` lists every run.", style="dim")
+        yield Text("`critlab export SWEEP --to FILE.csv` lists every run.", style="dim")
     if sweep.notes:
         yield Text("\n".join(f"Note: {printable(note)}" for note in sweep.notes))
     if problems := list(_problems(feed)):
@@ -135,34 +145,41 @@ def _spelt(settings: dict[str, Value]) -> str:
 
 
 def _points(feed: SweepFeed, rows: list[Row]) -> Table:
-    sweep, seeds = feed.sweep, len(feed.sweep.seeds)
-    second = "accuracy" if feed.trained else "chi"
-    heads = [printable(axis.name) for axis in sweep.axes]
+    sweep, seeds = feed.sweep, feed.sweep.seed_counts[1]
+    second = summary.score(feed.outcomes)
+    # Sessions that were not planned together can differ in more options than fit.
+    by_name = bool(sweep.members) and len(sweep.axes) > _MOST_AXES
+    names = {run.point: run.file.removesuffix(".json") for run in reversed(sweep.members)}
+    heads = ["run"] if by_name else [shortened(axis.name, 16) for axis in sweep.axes]
+    labels = len(heads) + 1
     heads += ["health", "phase", "net gain", "range"]
-    heads += ["accuracy" if feed.trained else "later chi", "range"]
+    heads += ["later chi" if second == "chi" else metrics()[second].label, "range"]
     # The ranges take the phase's room, and the net gain tells it too.
     has_room = seeds == 1 or len(sweep.axes) < 2
     cells: list[list[Cell]] = []
     for index in spread_out(len(rows), _MOST_ROWS):
         row = rows[index]
+        which = [names[row.point]] if by_name else row.point
         cells.append(
             [
-                *(shortened(option_value(value), 16) for value in row.point),
-                _health_cell(row, seeds),
+                *(shortened(option_value(value), 24 if by_name else 16) for value in which),
+                _health_cell(row),
                 styled(row.phase if has_room else None),
                 *_mean_and_range(row.metrics["net_gain"], lambda gain: number(gain, 2)),
-                *_mean_and_range(row.metrics[second], percent if second == "accuracy" else number),
+                *_mean_and_range(
+                    row.metrics.get(second), percent if second == "accuracy" else number
+                ),
             ]
         )
-    caption = f"At the end: mean and range over {seeds} seeds" if seeds > 1 else "At the end"
-    return table(caption, heads, cells, labels=len(sweep.axes) + 1)
+    caption = f"At the end: mean and range over {seeds_counted(sweep)}"
+    return table(caption if seeds > 1 else "At the end", heads, cells, labels=labels)
 
 
-def _health_cell(row: Row, seeds: int) -> Text:
+def _health_cell(row: Row) -> Text:
     """The worst over the seeds, with how many have it unless all do. Or why there is none."""
     if row.health is None:
         return Text(row.states.most_common(1)[0][0])
-    count = row.healths[row.health]
+    count, seeds = row.healths[row.health], row.states.total()
     return styled(row.health if count == seeds else f"{row.health} {count}/{seeds}", row.health)
 
 

@@ -19,7 +19,8 @@ from critlab.session.records import (
     recorded,
     recorded_list,
 )
-from critlab.sweeps.feed import Outcome, SweepFeed
+from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.outcome import Outcome
 from critlab.sweeps.summary import metrics_in
 
 Record = dict[str, object]
@@ -138,36 +139,42 @@ def _alerts(session: Session) -> Iterator[Record]:
         yield {"said_at": alert.step, "passed": alert.passed, **asdict(alert.finding)}
 
 
-def _which(feed: SweepFeed, outcome: Outcome) -> Record:
-    return {**feed.sweep.settings(outcome.run.point), "seed": outcome.run.seed}
+def _of_run(feed: SweepFeed, outcome: Outcome, results: Record) -> Record:
+    """An option may have a result's name, as `loss` and `rank` often do."""
+    settings = feed.sweep.settings(outcome.run.point).items()
+    which = {f"config.{name}" if name in results else name: value for name, value in settings}
+    return {**which, "seed": outcome.run.seed, **results}
 
 
 def _runs(feed: SweepFeed) -> Iterator[Record]:
     keys = metrics_in(feed.outcomes)
+    scalars = dict.fromkeys(name for outcome in feed.outcomes for name in outcome.scalars)
     for outcome in feed.outcomes:
-        yield {
-            **_which(feed, outcome),
+        results = {
             "status": outcome.state,
             **_health(outcome.verdict),
             "phase": outcome.verdict.phase,
             "rank": outcome.verdict.rank,
             **{key: outcome.latest(key) for key in keys},
+            **{f"trace:{name}": outcome.scalars.get(name) for name in scalars},
             "seconds": outcome.seconds,
             "file": outcome.run.file,
         }
+        yield _of_run(feed, outcome, results)
 
 
 def _findings_of_runs(feed: SweepFeed) -> Iterator[Record]:
     for outcome in feed.outcomes:
         for finding in outcome.verdict.findings:
-            yield {**_which(feed, outcome), **asdict(finding), "file": outcome.run.file}
+            yield _of_run(feed, outcome, {**asdict(finding), "file": outcome.run.file})
 
 
 def _curves(feed: SweepFeed) -> Iterator[Record]:
     keys = metrics_in(feed.outcomes)
     for outcome in feed.outcomes:
-        for epoch, values in outcome.history:
-            yield {**_which(feed, outcome), "epoch": epoch, **{key: values[key] for key in keys}}
+        for step, epoch, values in outcome.history:
+            results: Record = {"epoch": epoch, **{key: values[key] for key in keys}, "step": step}
+            yield _of_run(feed, outcome, results)
 
 
 # The first of each is the default.

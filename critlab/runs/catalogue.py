@@ -12,6 +12,7 @@ from critlab.formatting import counted
 from critlab.paths import example_sessions
 from critlab.runs.feed import Feed
 from critlab.session.index import indexed_runs
+from critlab.session.kinds import has_many_runs, sessions_level
 from critlab.session.live import LIVE_STATES, Progress, State, is_alive, read_live
 from critlab.session.records import Session
 from critlab.session.storage import (
@@ -24,6 +25,7 @@ from critlab.session.storage import (
     sessions_folder,
 )
 from critlab.session.sweep import MANIFEST, is_manifest, is_sweep, read_sweep
+from critlab.session.sweep_file import holder_of, read_sweep_file
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Listing:
     progress: Progress
     modified: float
     example: bool
+    is_sweep: bool
 
     @property
     def name(self) -> str:
@@ -48,7 +51,7 @@ class Listing:
     @property
     def status(self) -> str:
         """The word that lists show. A sweep at rest has as many states as runs."""
-        return "sweep" if self.state == "finished" and self.path.is_dir() else self.state
+        return "sweep" if self.state == "finished" and self.is_sweep else self.state
 
     @property
     def accuracy(self) -> float | None:
@@ -75,12 +78,13 @@ def _entry(path: Path, example: bool) -> Listing:
     for suffix in ("", JOURNAL, LIVE):
         with suppress(OSError):
             modified = max(modified, beside(path, suffix).stat().st_mtime)
+    many = has_many_runs(path)
     try:
-        glance = _glance_at_sweep(path) if path.is_dir() else _glance_at_run(path)
+        glance = _glance_at_sweep(path) if many else _glance_at_run(path)
     except (InputError, OSError) as error:
         unread = Session(status="failed", message=str(error), notes=[str(error)])
         glance = "unreadable", unread, Progress()
-    return Listing(path, *glance, modified, example)
+    return Listing(path, *glance, modified, example, many)
 
 
 def _glance_at_run(path: Path) -> tuple[State, Session, Progress]:
@@ -88,8 +92,11 @@ def _glance_at_run(path: Path) -> tuple[State, Session, Progress]:
     return feed.state, feed.session, feed.progress
 
 
-def _glance_at_sweep(folder: Path) -> tuple[State, Session, Progress]:
-    sweep, live = read_sweep(folder), read_live(folder / MANIFEST)
+def _glance_at_sweep(path: Path) -> tuple[State, Session, Progress]:
+    if path.is_dir():
+        sweep, live = read_sweep(path), read_live(path / MANIFEST)
+    else:
+        sweep, live = read_sweep_file(path).sweep, None
     axes = ", ".join(axis.name for axis in sweep.axes) or "seeds"
     about = Session(notes=[f"{counted(sweep.run_count, 'run')} over {axes}"])
     if live and live.alive:
@@ -100,13 +107,13 @@ def _glance_at_sweep(folder: Path) -> tuple[State, Session, Progress]:
 
 def _known() -> list[Path]:
     folder = sessions_folder()
-    sweeps = (manifest.parent for manifest in folder.glob(f"*/{MANIFEST}"))
+    sweeps = (f.parent if is_sweep(f.parent) else f for f in folder.glob(f"*/{MANIFEST}"))
     nearby = map(session_path, sorted([*folder.glob("*.json"), *sweeps]))
     return list(dict.fromkeys([*indexed_runs(), *nearby, *examples()]))
 
 
 def find_session(name: str, say: Callable[[str], None] | None = None) -> Path:
-    """The session (or sweep folder) meant by a path, or by a name as `critlab list` shows it.
+    """The session or sweep meant by a path, or by a name as `critlab list` shows it.
 
     A word with a slash or a file's ending is only ever a path. `say` hears what a name stood for.
     """
@@ -116,8 +123,9 @@ def find_session(name: str, say: Callable[[str], None] | None = None) -> Path:
     for path in (session_path(name), session_path(f"{name}.json")):
         if is_session(path):
             return path.parent if is_manifest(path) else path
-    if name and is_sweep(session_path(name)):
-        return session_path(name)
+    path = session_path(name)
+    if name and (is_sweep(path) or holder_of(path) or sessions_level(path) is not None):
+        return path
     known, stem = _known(), _name(Path(name))
     named = [path for path in known if _name(path) == stem]
     named = named or [path for path in known if _name(path) == f"example-{stem}"]
@@ -126,6 +134,8 @@ def find_session(name: str, say: Callable[[str], None] | None = None) -> Path:
         if say:
             say(f"{name} stands for {found}")
         return found
+    if name and path.is_dir():
+        raise InputError(f"The folder {name} holds no sessions. `critlab list` shows them all.")
     hint = f" Did you mean {named[0]}?" if named else did_you_mean(stem, map(_name, known))
     raise InputError(f"There is no session {name!r}.{hint or ' `critlab list` shows them all.'}")
 

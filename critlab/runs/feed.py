@@ -9,6 +9,7 @@ from critlab.session.journal import JournalReader
 from critlab.session.live import LIVE_STATES, LiveStatus, Progress, State, read_live
 from critlab.session.records import Session
 from critlab.session.storage import StrPath, session_path
+from critlab.session.sweep_file import holder_of, read_member
 from critlab.session.traces import last_step
 
 _BYTES_PER_POLL = 2 << 20
@@ -26,6 +27,7 @@ class Feed:
         """`skim` is for one quick look: it takes in only the first and last few snapshots."""
         self._skim = skim
         self.path = session_path(path)
+        self._holder = holder_of(self.path)
         self.session = Session()
         self.progress = Progress()
         self.state: State = "starting"
@@ -45,7 +47,10 @@ class Feed:
         session, count = self.session, len(self.session.snapshots)
         before = (self.state, self.progress, session.light_reading, session.traces)
         try:
-            self._update(read_live(self.path))
+            if self._holder:
+                self._read_file(self._file_seen)
+            else:
+                self._update(read_live(self.path))
         except OSError as error:
             # A session that is moved or deleted under a viewer stays on its screen.
             if not self._found:
@@ -103,14 +108,14 @@ class Feed:
             self._mark_dead(live)
 
     def _read_file(self, seen: tuple[int, int] | None) -> None:
-        status = self.path.stat()
+        status = (self._holder or self.path).stat()
         version = (status.st_ino, status.st_mtime_ns)
         if version != seen:
-            self.session = (skim_session if self._skim else read_session)(self.path)
+            self.session = self._read(self._skim)
             if self.session.verdict.step is None:  # as in format 1
                 attach_verdict(self.session)
                 if self._skim and self.session.verdict.findings:  # each says where it began
-                    attach_verdict(whole := read_session(self.path))
+                    attach_verdict(whole := self._read(skim=False))
                     self.session.verdict = whole.verdict
             self._journal = JournalReader(self.path)
             last = self.session.snapshots[-1] if self.session.snapshots else None
@@ -126,6 +131,11 @@ class Feed:
             if self.state == "running":
                 self._mark_dead(None)
         self._file_seen = version
+
+    def _read(self, skim: bool) -> Session:
+        if self._holder:
+            return read_member(self._holder, self.path)
+        return (skim_session if skim else read_session)(self.path)
 
     def _mark_dead(self, live: LiveStatus | None) -> None:
         said_why = live is not None and self.progress.state == "failed"

@@ -9,6 +9,7 @@ from typing import Any
 
 from critlab.config import input_files
 from critlab.errors import InputError
+from critlab.session.kinds import is_sweep_file
 from critlab.session.live import LiveFile
 from critlab.session.records import Origin, Session
 from critlab.session.storage import (
@@ -85,6 +86,8 @@ def left_behind(path: Path) -> InputError:
 def _other_than_a_session(path: Path) -> str | None:
     if is_manifest(path):
         return "a sweep's index"
+    if is_sweep_file(path):
+        return "a sweep"
     with path.open("rb") as file:
         start = file.read(len(_SESSION_START))
     is_session = path.suffix.lower() == ".json" or start in (b"", _SESSION_START)

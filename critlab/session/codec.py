@@ -10,6 +10,7 @@ import msgspec
 from critlab.errors import InputError
 from critlab.session.checks import Inconsistent, check_session
 from critlab.session.inputs import locate_input
+from critlab.session.kinds import is_sweep_text
 from critlab.session.migrations import migrate
 from critlab.session.original import read_original
 from critlab.session.records import FORMAT, Session
@@ -39,6 +40,8 @@ def encode_session(session: Session) -> Iterator[bytes]:
 
 def decode_session(text: bytes, source: Path) -> Session:
     text = text.removeprefix(codecs.BOM_UTF8)
+    if is_sweep_text(text):
+        raise InputError(f"{source} is a sweep: name one of its runs, as in {source}/RUN.json.")
     try:
         return _decode(text, source)
     except DAMAGE as damage:

@@ -239,7 +239,10 @@ def _written_file(path: Path) -> Path:
 
 def is_alive(path: Path) -> bool:
     """Whether a process is at work on this session, or on the sweep in this folder."""
-    status = read_live(_written_file(path))
+    try:
+        status = read_live(_written_file(path))
+    except NotADirectoryError:  # a run in a sweep's file
+        return False
     return status is not None and status.alive
 
 

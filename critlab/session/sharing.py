@@ -59,6 +59,10 @@ def shared_verdict(verdict: Verdict, paths: list[str]) -> Verdict:
     return msgspec.convert(_without_folders(msgspec.to_builtins(verdict), paths), Verdict)
 
 
+def shared_text(text: str, paths: list[str]) -> str:
+    return str(_without_folders(text, paths))
+
+
 def _is_absolute(value: object) -> bool:
     return isinstance(value, str) and value.startswith(("/", "~/"))
 

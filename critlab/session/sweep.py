@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from critlab.config import FILE_OPTIONS
 from critlab.errors import InputError
 from critlab.session.codec import DAMAGE
 from critlab.session.inputs import describe_input, locate_input, locate_moved
+from critlab.session.kinds import is_sweep_file
 from critlab.session.records import Input, Values
 from critlab.session.storage import replacing
 
@@ -22,7 +24,7 @@ MANIFEST = "sweep.json"
 MOST_RUNS = 100_000
 SCALE_OPTIONS = ("sigma_w2", "alpha")
 
-Value = bool | int | float | str
+Value = bool | int | float | str | None
 Point = tuple[Value, ...]  # one value for each axis
 
 _PLAIN_NAME = re.compile(r"[\w.,=+-]{1,180}", re.ASCII)
@@ -36,13 +38,18 @@ class Axis(msgspec.Struct, frozen=True):
 
     @property
     def numeric(self) -> bool:
-        return not any(isinstance(value, bool | str) for value in self.values)
+        return not any(value is None or isinstance(value, bool | str) for value in self.values)
+
+    @property
+    def places(self) -> list[float]:
+        """Where each value lies: at itself, or if there are words at its index."""
+        return [float(v or 0) for v in self.values] if self.numeric else [*range(len(self.values))]
 
 
 class Run(NamedTuple):
     file: str  # its session, in the sweep's folder
     point: Point
-    seed: int
+    seed: Value  # in a user's own options it can be anything
 
 
 class Sweep(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,17 +67,29 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
     # In a sweep over the scale and the depth: scales, each with the depth that theory says can be
     # trained, or None where it sets no limit.
     trainable: list[tuple[float, float | None]] = []
+    # Of a sweep that was not planned but found in a folder: its runs, which need not fill the grid.
+    members: list[Run] = []
 
     @property
     def scale_axis(self) -> int | None:
         """Which axis, if any, is the scale of the weights."""
+        if self.members:  # a user's alpha can be anything
+            return None
         return next((i for i, axis in enumerate(self.axes) if axis.name in SCALE_OPTIONS), None)
 
     @property
     def run_count(self) -> int:
-        return math.prod(len(axis.values) for axis in self.axes) * len(self.seeds)
+        return len(self.members) or math.prod(len(a.values) for a in self.axes) * len(self.seeds)
+
+    @property
+    def seed_counts(self) -> tuple[int, int]:
+        """The fewest and the most runs at a point."""
+        counts = Counter(run.point for run in self.members).values() or [len(self.seeds)]
+        return min(counts), max(counts)
 
     def points(self) -> list[Point]:
+        if self.members:
+            return list(dict.fromkeys(run.point for run in self.members))
         return list(itertools.product(*(axis.values for axis in self.axes)))
 
     def settings(self, point: Point) -> dict[str, Value]:
@@ -112,6 +131,8 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
 
     def runs(self) -> list[Run]:
         """A run keeps its file's name when seeds are added."""
+        if self.members:
+            return self.members
         runs = []
         for index, point in enumerate(self.points()):
             stem = "".join(f"{name}={value}," for name, value in self.settings(point).items())
@@ -126,8 +147,19 @@ class _Version(msgspec.Struct):
     format: int
 
 
+class _Kind(msgspec.Struct):
+    format: Any = None
+    snapshots: msgspec.Raw = msgspec.Raw()
+
+
 def is_sweep(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
+    """Whether the folder has a manifest, be it damaged. Other files may be called sweep.json."""
+    if not (path / MANIFEST).is_file() or is_sweep_file(path / MANIFEST):
+        return False
+    with suppress(OSError, *DAMAGE):
+        kind = msgspec.json.decode((path / MANIFEST).read_bytes(), type=_Kind)
+        return kind.format is not None and not kind.snapshots
+    return True
 
 
 def is_manifest(path: Path) -> bool:
@@ -140,27 +172,48 @@ def is_manifest(path: Path) -> bool:
 def read_sweep(folder: Path) -> Sweep:
     path = folder / MANIFEST
     try:
-        text = path.read_bytes()
-        if msgspec.json.decode(text, type=_Version).format > FORMAT:
-            raise InputError(f"{path} is from a newer critlab. Upgrade critlab to open it.")
-        sweep = msgspec.json.decode(text, type=Sweep)
+        sweep = decode_sweep(path.read_bytes(), path)
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Name a folder that `critlab sweep` made."
         ) from None
-    except DAMAGE as damage:
-        raise _damaged(path, str(damage)) from None
-    if not 0 < sweep.run_count <= MOST_RUNS:
-        raise _damaged(path, f"it lists no runs or more than {MOST_RUNS:,}")
-    if len({axis.name for axis in sweep.axes}) < len(sweep.axes):
-        raise _damaged(path, "it lists an option twice")
     if sweep.format == 1:  # it has absolute paths, and no checksums
         inputs = {file: Input(locate_moved(file, folder)) for file in sweep.files()}
         return replace(sweep, format=FORMAT, inputs=inputs).placed_in(folder)
     return sweep
 
 
-def _damaged(path: Path, cause: str) -> InputError:
+def decode_sweep(text: bytes, path: Path) -> Sweep:
+    try:
+        if msgspec.json.decode(text, type=_Version).format > FORMAT:
+            raise InputError(f"{path} is from a newer critlab. Upgrade critlab to open it.")
+        sweep = msgspec.json.decode(text, type=Sweep)
+    except DAMAGE as damage:
+        raise damaged(path, str(damage)) from None
+    if problem := _inconsistency(sweep):
+        raise damaged(path, problem)
+    return sweep
+
+
+def _inconsistency(sweep: Sweep) -> str | None:
+    if not 0 < sweep.run_count <= MOST_RUNS:
+        return f"it lists no runs or more than {MOST_RUNS:,}"
+    if len({axis.name for axis in sweep.axes}) < len(sweep.axes):
+        return "it lists an option twice"
+    values = [set(axis.values) for axis in sweep.axes]
+    if any(len(each) < len(axis.values) for each, axis in zip(values, sweep.axes, strict=True)):
+        return "it lists a value twice"
+    for file, point, _ in sweep.members:
+        if len(point) != len(values) or not all(map(set.__contains__, values, point)):
+            return f"the options of {file!r} are not on its axes"
+        if {"", ".", ".."} & set(file.split("/")) or "\0" in file:
+            return f"{file!r} is no name for a run"
+    if len({run.file for run in sweep.members}) < len(sweep.members):
+        return "it lists a run twice"
+    return None
+
+
+def damaged(path: Path, cause: str) -> InputError:
     return InputError(f"{path} is damaged: {cause}. Copy it again from where the sweep was made.")
 
 

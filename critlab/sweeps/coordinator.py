@@ -22,7 +22,9 @@ from critlab.session.files import save
 from critlab.session.journal import remove_journal
 from critlab.session.live import PAUSE, RUN, Busy, LiveFile, Progress
 from critlab.session.records import Session
-from critlab.sweeps.feed import Outcome, SweepFeed
+from critlab.session.sweep import Value
+from critlab.sweeps.feed import SweepFeed
+from critlab.sweeps.outcome import Outcome
 from critlab.sweeps.plan import run_config
 from critlab.sweeps.pool import LocalPool, Pool
 
@@ -66,9 +68,10 @@ class Coordinator:
         self._live, self._settings = live, settings
         self._interrupts, self._listener = interrupts, listener
         # Seed by seed, so that the whole grid can be seen early.
+        places: dict[Value, int] = {seed: at for at, seed in enumerate(settings.seeds)}
         missing = sorted(
             (o for o in self.feed.outcomes if not (o.complete or o.foreign)),
-            key=lambda o: o.run.seed,
+            key=lambda o: places[o.run.seed],
         )
         self._queue = deque(missing)
         self._outcomes = {outcome.path: outcome for outcome in missing}

@@ -26,9 +26,18 @@ LATER_CHI = Measure(
     title="chi per unit, later layers",
 )
 
+LAST_LOSS = Measure(
+    "train_loss",
+    "training loss",
+    "The mean over the last 20 steps.",
+    per_layer=False,
+    signed=True,
+    derive=lambda _, snapshot: snapshot.last_loss,
+)
+
 
 def metrics() -> dict[str, Measure]:
-    return {measure.key: measure for measure in (LATER_CHI, *summarised())}
+    return {measure.key: measure for measure in (LATER_CHI, *summarised(), LAST_LOSS)}
 
 
 def metrics_of(session: Session, snapshot: Snapshot) -> Metrics:

@@ -26,6 +26,7 @@ from critlab.session.sweep import (
     Axis,
     Point,
     Sweep,
+    Value,
     is_sweep,
     read_sweep,
     write_sweep,
@@ -137,7 +138,7 @@ def _setting(name: str) -> str:
 
 
 def _seeds(axes: list[Axis], first: int, count: int | None) -> list[int]:
-    if listed := [int(seed) for axis in axes if axis.name == "seed" for seed in axis.values]:
+    if listed := [int(seed) for axis in axes if axis.name == "seed" for seed in axis.places]:
         if count is not None:
             raise InputError("seed=... and --seeds both choose the seeds: keep one.")
         return listed
@@ -148,7 +149,7 @@ def _seeds(axes: list[Axis], first: int, count: int | None) -> list[int]:
     return list(range(first, first + (count or 1)))
 
 
-def run_config(sweep: Sweep, point: Point, seed: int, folder: Path = Path()) -> Config:
+def run_config(sweep: Sweep, point: Point, seed: Value, folder: Path = Path()) -> Config:
     """`folder` is the sweep's, once it has been placed in one."""
     return make_config(sweep.options_at(point, folder), {"seed": seed})
 
@@ -172,7 +173,7 @@ def _trainable_line(sweep: Sweep) -> list[tuple[float, float | None]]:
         return []
     from critlab.measure.theory import trainable_depth
 
-    values = [float(value) for value in sweep.axes[scale].values]
+    values = sweep.axes[scale].places
     between = [
         low + (high - low) * step / _STEPS_A_CELL
         for low, high in itertools.pairwise(values)

@@ -1,21 +1,25 @@
 """A sweep's results over seeds: one row for each point, curves, and the phase diagram."""
 
+import functools
 import itertools
 import math
 import statistics
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from critlab.diagnose.verdict import phase_of
+from critlab.session.measures import Measure
 from critlab.session.records import Health, Phase, Values
 from critlab.session.sweep import Axis, Point, Sweep, Value
-from critlab.sweeps.feed import Outcome
 from critlab.sweeps.metrics import metrics
+from critlab.sweeps.outcome import Outcome
 
 WORST_FIRST: tuple[Health, ...] = ("failing", "doubtful", "healthy")
 # Seeds spread the other logarithmic metrics over orders of magnitude: their mean is geometric.
-_ARITHMETIC = ("chi", "loss", "surviving")
+_MOST_PLACES = 200  # of a curve whose seeds were measured at different steps
+_ARITHMETIC = ("chi", "loss", "train_loss", "surviving")
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,15 @@ class Diagram:
     warned: dict[tuple[int, int], Health] = field(default_factory=dict)
 
 
+def is_geometric(measure: Measure) -> bool:
+    return measure.scale == "log" and measure.key not in _ARITHMETIC
+
+
+@functools.cache
+def _is_geometric(metric: str) -> bool:
+    return is_geometric(metrics()[metric])
+
+
 def spread(values: Iterable[float | None], metric: str) -> Spread | None:
     known = [value for value in values if value is not None]
     if not known:
@@ -81,7 +94,7 @@ def spread(values: Iterable[float | None], metric: str) -> Spread | None:
     low, high = min(known), max(known)
     if low == high:
         mean = low
-    elif metrics()[metric].scale == "log" and metric not in _ARITHMETIC:
+    elif _is_geometric(metric):
         mean = statistics.geometric_mean(known) if low > 0 else 0.0
     else:
         mean = sum(value / len(known) for value in known)
@@ -131,16 +144,52 @@ def rows(outcomes: Sequence[Outcome]) -> list[Row]:
     ]
 
 
-def over_training(sweep: Sweep, outcomes: Iterable[Outcome], metric: str) -> list[Curve]:
-    """`metric` against the epoch: a curve for each point, from every seed that got so far."""
-    curves = []
+def score(outcomes: Sequence[Outcome]) -> str:
+    """The metric that says best how trained runs came out. A user's loop may log few."""
+    for metric in ("accuracy", "loss", "train_loss"):
+        if any(len(o.history) > 1 and o.latest(metric) is not None for o in outcomes):
+            return metric
+    return "chi"
+
+
+def time_unit(outcomes: Iterable[Outcome], metric: str) -> str:
+    """A user's loop need not have epochs."""
+    has_epochs = all(o.history[-1].epoch or not o.history[-1].step for o in outcomes if o.history)
+    return "epoch" if has_epochs and metric != "train_loss" else "step"
+
+
+def over_training(sweep: Sweep, outcomes: Sequence[Outcome], metric: str) -> list[Curve]:
+    """`metric` against its `time_unit`: a curve for each point, from every seed that got so far."""
+    curves, unit = [], time_unit(outcomes, metric)
     for point, group in _by_point(outcomes).items():
-        by_epoch = defaultdict(list)
-        for epoch, values in itertools.chain.from_iterable(o.history for o in group):
-            by_epoch[epoch].append(values[metric])
-        spreads = {epoch: spread(by_epoch[epoch], metric) for epoch in sorted(by_epoch)}
+        series = [_series(outcome, metric, unit) for outcome in group]
+        places = sorted({x for xs, _ in series for x in xs})
+        if len(places) > max(_MOST_PLACES, *(len(xs) for xs, _ in series)):
+            places = places[:: -(len(places) // _MOST_PLACES)][::-1]
+        spreads = {x: spread((_at(x, *each, metric) for each in series), metric) for x in places}
         curves.append(_curve(sweep.settings(point), spreads))
     return [curve for curve in curves if curve.x]
+
+
+def _series(outcome: Outcome, metric: str, unit: str) -> tuple[list[float], Values]:
+    if metric == "train_loss":
+        return [step for step, _ in outcome.losses], [loss for _, loss in outcome.losses]
+    history = outcome.history
+    return [getattr(at, unit) for at in history], [at.metrics[metric] for at in history]
+
+
+def _at(x: float, xs: list[float], ys: Values, metric: str) -> float | None:
+    """Between a run's own snapshots, since `watch` paces each run's by the clock."""
+    index = bisect_left(xs, x)
+    if index < len(xs) and xs[index] == x:
+        return ys[index]
+    before, after = ys[index - 1 : index + 1] if 0 < index < len(xs) else (None, None)
+    if before is None or after is None:
+        return None
+    share = (x - xs[index - 1]) / (xs[index] - xs[index - 1])
+    if _is_geometric(metric) and min(before, after) > 0:
+        return float(before ** (1 - share) * after**share)
+    return before + (after - before) * share
 
 
 def over_first_axis(sweep: Sweep, table: Iterable[Row], metric: str) -> list[Curve]:
@@ -149,7 +198,7 @@ def over_first_axis(sweep: Sweep, table: Iterable[Row], metric: str) -> list[Cur
     if not sweep.axes:
         return []
     first, *others = sweep.axes
-    place = {value: float(value if first.numeric else i) for i, value in enumerate(first.values)}
+    place = dict(zip(first.values, first.places, strict=True))
     groups: dict[Point, dict[float, Spread | None]] = defaultdict(dict)
     for row in table:
         groups[row.point[1:]][place[row.point[0]]] = row.metrics.get(metric)
@@ -170,11 +219,12 @@ def crossings(sweep: Sweep, table: Sequence[Row]) -> Values:
     scale = sweep.scale_axis
     if scale is None or len(sweep.axes) > 2 or not sweep.axes[scale].numeric:
         return []
+    place = dict(zip(sweep.axes[scale].values, sweep.axes[scale].places, strict=True))
     lines: dict[Point, list[tuple[float, float]]] = defaultdict(list)
     for row in table:
         line = lines[row.point[:scale] + row.point[scale + 1 :]]
         if chi := row.mean("chi"):
-            line.append((float(row.point[scale]), chi))
+            line.append((place[row.point[scale]], chi))
     return [_crossing(line) for line in lines.values()]
 
 
@@ -188,9 +238,15 @@ def _crossing(line: list[tuple[float, float]]) -> float | None:
     return statistics.fmean(places) if places else None
 
 
+def is_grid(sweep: Sweep) -> bool:
+    """Whether it is over two options, and fills enough of their plane. A random search does not."""
+    cells = math.prod(len(axis.values) for axis in sweep.axes)
+    return len(sweep.axes) == 2 and (not sweep.members or cells <= 4 * len(sweep.points()))
+
+
 def diagram(sweep: Sweep, table: Sequence[Row], metric: str = "chi") -> Diagram | None:
-    """The first axis across and the second up. None unless the sweep has exactly two."""
-    if len(sweep.axes) != 2:
+    """The first axis across and the second up. None unless the sweep `is_grid`."""
+    if not is_grid(sweep):
         return None
     x, y = sweep.axes
     means = {row.point: row.mean(metric) for row in table}
@@ -212,8 +268,8 @@ def _trainable_line(sweep: Sweep) -> list[tuple[float, float]]:
     scale = sweep.scale_axis
     if scale is None or not sweep.trainable or len(sweep.axes[1 - scale].values) < 2:
         return []
-    scales = [float(value) for value in sweep.axes[scale].values]
-    depths = [math.log(float(value)) for value in sweep.axes[1 - scale].values]
+    scales = sweep.axes[scale].places
+    depths = [math.log(max(depth, 1)) for depth in sweep.axes[1 - scale].places]
     line = [
         (
             _cell(scales, at),
@@ -235,7 +291,7 @@ def _line(sweep: Sweep, scales: Values) -> list[tuple[float, float]]:
     scale = sweep.scale_axis
     if scale is None or not sweep.axes[scale].numeric:
         return []
-    values = [float(value) for value in sweep.axes[scale].values]
+    values = sweep.axes[scale].places
     line = [(_cell(values, at), float(i)) for i, at in enumerate(scales) if at is not None]
     return [(b, a) if scale else (a, b) for a, b in line if math.isfinite(a)]
 

@@ -17,6 +17,7 @@ from textual.theme import Theme as TextualTheme
 from critlab.errors import CritlabError
 from critlab.formatting import printable
 from critlab.runs.feed import Feed
+from critlab.session.kinds import has_many_runs
 from critlab.session.records import Session
 from critlab.tui import themes
 from critlab.tui.drawing.ascii import AsciiOnly
@@ -162,7 +163,7 @@ class Bench(App[None]):
 
 
 def screen_of(paths: Sequence[Path], play: bool = False) -> BenchScreen:
-    if len(paths) == 1 and paths[0].is_dir():
+    if len(paths) == 1 and has_many_runs(paths[0]):
         from critlab.tui.screens.sweep import SweepScreen
 
         return SweepScreen(paths[0])

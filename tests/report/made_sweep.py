@@ -1,5 +1,6 @@
 """A sweep's folder with chosen figures."""
 
+from critlab.session import traces
 from critlab.session.files import save
 from critlab.session.sweep import Axis, Sweep, write_sweep
 from tests.report.made import session, snapshot
@@ -28,3 +29,20 @@ def sweep_folder(folder, seeds=(0, 1), skip=()):
         if index not in skip:
             save(session(*snapshots, options=options), folder / run.file)
     return folder
+
+
+def watched(path, config, steps=(0, 10), chi=1.0, loss=1.0, **fields):
+    """As `watch` leaves a session: no epochs, no test set, and a loss that falls to `loss`."""
+    snapshots = [
+        snapshot([chi] * 3, step=step, epoch=0, accuracy=None, loss=None, last_loss=loss)
+        for step in steps
+    ]
+    made = session(*snapshots, **fields)
+    made.origin, made.traces = "torch", {}
+    made.config = {"model": "Net", "framework": "torch", "probes": 4, "seed": 0} | config
+    counts = range(1, steps[-1] + 1)
+    losses = [loss + (steps[-1] - step) / 10 for step in counts]
+    traces.extend(made.traces.setdefault("loss", []), counts, losses)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save(made, path)
+    return made

@@ -52,7 +52,7 @@ def test_a_run_is_followed_from_waiting_to_finished(tmp_path):
             recorder.add(snapshot([1.0 + step] * 6, step=step, epoch=step))
             assert feed.poll()
         assert outcome.state == "running"
-        assert [metrics["chi"] for _, metrics in outcome.history] == [1.0, 2.0]
+        assert [moment.metrics["chi"] for moment in outcome.history] == [1.0, 2.0]
     assert feed.poll()
     assert (outcome.state, outcome.verdict.phase, feed.done) == ("finished", "chaotic", 1)
     assert not feed.poll()

@@ -17,6 +17,7 @@ from critlab.report.figures import check, depth, maps, sweep, traces, training
 from critlab.report.figures.style import STYLE
 from critlab.report.health import verdict_at
 from critlab.report.readout import headline
+from critlab.report.sweep import seeds_counted
 from critlab.report.traces import TITLES, trace_names
 from critlab.session.measures import MEASURES, in_group
 from critlab.session.records import Session
@@ -76,7 +77,7 @@ def sweep_plots() -> dict[str, Plot[SweepFeed]]:
         **{_flag(key): partial(sweep.at_the_end, metric=key) for key in metrics()},
         **{
             f"{_flag(key)}-history": partial(sweep.in_training, metric=key)
-            for key in ("net_gain", "accuracy", "loss")
+            for key in ("net_gain", "accuracy", "loss", "train_loss")
         },
     }
 
@@ -95,11 +96,11 @@ def write_session_figure(
 
 
 def write_sweep_figure(feed: SweepFeed, file: BinaryIO, kind: str, only: str | None = None) -> None:
-    seeds = len(feed.sweep.seeds)
-    spread = f"mean and range over {seeds} seeds" if seeds > 1 else ""
+    has_range = feed.sweep.seed_counts[1] > 1
+    spread = f"mean and range over {seeds_counted(feed.sweep)}" if has_range else ""
     counts = healths(feed.outcomes)
     verdicts = ", ".join(f"{counts[health]:,} {health}" for health in WORST_FIRST if counts[health])
-    title = " – ".join(filter(None, [printable(feed.folder.name), verdicts, spread]))
+    title = " – ".join(filter(None, [printable(feed.name), verdicts, spread]))
     _write(feed, sweep_plots(), title, file, kind, only)
 
 

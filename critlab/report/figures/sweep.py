@@ -79,7 +79,7 @@ def _draw_forecasts(axes: Axes, grid: summary.Diagram) -> None:
 
 
 def health_diagram(axes: Axes, feed: SweepFeed) -> bool:
-    if len(feed.sweep.axes) != 2:
+    if not summary.is_grid(feed.sweep):
         return False
     grid = summary.health_grid(feed.sweep, summary.rows(feed.outcomes))
     colours = [[to_rgb(style.HEALTH[h] if h else "#BBBBBB") for h in row] for row in grid]
@@ -131,7 +131,8 @@ def in_training(axes: Axes, feed: SweepFeed, metric: str) -> bool:
     if not any(len(curve.x) > 1 for curve in curves):
         return False
     _draw(axes, curves, metric)
-    axes.set(title=f"{_label(metric).capitalize()} in training", xlabel="epoch")
+    unit = summary.time_unit(feed.outcomes, metric)
+    axes.set(title=f"{_label(metric).capitalize()} in training", xlabel=unit)
     return True
 
 

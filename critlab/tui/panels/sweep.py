@@ -8,8 +8,9 @@ from critlab.report.health import top_code
 from critlab.session.measures import Measure
 from critlab.session.sweep import Axis as SweptAxis
 from critlab.sweeps import summary
-from critlab.sweeps.feed import Outcome, SweepFeed
+from critlab.sweeps.feed import SweepFeed
 from critlab.sweeps.metrics import metrics
+from critlab.sweeps.outcome import Outcome
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading
@@ -59,7 +60,7 @@ def runs(box: Box, view: SweepView) -> None:
         state = f"{outcome.done:.0%}" if running else outcome.state
         return [
             *((option_value(value), "") for value in outcome.run.point),
-            (str(outcome.run.seed), "muted"),
+            (option_value(outcome.run.seed), "muted"),
             (state, STATE_INKS.get(outcome.state, "muted")),
             health_word(verdict.health),
             (view.measure.text(outcome.latest(view.metric)), "bold"),
@@ -84,11 +85,12 @@ def runs(box: Box, view: SweepView) -> None:
 )
 def over_training(box: Box, view: SweepView) -> None:
     box.title(f"{capitalised(_name(view.metric))} over training", _names(view.feed.sweep.axes))
-    seeds = len(view.feed.sweep.seeds)
-    first = view.selected // seeds // _MOST_CURVES * _MOST_CURVES * seeds
-    near = view.feed.outcomes[first : first + _MOST_CURVES * seeds]
+    points = [row.point for row in view.rows]
+    first = points.index(view.outcome.run.point) // _MOST_CURVES * _MOST_CURVES
+    shown = set(points[first : first + _MOST_CURVES])
+    near = [outcome for outcome in view.feed.outcomes if outcome.run.point in shown]
     curves = summary.over_training(view.feed.sweep, near, view.metric)
-    _draw_curves(box, view, curves, "epoch", tick_label, whole=False)
+    _draw_curves(box, view, curves, summary.time_unit(near, view.metric), tick_label, whole=False)
 
 
 @panel(
@@ -193,11 +195,14 @@ def _grid(box: Box, view: SweepView) -> Chart:
     box.canvas.put(0, 0, second.name, "muted")
     labels = {"x_label": _value_label(first), "y_label": _value_label(second)}
     chart = Chart(box.canvas.part(0, 1), x, y, first.name, margin=0, **labels)
-    area, seeds = chart.area, len(view.feed.sweep.seeds)
+    area = chart.area
+    first_runs = {o.run.point: at for at, o in reversed([*enumerate(view.feed.outcomes)])}
 
     def select(at_x: int, at_y: int) -> str:
-        cell = at_x * across // area.width * up + up - 1 - at_y * up // area.height
-        return f"select({cell * seeds})"
+        column, row = at_x * across // area.width, up - 1 - at_y * up // area.height
+        return (
+            f"select({first_runs.get((first.values[column], second.values[row]), view.selected)})"
+        )
 
     area.link(select)
     return chart
@@ -284,4 +289,6 @@ _RUNS = Page("Runs", [[runs]])
 def pages(view: SweepView) -> list[Page[SweepView]]:
     axes = len(view.feed.sweep.axes)
     curves = _TRAINING if not axes else _BOTH if view.trains else _ENDS
-    return [_DIAGRAM, curves, _RUNS, _HEALTH] if axes == 2 else [curves, _RUNS]
+    return (
+        [_DIAGRAM, curves, _RUNS, _HEALTH] if summary.is_grid(view.feed.sweep) else [curves, _RUNS]
+    )

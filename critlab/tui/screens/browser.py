@@ -50,7 +50,7 @@ def _age(entry: Listing) -> Span:
 
 
 def _network(entry: Listing) -> Span:
-    about = entry.session.notes if entry.path.is_dir() else status.describe(entry.session)
+    about = entry.session.notes if entry.is_sweep else status.describe(entry.session)
     return " · ".join(about), "muted"
 
 
@@ -116,7 +116,7 @@ class Browser(BenchScreen):
     def offers(self, action: str) -> bool:
         offered = {
             "open": self.entry is not None,
-            "mark": self.entry is not None and not self.entry.path.is_dir(),
+            "mark": self.entry is not None and not self.entry.is_sweep,
             "compare": len(self._marked) > 1,
             "browse": False,
             "back": self.query_one(Input).has_class("-shown") or super().offers("back"),

@@ -1,10 +1,14 @@
 """A sweep, live or finished."""
 
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 from critlab.config import make_config
 from critlab.errors import InputError
-from critlab.formatting import counted, duration
+from critlab.formatting import duration
+from critlab.report.sweep import seeds_counted
+from critlab.runs.feed import Feed
 from critlab.session.records import Session
 from critlab.sweeps import summary as sweep_summary
 from critlab.sweeps.feed import SweepFeed
@@ -28,15 +32,18 @@ class SweepScreen(PagedScreen[SweepView]):
         feed = SweepFeed(folder)
         trains = _trains(feed)
         is_phase_diagram = feed.sweep.scale_axis is not None and not feed.sweep.trainable
-        metric = "accuracy" if trains and not is_phase_diagram else "chi"
+        score = sweep_summary.score(feed.outcomes) if feed.trained else "accuracy"
+        metric = score if trains and not is_phase_diagram else "chi"
         super().__init__(SweepView(feed, trains, metric, rows=sweep_summary.rows(feed.outcomes)))
 
     def poll(self) -> float:
-        feed = self.view.feed
+        view, feed, selected = self.view, self.view.feed, self.view.outcome
         if feed.poll():
-            self.view.rows = sweep_summary.rows(feed.outcomes)
+            view.rows = sweep_summary.rows(feed.outcomes)
+            # In a folder of sessions, runs come and go.
+            view.selected = next((i for i, o in enumerate(feed.outcomes) if o is selected), 0)
             self.redraw()
-        return max(_LIVE_POLL_SECONDS, self.rest_earned()) if feed.alive else _IDLE_POLL_SECONDS
+        return max(_LIVE_POLL_SECONDS if feed.alive else _IDLE_POLL_SECONDS, self.rest_earned())
 
     def pages(self) -> list[Page[SweepView]]:
         return pages(self.view)
@@ -47,8 +54,12 @@ class SweepScreen(PagedScreen[SweepView]):
     def is_paused(self) -> bool:
         return self.view.feed.progress.state == "paused"
 
-    def session_in_view(self) -> Session:
+    def session_in_view(self) -> Session | None:
         sweep, run = self.view.feed.sweep, self.view.outcome.run
+        if sweep.members:
+            with suppress(InputError):
+                return Feed(self.view.outcome.path, skim=True).session
+            return None
         options = sweep.options_at(run.point, self.view.feed.folder) | {"seed": run.seed}
         return Session(origin="built_in", config=options)
 
@@ -60,11 +71,11 @@ class SweepScreen(PagedScreen[SweepView]):
     def draw_header(self, canvas: Canvas) -> None:
         feed = self.view.feed
         state = "finished" if all(outcome.complete for outcome in feed.outcomes) else "unfinished"
-        if feed.alive:
+        if feed.alive or feed.counts()["running"]:
             state = "paused" if self.is_paused() else "running"
         axes = " × ".join(f"{len(axis.values)} {axis.name}" for axis in feed.sweep.axes)
-        about = [axes, counted(len(feed.sweep.seeds), "seed")]
-        status.draw_title(canvas, feed.folder.name, about, status.badge(state))
+        about = [axes, seeds_counted(feed.sweep)]
+        status.draw_title(canvas, feed.name, about, status.badge(state))
         counts = (
             [(f"{count:,}", "bold"), (f" {state}", status.STATE_INKS.get(state, "muted"))]
             for state, count in feed.counts().items()
@@ -99,10 +110,12 @@ class SweepScreen(PagedScreen[SweepView]):
         self.action_select(self.view.selected + step)
 
     def action_stride(self, step: int) -> None:
-        sweep = self.view.feed.sweep
-        stride = sweep.run_count // len(sweep.axes[0].values) if sweep.axes else 1
-        if 0 <= self.view.selected + step * stride < sweep.run_count:
-            self.action_move(step * stride)
+        """To the next value of the first option, as far into its runs as this one is."""
+        firsts = [outcome.run.point[:1] or at for at, outcome in enumerate(self.view.feed.outcomes)]
+        groups = [list(same) for _, same in groupby(range(len(firsts)), firsts.__getitem__)]
+        at = next(at for at, group in enumerate(groups) if self.view.selected in group)
+        if 0 <= at + step < len(groups):
+            self.action_select(groups[at + step][: self.view.selected - groups[at][0] + 1][-1])
 
     def action_select(self, index: int) -> None:
         self.view.selected = max(0, min(index, len(self.view.feed.outcomes) - 1))
@@ -110,7 +123,8 @@ class SweepScreen(PagedScreen[SweepView]):
 
     def action_next_metric(self) -> None:
         names = sweep_summary.metrics_in(self.view.feed.outcomes)
-        self.view.metric = names[(names.index(self.view.metric) + 1) % len(names)]
+        at = names.index(self.view.metric) if self.view.metric in names else -1
+        self.view.metric = names[(at + 1) % len(names)]
         self.redraw()
 
     def action_open(self) -> None:
@@ -119,6 +133,8 @@ class SweepScreen(PagedScreen[SweepView]):
 
 def _trains(feed: SweepFeed) -> bool:
     sweep = feed.sweep
+    if sweep.members:
+        return feed.trained or not feed.complete
     try:
         return make_config(sweep.options, sweep.settings(feed.outcomes[-1].run.point)).epochs > 0
     except InputError:
