@@ -126,7 +126,8 @@ def show(feature: str, size: str, ours: Cost, peer: str, theirs: Cost) -> None:
 
 def bare_run(options: dict[str, Any]) -> tuple[dict[str, float], Cost]:
     """Only a run's steps and snapshots: the seconds of each part, and their sum."""
-    from critlab.runs import experiment as module
+    from critlab.core import subject
+    from critlab.runs.experiment import Experiment
 
     spent: dict[str, float] = defaultdict(float)
 
@@ -139,10 +140,10 @@ def bare_run(options: dict[str, Any]) -> tuple[dict[str, float], Cost]:
 
         return timed_work
 
-    run = module.Experiment(make_config(options))
+    run = Experiment(make_config(options))
     schedule = Schedule(run.total_steps, run.steps_per_epoch, run.config.probe_every)
     run.snapshot(), run.train(1)  # loads the kernels
-    with patch.object(module, "evaluate", timed("evaluation", module.evaluate)):
+    with patch.object(subject, "evaluate", timed("evaluation", subject.evaluate)):
         timed("probes", run.snapshot)(True)
         while run.step < run.total_steps:
             timed("steps", run.train)(schedule.after(run.step) - run.step)

@@ -7,6 +7,7 @@ screen inherits the lock of its one task. Either way, a crash takes nothing else
 import dataclasses
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -53,6 +54,10 @@ def run_task(
 def _record(task: Task, recorder: Recorder, interrupts: Interrupts) -> Session:
     try:
         recorder.announce("Starting")
+        if re.fullmatch(
+            r"0+|-\d+", os.environ.get("NUMBA_NUM_THREADS", "")
+        ):  # Numba's import fails
+            raise InputError("NUMBA_NUM_THREADS must be 1 or more. Unset it to use every core.")
         with interrupts.interruptible():
             from critlab.runs.training import train
 

@@ -42,6 +42,14 @@ def test_the_leader_does_the_share_of_helpers_that_get_no_core(monkeypatch):
     assert fibonacci(Team(4), 64) == TERM
 
 
+def test_a_limit_on_threads_costs_only_time(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert fibonacci(Team(4), 64) == TERM
+
+
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux shows the state of each thread")
 def test_an_idle_helper_sleeps_until_a_launch_wakes_it_and_keeps_its_cores(monkeypatch):
     monkeypatch.setattr(Crowding, "_judge", lambda *_: None)

@@ -9,6 +9,7 @@ import pytest
 from critlab import machine
 from critlab.data.memory import require_memory
 from critlab.errors import InputError
+from tests.run.small import run
 
 GB = 10**9
 V1_UNLIMITED = 9223372036854771712
@@ -167,3 +168,10 @@ for size in (free - 10**7, free + 10**7):
 """
     shell = ["sh", "-c", f'ulimit {flag} 300000 && exec "$0" -c "$1"', sys.executable, program]
     assert subprocess.check_output(shell, text=True).split() == ["taken", "denied"]
+
+
+def test_no_threads_at_all_are_refused_by_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "0")
+    with pytest.raises(InputError, match="NUMBA_NUM_THREADS must be 1 or more"):
+        run(tmp_path / "run.json")
+    assert not any(tmp_path.iterdir())

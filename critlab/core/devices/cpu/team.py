@@ -9,6 +9,7 @@ goes back to Python, where it would wait for the GIL just when the leader is abo
 import functools
 import os
 import threading
+from contextlib import suppress
 
 import numpy as np
 
@@ -179,7 +180,8 @@ class Team:
         self._board[_ALARM + worker * _LINE] = new_alarm()
         # The thread keeps the board alive, which the record does not.
         serve = functools.partial(_serve, call, record, worker, self._board)
-        threading.Thread(target=serve, daemon=True).start()
+        with suppress(RuntimeError):  # at a limit on threads, the others take this one's tasks
+            threading.Thread(target=serve, daemon=True).start()
 
 
 def _serve(call: Call, record: bytes, worker: int, _: Array) -> None:
