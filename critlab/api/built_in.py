@@ -11,7 +11,7 @@ from critlab.report.progress import ProgressDisplay
 from critlab.runs import feed
 from critlab.runs.catalogue import find_session
 from critlab.runs.interrupts import Interrupts
-from critlab.runs.task import file_options, fresh_task
+from critlab.runs.task import code_to_run, file_options, fresh_task
 from critlab.runs.worker import run_task
 from critlab.session.records import Session
 from critlab.session.storage import StrPath
@@ -27,12 +27,16 @@ def run(
     """Train and measure as `critlab --batch` does, save the session and return it.
 
     `options` are the flags' names with underscores, such as `depth=8` or `out="run.json"`, and
-    `config` is a TOML file or a session to start from. Bad input raises `InputError` and a failed
-    run `CritlabError`; a diverged run is returned. A signal has its usual effect once the session
-    is saved.
+    `config` is a TOML file or a session to start from. `model` may be a function that returns a
+    PyTorch model, with its keywords in `set`. Bad input raises `InputError` and a failed run
+    `CritlabError`; a diverged run is returned. A signal has its usual effect once the session is
+    saved.
     """
     from_file = {} if config is None else file_options(config, tell if progress else None)
-    task, live = fresh_task(given_config(from_file, options), overwrite=overwrite)
+    given = given_config(from_file, options)
+    if "model" not in options and (notice := code_to_run(given)):
+        tell(notice)
+    task, live = fresh_task(given, overwrite=overwrite)
     interrupts = Interrupts()
     try:
         with ProgressDisplay() if progress else nullcontext() as display:

@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from critlab.cli.output import print_result
     from critlab.report.progress import ProgressDisplay
-    from critlab.runs.check.built_in import check_built_in
+    from critlab.runs.check.options import check_run
     from critlab.runs.check.search import FEWEST_STEPS, STEPS
     from critlab.runs.compiling import announcing_compilation
     from critlab.runs.inputs import checked_inputs, describe_inputs
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         ProgressDisplay(brief=True) as display,
         announcing_compilation(display.announce),
     ):
-        session = check_built_in(config, steps, display.announce, display)
+        session = check_run(config, steps, display.announce, display)
         files = describe_inputs(session.config, live.path.parent if live else session_path("."))
         session.inputs = checked_inputs(files, session.config)
         recorder.begin(session)

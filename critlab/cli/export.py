@@ -151,12 +151,14 @@ def _write_figure(
 def _write_network(session: Session, path: Path, kind: str, file: BinaryIO) -> None:
     import numpy as np
 
-    from critlab.diagnose.remedies import built_in_config
+    from critlab.diagnose.remedies import run_config
     from critlab.runs.trained import image_in_file, trained_arrays
 
-    config = built_in_config(session)
+    config = run_config(session)
     if config is None:
         raise InputError(f"{path} only measured your own model: it holds none of its weights.")
+    if config.model and kind != ".npz":
+        raise InputError(f"{path} is of a PyTorch model: export its weights as an .npz.")
     weights = trained_arrays(session, config, path, tell)
     if kind == ".npz":
         np.savez(file, **weights)  # type: ignore[arg-type]

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from critlab.config import OPTIONS, Option, make_config
+from critlab.config import OPTIONS, Config, Option, make_config
+from critlab.errors import InputError
 from critlab.formatting import tell
 
 VERBOSE_HELP = "no screen: print every table and the whole readout"
@@ -59,7 +60,24 @@ def option_sources(args: argparse.Namespace) -> list[dict[str, Any]]:
         key: value for key, value in vars(args).items() if key in OPTIONS and value is not None
     }
     file = getattr(args, "config", None)
-    return [flags] if file is None else [file_options(file, tell), flags]
+    if file is None:
+        return [flags]
+    sources = [file_options(file, tell), flags]
+    if sources[0].get("model") and "model" not in flags:
+        confirm_code(make_config(*sources), args)
+    return sources
+
+
+def confirm_code(config: Config, args: argparse.Namespace) -> None:
+    """Says which code a file has named. A screen would hide that, so before one it asks."""
+    from critlab.runs.task import code_to_run
+
+    if notice := code_to_run(config):
+        tell(notice)
+        if hasattr(args, "batch") and not is_headless(args):
+            print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise InputError("Nothing was run.")
 
 
 def add_display_flags(parser: argparse.ArgumentParser, json: bool = True) -> None:

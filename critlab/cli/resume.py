@@ -2,12 +2,13 @@
 
 import argparse
 
-from critlab.cli.flags import add_display_flags, add_session_argument
+from critlab.cli.flags import add_display_flags, add_session_argument, confirm_code
 from critlab.cli.running import carry_out
-from critlab.config import OPTIONS
+from critlab.config import OPTIONS, make_config
 from critlab.formatting import tell
 from critlab.runs.catalogue import find_session
-from critlab.runs.task import resumed_task
+from critlab.runs.feed import Feed
+from critlab.runs.task import resumed_task, session_options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,8 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-
     path = find_session(args.session, tell)
+    if (session := Feed(path, skim=True).session).origin == "model":
+        confirm_code(make_config(session_options(session, path)), args)
     return carry_out(
         lambda: resumed_task(path, epochs=args.epochs, device=args.device), args, args.theme
     )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from critlab.config import model_name
 from critlab.config.resolve import parse_options
 from critlab.config.schema import FILE_OPTIONS, NAMED_DATA, OPTIONS
 from critlab.errors import InputError
@@ -47,6 +48,7 @@ def _anchored(name: str, value: object, folder: Path) -> object:
     if name not in (*FILE_OPTIONS, "out") or not isinstance(value, str) or not value:
         return value
     is_named = name == "data" and value.lower() in NAMED_DATA
+    is_named |= name == "model" and model_name.is_module(model_name.split(value)[0])
     return value if is_named or value.startswith("~") else str(folder.absolute() / value)
 
 

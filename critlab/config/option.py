@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from critlab.config import keywords
 from critlab.errors import InputError
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -34,7 +35,7 @@ class Option:
     choices: tuple[str, ...] = ()
     limits: tuple[float, float] = (0, 0)
     pattern: str = ""
-    repeatable: bool = False  # its value is a comma list, which may also be given in pieces
+    repeatable: bool = False  # its value is a list, which may also be given in pieces
     needs: Need | None = None
 
     @property
@@ -43,6 +44,8 @@ class Option:
 
     def parse(self, value: object) -> Any:
         """`value`, typed by a user or read from a file, as this option's type."""
+        if self.metavar == "KEY=VALUE":
+            return keywords.spell(keywords.parse(value))
         if self.default is None and (value is None or (self.repeatable and value in ([], ()))):
             return None
         parsed = self._convert(value)
@@ -60,6 +63,8 @@ class Option:
             return "one of " + ", ".join(self.choices)
         if self.metavar.startswith("COLUMN"):
             return "names or numbers of columns" if self.repeatable else "a column's name or number"
+        if self.metavar == "KEY=VALUE":
+            return "keywords such as depth=8, with spaces between"
         if self.kind is str:
             return self.metavar.replace("|", " or ") if self.pattern else "a name or a path"
         low, high = self.limits

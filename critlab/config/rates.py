@@ -27,7 +27,7 @@ def rate_at(config: Config, step: int, total_steps: int) -> float:
 
 def default_rate(config: Config) -> float:
     """What a run gets without --lr."""
-    if config.init != "isometric" or config.arch == "lenet":
+    if config.init != "isometric" or config.model or config.arch == "lenet":
         return Config.lr
     fan_in = config.channels * config.kernel**2 if config.arch == "conv" else config.width
     return rate_for_depth(config.optimizer, [fan_in] * config.depth)

@@ -8,15 +8,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from critlab.config import keywords, model_name
 from critlab.config.option import did_you_mean
 from critlab.config.rates import default_rate
-from critlab.config.schema import FILE_OPTIONS, NAMED_DATA, OPTIONS, PRESETS, STACK_CUT, Config
+from critlab.config.schema import (
+    BUILT_IN_ONLY,
+    FILE_OPTIONS,
+    MODEL_DEFAULTS,
+    NAMED_DATA,
+    OPTIONS,
+    PRESETS,
+    STACK_CUT,
+    Config,
+)
 from critlab.errors import InputError
 
 
 def make_config(*sources: Mapping[str, object]) -> Config:
     """Defaults, then the preset, then each source in turn (a file's options, then flags)."""
     config = _unchecked(sources)
+    if config.model and config.init == "orthogonal":
+        raise InputError(
+            "Your function draws the weights: use --init critical or isometric, or none."
+        )
     if config.arch == "lenet" and config.residual:
         raise InputError("--residual needs blocks of one size: use it with --arch conv or mlp.")
     if config.sigma_w2 == 0 and (config.fan or config.init == "critical"):
@@ -27,9 +41,13 @@ def make_config(*sources: Mapping[str, object]) -> Config:
 def _unchecked(sources: Sequence[Mapping[str, object]]) -> Config:
     given: dict[str, Any] = {}
     for source in sources:
-        given |= parse_options(source)
+        options = parse_options(source)
+        if given.get("set") and options.get("set"):
+            merged = keywords.parse(given["set"]) | keywords.parse(options["set"])
+            options["set"] = keywords.spell(merged)
+        given |= options
     preset = given.get("preset", Config.preset)
-    values = PRESETS[preset] | given
+    values = PRESETS[preset] | (MODEL_DEFAULTS if given.get("model") else {}) | given
     if preset == "stack" and values.get("data", Config.data) in ("fashion", "mnist"):
         values = STACK_CUT | values
     is_own_data = values.get("data", Config.data) not in NAMED_DATA
@@ -57,6 +75,8 @@ def given_options(sources: Sequence[Mapping[str, object]]) -> frozenset[str]:
 
 
 def has_effect(name: str, config: Config, swept: bool = False) -> bool:
+    if config.model and name in BUILT_IN_ONLY:
+        return False
     need = OPTIONS[name].needs
     return need is None or (need.only_if_swept and not swept) or need.is_met(config)
 
@@ -64,9 +84,16 @@ def has_effect(name: str, config: Config, swept: bool = False) -> bool:
 def refuse_idle(names: Collection[str], configs: Sequence[Config], swept: bool = False) -> None:
     """Each option must have an effect on at least one of the runs."""
     for name, option in OPTIONS.items():
-        if name in names and option.needs and not any(has_effect(name, c, swept) for c in configs):
-            flag = "--sigma-w2 or --alpha" if name == "sigma_w2" else option.flag
-            subject = f"Sweeping {name}" if swept else flag
+        if name not in names or any(has_effect(name, config, swept) for config in configs):
+            continue
+        flag = "--sigma-w2 or --alpha" if name == "sigma_w2" else option.flag
+        subject = f"Sweeping {name}" if swept else flag
+        if name in BUILT_IN_ONLY and any(config.model for config in configs):
+            raise InputError(
+                f"{subject} has no effect with --model. If your function takes such a keyword,"
+                f" give --set {name}=VALUE."
+            )
+        if option.needs:
             raise InputError(f"{subject} has no effect {option.needs.otherwise}: leave it out.")
 
 
@@ -78,7 +105,7 @@ def without_idle(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def for_data(config: Config, is_table: bool) -> Config:
     """With `arch` settled: a convolution over a table's one pixel would be a narrow dense layer."""
-    if config.arch != "auto":
+    if config.arch != "auto" or config.model:
         return config
     settled = replace(config, arch="mlp" if is_table else "conv")
     try:
@@ -98,6 +125,7 @@ def input_files(options: Mapping[str, Any]) -> dict[str, str]:
 def parse_options(source: Mapping[str, object]) -> dict[str, Any]:
     """One source's options under their proper names and types, with alpha as sigma_w2."""
     values: dict[str, Any] = {}
+    builder = None
     for key, value in source.items():
         name = key.strip().lower().replace("-", "_")
         if name not in OPTIONS:
@@ -105,7 +133,11 @@ def parse_options(source: Mapping[str, object]) -> dict[str, Any]:
             raise InputError(f"Unknown option {key!r}.{hint}")
         if name in values:
             raise InputError(f"Option {name!r} is given twice: keep one.")
+        if name == "model":
+            value, builder = model_name.split(value)
         values[name] = OPTIONS[name].parse(value)
+    if builder and values.setdefault("builder", builder) != builder:
+        raise InputError("--model and --builder name different functions: give one.")
     if "alpha" in values:
         sigma_w2 = 2 * values.pop("alpha")
         if not math.isclose(values.setdefault("sigma_w2", sigma_w2), sigma_w2):
@@ -116,6 +148,8 @@ def parse_options(source: Mapping[str, object]) -> dict[str, Any]:
         values["data"] = named if named in NAMED_DATA else _absolute(values["data"])
     if values.get("weights"):
         values["weights"] = _absolute(values["weights"])
+    if values.get("model") and not model_name.is_module(values["model"]):
+        values["model"] = _absolute(values["model"])
     return values
 
 
@@ -137,8 +171,8 @@ def _as_typed(file: str) -> str:
 def changed_options(config: Config) -> dict[str, Any]:
     """The fewest options that give `config` again, those of the Place group aside."""
     plain = make_config({"preset": config.preset})
-    same_data = make_config({"preset": config.preset, "data": config.data})
-    baseline = same_data.to_dict() | {"preset": Config.preset, "data": plain.data}
+    same_data = make_config({"preset": config.preset, "data": config.data, "model": config.model})
+    baseline = same_data.to_dict() | {"preset": Config.preset, "data": plain.data, "model": None}
     baseline["lr"] = default_rate(config)
     return {
         name: value
@@ -155,9 +189,15 @@ def command_line(config: Config) -> str:
     words = ["critlab"]
     options = changed_options(config)
     options |= {name: _as_typed(file) for name, file in input_files(options).items()}
+    if config.model:
+        options["model"] += f":{options.pop('builder', config.builder)}"
     for name, value in options.items():
         flag = OPTIONS[name].flag
-        if isinstance(value, bool):
+        if name == "set":
+            words += [
+                each for pair in keywords.words(keywords.parse(value)) for each in (flag, pair)
+            ]
+        elif isinstance(value, bool):
             words.append(flag if value else flag.replace("--", "--no-", 1))
         elif value is not None:
             words += [

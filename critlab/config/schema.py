@@ -2,13 +2,19 @@
 
 import typing
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 from critlab.activations import ACTIVATIONS
 from critlab.config.option import Need, Option
 
 NAMED_DATA = ("fashion", "mnist", "cifar10", "noise")
-FILE_OPTIONS = ("data", "weights")  # may name a user's file or folder
+FILE_OPTIONS = ("data", "weights", "model")  # may name a user's file or folder
+# With --model, the user's function decides these.
+BUILT_IN_ONLY = (
+    *("arch", "depth", "channels", "kernel", "width", "activation", "norm", "residual"),
+    *("sigma_w2", "alpha", "sigma_b2", "hold_chi", "fan"),
+)
+MODEL_DEFAULTS: dict[str, Any] = {"probe_inputs": 64}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "stack": {},
@@ -45,6 +51,7 @@ _DRAWN_OR_TUNED = Need(
 _IMAGES = Need(lambda c: (c.data, c.arch) != ("noise", "mlp"), "on noise for --arch mlp")
 _SPLIT = Need(lambda c: c.data != "noise" or c.split == "own", "on noise")
 _UNSCALED = Need(lambda c: c.data != "noise" or not c.standardize, "on noise")
+_MODEL = Need(lambda c: bool(c.model), "without --model")
 _TRAINED = Need(lambda c: c.epochs > 0, "with --epochs 0", only_if_swept=True)
 
 
@@ -78,6 +85,15 @@ class Config:
     norm: str = _option("layer", "Network", "normalisation", choices=("layer", "none"))
     residual: float = _option(
         0.0, "Network", "strength of the skip; 0 for none", limits=(0, 10), needs=_SECOND_BLOCK
+    )
+    model: str | None = _option(
+        None, "Network", "train the PyTorch model that this returns", metavar="FILE.py:FUNCTION"
+    )
+    builder: str = _option(
+        "build", "Network", "the function, if --model names none", metavar="FUNCTION", needs=_MODEL
+    )
+    set: str | None = _option(
+        None, "Network", "a keyword for it", metavar="KEY=VALUE", repeatable=True, needs=_MODEL
     )
 
     init: str = _option(
@@ -193,6 +209,11 @@ class Config:
     @property
     def alpha(self) -> float:
         return self.sigma_w2 / 2
+
+    @property
+    def origin(self) -> Literal["built_in", "model"]:
+        """Of its session."""
+        return "model" if self.model else "built_in"
 
     @property
     def is_regression(self) -> bool:

@@ -55,11 +55,12 @@ def weighed_hits(
     for code in hits.keys() - start.keys():
         hits[code] = _arisen_in_training(session, code, hits[code], early)
     # A bad start is the cause of a failure even if the steps have since wiped out its traces.
-    if (
-        diverged
-        or "stalled" in hits
-        or ("rate_too_high" in hits and not progress.has_learned(session, snapshot))
-    ):
+    is_ill = any(hit.severity != "note" for hit in hits.values())
+    began_ill = is_ill and any(hit.severity == "fault" for hit in start.values())
+    is_stuck = not progress.has_learned(session, snapshot) and (
+        began_ill or "rate_too_high" in hits
+    )
+    if diverged or "stalled" in hits or is_stuck:
         hits |= {code: _as_at_start(hit, hits.get(code)) for code, hit in start.items()}
     return _causes_first(hits, start)
 

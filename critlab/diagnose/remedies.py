@@ -12,6 +12,7 @@ from critlab.session.records import Session
 
 _TUNE = "critlab.tune(model, inputs)"
 _AFRESH = 'critlab.tune(model, inputs, method="isometric")'
+_TUNABLE = ("model", "torch", "keras")
 _LARGE_BIAS, _NARROW = 1.0, 8
 
 
@@ -21,14 +22,16 @@ class Remedy(NamedTuple):
     config: Config | None = None  # of the run that the command starts
 
 
-def built_in_config(session: Session) -> Config | None:
-    """The options of a run of the built-in core; None for a user's own model."""
-    if session.origin != "built_in":
-        return None
+def run_config(session: Session) -> Config | None:
+    """The options of a run that critlab trained; None for a model that it only measured."""
     try:
-        return make_config(session.config)
+        return make_config(session.config) if session.is_run else None
     except InputError:
         return None
+
+
+def built_in_config(session: Session) -> Config | None:
+    return run_config(session) if session.origin == "built_in" else None
 
 
 def ignores_scale(config: Config) -> bool:
@@ -37,8 +40,8 @@ def ignores_scale(config: Config) -> bool:
 
 
 def rerun(session: Session, text: str, **changes: Any) -> Remedy:
-    """With a command if the run is built-in and `changes` make it another one."""
-    config = built_in_config(session)
+    """With a command if critlab trained it, and `changes` make it another run."""
+    config = run_config(session)
     if config is None or replace(config, **changes) == config:
         return Remedy(text)
     changed = replace(config, **changes)
@@ -48,8 +51,10 @@ def rerun(session: Session, text: str, **changes: Any) -> Remedy:
 def by_tuning(session: Session, text: str) -> Remedy | None:
     """For a user's model that `tune` can reach, unless it has tried already."""
     tried = session.repair.kind if session.repair else None
-    if session.origin not in ("torch", "keras") or tried not in (None, "scale", "trained"):
+    if session.origin not in _TUNABLE or tried not in (None, "scale", "trained"):
         return None
+    if session.is_run:
+        return rerun(session, text, init="isometric" if tried == "trained" else "critical")
     if tried == "trained":
         return Remedy("If the model is to be trained from scratch, start it afresh.", _AFRESH)
     return Remedy(text, _TUNE)
@@ -126,14 +131,14 @@ def usual_weights() -> dict[str, Any]:
 def redraw(session: Session, text: str) -> Remedy:
     """For weights or biases that no rescaling can save."""
     config = built_in_config(session)
-    mistake = config and config.sigma_w2 and _plain_mistake(session, config)
-    return (
-        mistake or by_tuning(session, text) or rerun(session, text, sigma_b2=0.0, **usual_weights())
-    )
+    if config is None:
+        return by_tuning(session, text) or Remedy(text)
+    mistake = _plain_mistake(session, config) if config.sigma_w2 else None
+    return mistake or rerun(session, text, sigma_b2=0.0, **usual_weights())
 
 
 def lower_rate(session: Session, text: str) -> Remedy:
-    if config := built_in_config(session):
+    if config := run_config(session):
         # A tenth of an absurd rate is still absurd.
         lr = float(f"{min(config.lr / 10, _usual_rate(config)):.3g}")
         return rerun(session, text, lr=lr)
@@ -142,7 +147,7 @@ def lower_rate(session: Session, text: str) -> Remedy:
 
 def raise_rate(session: Session) -> Remedy:
     text = "Raise the learning rate, and check that the optimiser has the model's parameters."
-    if config := built_in_config(session):
+    if config := run_config(session):
         lr = float(f"{max(config.lr * 10, _usual_rate(config)):.3g}")
         return rerun(session, "Raise the learning rate.", lr=lr)
     return Remedy(text)

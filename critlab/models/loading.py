@@ -40,7 +40,7 @@ def load_model(name: str) -> tuple[Any, Any]:
         return load_keras(path), None
     module, attribute = named.groups()
     try:
-        made = operator.attrgetter(attribute)(_imported(module))
+        made = operator.attrgetter(attribute)(import_users_module(module))
         made = made() if callable(made) and not framework_of(made) else made
     except SystemExit:
         raise InputError(
@@ -56,18 +56,20 @@ def load_model(name: str) -> tuple[Any, Any]:
     return made if has_inputs else (made, None)
 
 
-def _imported(module: str) -> ModuleType:
+def import_users_module(module: str) -> ModuleType:
     """A file is loaded by its path, since another module may have its name."""
     file = Path(module).expanduser().absolute()
-    sys.path.insert(0, str(file.parent if file.suffix == ".py" else Path.cwd()))
+    if (folder := str(file.parent if file.suffix == ".py" else Path.cwd())) not in sys.path[:1]:
+        sys.path.insert(0, folder)
     importlib.invalidate_caches()
     if file.suffix != ".py":
         return importlib.import_module(module)
     spec = importlib.util.spec_from_file_location(file.stem, file)
-    assert spec and spec.loader, "every .py file has a loader"
+    assert spec, "every .py file has one"
     loaded = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(spec.name, loaded)
-    spec.loader.exec_module(loaded)
+    # Not by its loader, whose cache misses an edit of the same length within the same second.
+    exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(loaded))
     return loaded
 
 

@@ -15,6 +15,7 @@ from critlab.session.records import Input
 from critlab.session.storage import CHECKPOINT, beside, replacing
 
 FORMAT = 1
+MODEL = "model."  # before each key of the state_dict of a model from --model
 _RECORD = "checkpoint"
 
 

@@ -43,6 +43,8 @@ _MOMENTS = ("optimizer.first.", "optimizer.second.")
 class Experiment:
     """Making one checks all of a run's input, and raises InputError before any long work."""
 
+    before_nan: Snapshot | None = None  # only too high a rate gives a built-in network a NaN
+
     def __init__(self, config: Config, announce: Callable[[str], None] = lambda _: None) -> None:
         if (
             config.weight_decay

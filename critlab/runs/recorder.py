@@ -96,11 +96,11 @@ class Recorder:
         """Take over `session`, which has snapshots already if the run is being resumed."""
         session.status, session.message = "running", ""
         self.session = session
-        if session.origin == "built_in" and session.traces:
+        if session.is_run and session.traces:
             self._traced = session.traces[traces.LOSS][-1].last
         spent = session.snapshots[-1].seconds if session.snapshots else 0
         self._started = time.monotonic() - spent
-        if session.origin == "built_in" and (out := session.config.get("out")):
+        if session.is_run and (out := session.config.get("out")):
             session.config["out"] = Path(out).name
         if live := self._live:
             live.require_held()

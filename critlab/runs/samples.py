@@ -20,7 +20,7 @@ def with_sample(session: Session, maps: Maps, index: int) -> Maps:
     Large data goes on loading in the background, for a later call.
     """
     stored = session.inputs.get("data")
-    if maps.image or session.origin != "built_in" or not (stored and stored.checksum):
+    if maps.image or not session.is_run or not (stored and stored.checksum):
         return maps
     with suppress(InputError, IndexError):
         image, label = _samples(make_config(session.config), stored)[index]

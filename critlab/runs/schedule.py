@@ -5,6 +5,9 @@ extended run is measured where an unbroken one is.
 """
 
 from dataclasses import dataclass
+from typing import Self
+
+from critlab.config import Config
 
 _SHORT_EPOCH_STEPS = 100
 _MAP_EPOCHS = (1, 4, 16)
@@ -23,12 +26,19 @@ class Schedule:
     steps_per_epoch: int
     every: int | None
     batch_size: int = _USUAL_BATCH
+    sparse: bool = False  # for a user's model, whose snapshots cost more
+
+    @classmethod
+    def of(cls, config: Config, total_steps: int, steps_per_epoch: int) -> Self:
+        is_own = bool(config.model)
+        batch_size = _USUAL_BATCH if is_own else config.batch_size
+        return cls(total_steps, steps_per_epoch, config.probe_every, batch_size, is_own)
 
     def after(self, step: int) -> int:
         """The first measured step past `step`, which is short of the last."""
         if self.every:
             due = (step // self.every + 1) * self.every
-        elif step < self.steps_per_epoch:
+        elif step < self.steps_per_epoch and not self.sparse:
             power_of_four = 4 ** ((step.bit_length() + 1) // 2)
             due = min(step + 1 if step < 2 else power_of_four, self.steps_per_epoch)
         else:
@@ -50,7 +60,7 @@ class Schedule:
             gap = light_gap(due, longest)
             due += gap * ((step - due) // gap + 1 if gap == longest else 1)
         snapshot = self.after(step)
-        is_frequent = (self.every or self.steps_per_epoch) <= gap
+        is_frequent = (self.every or (gap + 1 if self.sparse else self.steps_per_epoch)) <= gap
         return snapshot if is_frequent else min(snapshot, due)
 
     def light_is_due(self, step: int) -> bool:
@@ -58,10 +68,12 @@ class Schedule:
 
     def has_maps(self, step: int) -> bool:
         """Maps are large: the first and last snapshot have them, and up to three between."""
-        marks = (epoch * self.steps_per_epoch for epoch in _MAP_EPOCHS)
+        marks = (epoch * self.steps_per_epoch for epoch in _MAP_EPOCHS if not self.sparse)
         return step in (0, self.total_steps) or any(self.after(m - 1) == step for m in marks if m)
 
     def _epochs_apart(self, epoch: int) -> int:
         """1 for the first epochs, then doubling whenever the run has doubled in length."""
+        if self.sparse:  # at epochs 1, 2, 4 and so on to 64, and then four times a doubling
+            return 1 << max(0, epoch.bit_length() - (1 if epoch < 64 else 3))
         dense_epochs = 64 if self.steps_per_epoch < _SHORT_EPOCH_STEPS else 1024
         return 1 << (epoch // dense_epochs).bit_length()

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import msgspec
 
-from critlab.config import OPTIONS, Config, make_config, without_idle
+from critlab.config import OPTIONS, Config, keywords, make_config, without_idle
 from critlab.config.file import parse_file_options, toml_options
 from critlab.errors import InputError, describe_failure, exit_status_of
+from critlab.formatting import printable
 from critlab.runs.catalogue import examples, find_session
 from critlab.runs.feed import Feed
 from critlab.runs.inputs import describe_inputs, has_changed
@@ -61,9 +62,17 @@ def file_options(file: StrPath, say: Callable[[str], None] | None = None) -> dic
     return without_idle(options)
 
 
+def code_to_run(config: Config) -> str | None:
+    """What to say before code is run that a file named, and not the user."""
+    if not config.model:
+        return None
+    given = ", ".join(f"{key}={value!r}" for key, value in keywords.parse(config.set).items())
+    return printable(f"This runs the code in {config.model}: {config.builder}({given})")
+
+
 def session_options(session: Session, source: Path) -> dict[str, Any]:
     """What made a session, without where it ran and where it was written."""
-    if session.origin != "built_in":
+    if not session.is_run:
         raise InputError(f"{source} was not trained by critlab, so critlab cannot run it again.")
     place = {name for name, option in OPTIONS.items() if option.group == "Place"}
     return parse_file_options({k: v for k, v in session.config.items() if k not in place}, source)
@@ -71,7 +80,10 @@ def session_options(session: Session, source: Path) -> dict[str, Any]:
 
 def fresh_task(config: Config, *, overwrite: bool = False) -> tuple[Task, LiveFile]:
     options = config.to_dict()
-    live = claim(config.out, options, origin="built_in", name=config.preset, overwrite=overwrite)
+    name = config.builder if config.model else config.preset
+    if name == Config.builder:
+        name = str(config.model).removesuffix(".py").replace("/", ".").rpartition(".")[2]
+    live = claim(config.out, options, origin=config.origin, name=name, overwrite=overwrite)
     inputs = describe_inputs(options, live.path.parent)
     return Task(options, str(live.path), inputs, config.given), live
 
@@ -95,9 +107,10 @@ def resumed_task(
     inputs = describe_inputs(config.to_dict(), path.parent) | session.inputs
     if beside(path, CHECKPOINT).exists():
         # It replaces the first weights, and vouches for the data's values however they are saved.
-        inputs = {"data": inputs["data"]} if _lacks_checksum(inputs.get("data")) else {}
+        needed = ["model", "data"] if _lacks_checksum(inputs.get("data")) else ["model"]
+        inputs = {name: inputs[name] for name in needed if name in inputs}
     task = Task(config.to_dict(), str(path), inputs, resumed=True)
-    return task, claim(path, task.options, origin="built_in", continues=True)
+    return task, claim(path, task.options, origin=config.origin, continues=True)
 
 
 def _lacks_checksum(stored: Input | None) -> bool:

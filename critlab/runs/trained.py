@@ -13,7 +13,7 @@ from critlab.core.nn.weights import INPUT, input_arrays
 from critlab.data import load_dataset
 from critlab.data.read import read_path
 from critlab.errors import InputError
-from critlab.runs.checkpoint import from_another_run, read_checkpoint
+from critlab.runs.checkpoint import MODEL, from_another_run, read_checkpoint
 from critlab.runs.inputs import changed_input, checked_inputs
 from critlab.session.records import Session
 from critlab.session.storage import CHECKPOINT, beside
@@ -26,7 +26,7 @@ def trained_arrays(
 ) -> dict[str, NDArray[Any]]:
     """The arrays of a weights file."""
     reached = session.snapshots[-1].step
-    if reached == 0 and not beside(path, CHECKPOINT).exists():
+    if reached == 0 and not config.model and not beside(path, CHECKPOINT).exists():
         from critlab.runs.experiment import Experiment
 
         # An untrained run of a sweep keeps no checkpoint: its seed gives the weights again.
@@ -42,8 +42,8 @@ def trained_arrays(
         state = checkpoint.state
         if f"{INPUT}scale" not in state:  # critlab 0.1 kept no scaling
             state = state | _from_the_data(config, checkpoint.record.data_checksum, say)
-    kept = ("blocks.", "head.", INPUT)
-    return {name: array for name, array in state.items() if name.startswith(kept)}
+    kept = ("blocks.", "head.", MODEL, INPUT)
+    return {key.removeprefix(MODEL): each for key, each in state.items() if key.startswith(kept)}
 
 
 def _from_the_data(

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from critlab.config import Config
+from critlab.core.nn.trainer import MAX_BURST
 from critlab.core.nn.weights import input_arrays
 from critlab.diagnose.verdict import latest_reading
 from critlab.errors import InputError
@@ -22,12 +23,12 @@ from critlab.runs.checkpoint import (
     write_checkpoint,
 )
 from critlab.runs.compiling import announcing_compilation
-from critlab.runs.experiment import MAX_BURST, Experiment
 from critlab.runs.inputs import changed_input
 from critlab.runs.interrupts import Interrupted, Interrupts
 from critlab.runs.losses import Losses
 from critlab.runs.recorder import PeriodicSave, Recorder
 from critlab.runs.schedule import Schedule
+from critlab.runs.trainee import Trainee, open_experiment
 from critlab.session.measures import MEASURES
 from critlab.session.records import Input, Session, Snapshot
 from critlab.session.storage import CHECKPOINT, beside
@@ -74,15 +75,10 @@ class _Loop:
         if earlier and recorder.path and beside(recorder.path, CHECKPOINT).exists():
             self._restore(config, earlier, recorder.path)
         else:
-            self._experiment = Experiment(config, recorder.announce)
+            self._experiment = open_experiment(config, recorder.announce)
         experiment = self._experiment
         self._config = dataclasses.replace(experiment.config, weights=config.weights)
-        self._schedule = Schedule(
-            experiment.total_steps,
-            experiment.steps_per_epoch,
-            config.probe_every,
-            config.batch_size,
-        )
+        self._schedule = Schedule.of(config, experiment.total_steps, experiment.steps_per_epoch)
         self.session = _continued(earlier, experiment) if earlier else experiment.describe()
 
     @property
@@ -96,7 +92,7 @@ class _Loop:
             raise from_another_run(path)
         # The file that the run started from is not needed any more, and may be gone.
         config = dataclasses.replace(config, weights=None)
-        self._experiment = Experiment(config, self._recorder.announce)
+        self._experiment = open_experiment(config, self._recorder.announce)
         if record.data_checksum not in (None, self._experiment.data.checksum):
             raise changed_input("data", config.data)
         if checkpoint.step > self._experiment.total_steps:
@@ -129,6 +125,8 @@ class _Loop:
             try:
                 if broken_step := self._train():
                     if self._is_new(broken_step):
+                        if before_nan := self._experiment.before_nan:
+                            recorder.add_before_nan(before_nan)
                         recorder.add(_unmeasured(broken_step, self.session))
                         recorder.review()
                     return recorder.end_diverged(broken_step)
@@ -196,7 +194,7 @@ class _Loop:
             self._checkpoint_step = self.step
 
 
-def _continued(session: Session, experiment: Experiment) -> Session:
+def _continued(session: Session, experiment: Trainee) -> Session:
     now = experiment.describe()
     # A run that only measured may have loaded no training set.
     same_epoch = not session.total_steps or now.steps_per_epoch == session.steps_per_epoch

@@ -81,7 +81,7 @@ def _run_for_sweep(task: Task, interrupts: Interrupts) -> None:
             # So would waiting for the disk. What a power cut damages, the sweep does again.
             save(session, path, durable=task.resumed)
         return
-    live = claim(path, task.options, origin="built_in", continues=True)
+    live = claim(path, task.options, origin=make_config(task.options).origin, continues=True)
     with Recorder(live, indexed=False) as recorder:
         _record(task, recorder, interrupts)
 

@@ -14,8 +14,9 @@ from critlab.session.measures import MEASURES
 FORMAT = 2
 
 Status = Literal["running", "finished", "stopped", "diverged", "failed"]
-# Whose network was measured: critlab's own, or a user's model in that framework.
-Origin = Literal["built_in", "torch", "keras", "numpy", "cupy", "unknown"]
+# Whose network was measured: critlab's own, one that it trained from --model, or one in that
+# framework that was only probed or watched.
+Origin = Literal["built_in", "model", "torch", "keras", "numpy", "cupy", "unknown"]
 Phase = Literal["ordered", "critical", "chaotic"]
 Rank = Literal["holds", "thins", "collapses"]
 Health = Literal["healthy", "doubtful", "failing"]
@@ -322,3 +323,8 @@ class Session(Struct, kw_only=True):
     before_nan: Snapshot | None = None  # the last one before a NaN could reach the weights
     snapshots: list[Snapshot] = []
     verdict: Verdict = Verdict()
+
+    @property
+    def is_run(self) -> bool:
+        """Whether critlab trained it, so that `config` has the options to do it again."""
+        return self.origin in ("built_in", "model")

@@ -44,6 +44,8 @@ def shared_head(session: Session) -> dict[str, Any]:
     for field in _TEXT_FIELDS:
         head[field] = _without_folders(msgspec.to_builtins(head[field]), paths)
     head["config"] |= {name: file.path for name, file in session.inputs.items()}
+    if session.origin == "model":  # a keyword without its folders would make another model
+        head["config"]["set"] = session.config.get("set")
     return head
 
 

@@ -169,7 +169,7 @@ class SweepFeed:
     def _difference(self, run: Run, session: Session) -> str | None:
         """How a session differs from the run whose name it has, as after `resume --epochs`."""
         inputs = self.sweep.inputs_at(run.point)
-        if session.config and session.origin != "built_in":
+        if session.config and not session.is_run:
             return "it is of a user's model"
         for name, file in inputs.items():
             read = session.inputs.get(name)

@@ -3,7 +3,7 @@
 import sys
 
 from critlab.config import OPTIONS, changed_options, command_line, make_config
-from critlab.diagnose.remedies import built_in_config
+from critlab.diagnose.remedies import run_config
 from critlab.formatting import option_value
 from critlab.report.health import problems
 from critlab.report.readout import meaning, place, title
@@ -56,7 +56,7 @@ def _wrapped(text: str, width: int, most: int) -> list[str]:
 def _one_line(view: View, command: str, width: int) -> str:
     """A break would be pasted too. Where room is short, the options that the run has already give
     way to the change, and the key copies it whole."""
-    if length([(command, "")]) > width and (config := built_in_config(view.session)):
+    if length([(command, "")]) > width and (config := run_config(view.session)):
         had = command_line(config).split(" --")
         program, *options = command.split(" --")
         changes = [each for each in options if each not in had]

@@ -46,6 +46,10 @@ def draw_title(canvas: Canvas, name: str, about: Sequence[str], *right: Sequence
 def describe(session: Session) -> list[str]:
     """The network and its data in a few words."""
     config = session.config
+    if session.origin == "model":
+        file, data = (option_value(config.get(key)).rpartition("/")[2] for key in ("model", "data"))
+        keywords = [option_value(config["set"])] if config.get("set") else []
+        return [f"{file}:{option_value(config.get('builder'))}", *keywords, data]
     if session.origin != "built_in":
         model = [option_value(config["model"])] if "model" in config else []
         return [*model, counted(len(session.layers), "layer")] if session.layers else model

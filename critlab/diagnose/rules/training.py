@@ -3,7 +3,7 @@
 import math
 
 from critlab.diagnose import progress
-from critlab.diagnose.remedies import Remedy, built_in_config, lower_rate, raise_rate
+from critlab.diagnose.remedies import Remedy, built_in_config, lower_rate, raise_rate, rerun
 from critlab.diagnose.rules import attention, finite, gain, geometry, units
 from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, first_where, rule
 from critlab.formatting import counted, number, percent
@@ -26,7 +26,7 @@ _HUGE_LOSS = 1e3
 # For so many steps a sound run's loss may jump, its tokens merge, and its loss not fall.
 _FIRST_JUMP, _FIRST_DIP, _FIRST_FALL = 25, 35, 45
 _LEVEL = 0.95  # of the starting loss
-_NO_WARM_UP = 10  # steps
+_NO_WARM_UP, _LONG_WARM_UP = 10, 1000  # steps
 _MERGED, _FALLEN = 0.03, 0.1  # 1 less the cosine, and as a share of that at the start
 _CHECK_LABELS = "Check that the labels belong to the inputs"
 
@@ -58,10 +58,11 @@ def no_warm_up(reading: Reading) -> Hit | None:
         f"At the full rate from the first step, the cosine between tokens has gone from"
         f" {1 - at_first:.2f} to {1 - left:.3f}."
     )
-    remedy = Remedy(
+    text = (
         f"Start again with a warm-up to {number(rates.peak, 2)} or a lower rate, or put each norm"
         " before its branch."
     )
+    remedy = rerun(session, text, warmup=min(_LONG_WARM_UP, (session.total_steps or 0) // 2))
     severity: Severity = "fault" if progress.has_stalled(session, now) else "warning"
     hidden = (
         "rate_too_high",

@@ -57,8 +57,8 @@ def _dying(reading: Reading, shares: Values) -> Hit | None:
 
 def _revive(reading: Reading) -> Remedy:
     text = "Go back to earlier weights, with a lower learning rate or leaky rectifiers."
-    built_in = built_in_config(reading.session)
-    return lower_rate(reading.session, "Lower the learning rate." if built_in else text)
+    session = reading.session
+    return lower_rate(session, "Lower the learning rate." if session.is_run else text)
 
 
 def _place(reading: Reading, index: int) -> tuple[int | None, str]:

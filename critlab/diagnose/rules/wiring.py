@@ -180,7 +180,7 @@ def output_activation(reading: Reading) -> Hit | None:
         )
         text = f"If the targets lie outside that range, remove the last {kind} or rescale them."
         return Hit("note", None, evidence, lambda: Remedy(text))
-    if kind == "softmax" and session.origin == "torch":  # Keras's losses expect one
+    if kind == "softmax" and session.origin in ("torch", "model"):  # Keras's losses expect one
         evidence = "The model ends in a softmax, which PyTorch's cross_entropy would apply again."
         text = "If the loss is cross_entropy, remove the softmax and return the logits."
         return Hit("note", None, evidence, lambda: Remedy(text))

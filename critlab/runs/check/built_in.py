@@ -7,7 +7,6 @@ import numpy as np
 
 from critlab.config import Config
 from critlab.diagnose.remedies import Remedy
-from critlab.errors import InputError
 from critlab.formatting import option_value
 from critlab.measure.rehearsal import Look, Mend, Rehearsal, Setup, TakeStep, Wiring
 from critlab.runs.check.driver import Checker, Listener, Restart
@@ -19,10 +18,6 @@ from critlab.session.records import Session
 def check_built_in(
     config: Config, steps: int, announce: Callable[[str], None], listener: Listener
 ) -> Session:
-    if config.data == "noise":
-        raise InputError("Noise has no labels to learn: give --data to check against.")
-    if not config.epochs:
-        raise InputError("With --epochs 0 there is no training to check: give the run's epochs.")
     experiment = Experiment(config, announce)
     checker = Checker(steps, experiment.total_steps, listener)
     announce("Reading the start")

@@ -20,7 +20,7 @@ from critlab.session.records import Session
 SHORTEST_RUN = 400  # steps: what is forecast unless an epoch is longer
 _PROBES, _PROBE_INPUTS = 4, 64
 _BATCH_SIZES = {"torch": 64, "keras": 32}  # the latter is `fit`'s
-_TUNING = Remedy("Give it a better start.", "critlab.tune(model, inputs)")
+TUNING = Remedy("Give it a better start.", "critlab.tune(model, inputs)")
 
 
 class Training(NamedTuple):
@@ -74,7 +74,7 @@ def check_model(
             changed.extend(repair.changed if repair else [])
 
         tuned = given.restarted(tune)
-        return Restart(tuned, "after tuning", _TUNING) if tuned and changed else None
+        return Restart(tuned, "after tuning", TUNING) if tuned and changed else None
 
     return checker.run(snapshot, session, rehearsal, restart)
 

@@ -1,7 +1,7 @@
 """Panels of sentences and numbers: the readout, the layers' table and the run's facts."""
 
 from critlab.config import command_line
-from critlab.diagnose.remedies import built_in_config
+from critlab.diagnose.remedies import run_config
 from critlab.diagnose.verdict import CHAOTIC_ABOVE
 from critlab.formatting import MISSING, number, option_value, percent
 from critlab.report.compare import differing_options, what_differs
@@ -115,7 +115,7 @@ def layers(box: Box, view: View) -> None:
 def facts(box: Box, view: View) -> None:
     box.title("Run")
     session = view.session
-    config = built_in_config(session)
+    config = run_config(session)
     given = session.environment if config else session.config | session.environment
     box.text(
         [

@@ -10,7 +10,7 @@ from textual.app import ComposeResult
 from textual.widgets import Input
 
 from critlab.config import command_line
-from critlab.diagnose.remedies import built_in_config
+from critlab.diagnose.remedies import run_config
 from critlab.formatting import MISSING, counted, duration, number, percent
 from critlab.report.health import codes, current_phase, top_code
 from critlab.runs.catalogue import Listing, list_sessions
@@ -235,5 +235,5 @@ class Browser(BenchScreen):
 
 
 def _command(entry: Listing) -> str:
-    config = built_in_config(entry.session)
+    config = run_config(entry.session)
     return command_line(config) if config else ""

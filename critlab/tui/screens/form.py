@@ -18,7 +18,7 @@ from critlab.config import (
     given_config,
     make_config,
 )
-from critlab.diagnose.remedies import built_in_config
+from critlab.diagnose.remedies import run_config
 from critlab.errors import InputError
 from critlab.runs.control import launch
 from critlab.session.records import Session
@@ -47,7 +47,7 @@ class Form(BenchScreen):
     def __init__(self, like: Session | None, to_mend: bool = False) -> None:
         """Prefilled from a session. Only a refused run's file is still free to be written."""
         super().__init__()
-        config = built_in_config(like) if like else None
+        config = run_config(like) if like else None
         given = changed_options(config) if config else {}
         if config and config.device != Config.device:
             given["device"] = config.device

@@ -94,12 +94,16 @@ def usable_gpus() -> list[int]:
 
 
 def _idlest_first(driver: Driver | None) -> list[int]:
-    """Full cards are left out, unless all are full. One whose load is unknown counts as idle."""
-    loads = {}
+    buses = {}
     for index in range(len(driver.cards) if driver else 0):
         with suppress(GpuUnusable):
-            loads[index] = load_on_bus(usable_card(driver, index).bus)
-    known = {index: load or GpuLoad(0, 0, _ROOM_TO_START) for index, load in loads.items()}
+            buses[index] = usable_card(driver, index).bus
+    return idlest_first(buses)
+
+
+def idlest_first(buses: dict[int, str]) -> list[int]:
+    """Full cards are left out, unless all are full. One whose load is unknown counts as idle."""
+    known = {at: load_on_bus(bus) or GpuLoad(0, 0, _ROOM_TO_START) for at, bus in buses.items()}
     with_room = [index for index, load in known.items() if load.free_bytes >= _ROOM_TO_START]
     return sorted(with_room or known, key=lambda index: _busyness(known[index]))
 

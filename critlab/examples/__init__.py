@@ -1,0 +1,1 @@
+"""PyTorch models for `--model`, to run as they are or to copy."""

@@ -1,0 +1,1 @@
+"""Training a user's PyTorch model, which --model names."""

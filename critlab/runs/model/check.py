@@ -1,0 +1,47 @@
+"""The check of a model from --model, with the data and the training options of its run."""
+
+import dataclasses
+from collections.abc import Callable
+
+import torch
+from msgspec.structs import replace
+
+from critlab.config import Config, command_line
+from critlab.config.rates import rate_at
+from critlab.core.nn.trainer import steps_per_epoch
+from critlab.formatting import printable
+from critlab.runs.check.driver import Listener
+from critlab.runs.check.user_model import TUNING, Training, check_model
+from critlab.runs.model.experiment import as_run
+from critlab.runs.model.setup import Setup
+from critlab.session.records import Session
+
+
+def check_named_model(
+    config: Config, steps: int, announce: Callable[[str], None], listener: Listener
+) -> Session:
+    setup = Setup(config, announce)
+    per_epoch = steps_per_epoch(len(setup.y_train), config.batch_size)
+    total, optimizer, scheduler = config.epochs * per_epoch, setup.optimizer(), None
+    if config.warmup or config.schedule != "constant":
+        unit = dataclasses.replace(config, lr=1.0)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda k: rate_at(unit, k, total))
+    training = Training(
+        loss=setup.loss,
+        optimizer=optimizer,
+        scheduler=scheduler,
+        batch_size=config.batch_size,
+        total_steps=total,
+    )
+    data, options = (setup.x_train, setup.y_train), {"seed": config.seed}
+    with setup.builder.blamed("The check failed"):
+        if config.init != "gaussian":
+            setup.start(announce)
+        session = check_model(setup.model, data, training, steps, options, listener)
+    tuned = printable(command_line(dataclasses.replace(config, init="critical")))
+    findings = [
+        replace(each, command=tuned) if each.command == TUNING.command else each
+        for each in session.verdict.findings
+    ]
+    session.verdict = replace(session.verdict, findings=findings)
+    return as_run(session, setup, total, per_epoch)
