@@ -169,7 +169,7 @@ def _write_network(session: Session, path: Path, kind: str, file: BinaryIO) -> N
     if "input.shape" not in weights:
         raise InputError("A Keras model scales its inputs itself: restore the data first.")
     height, width, channels = weights["input.shape"].tolist()
-    network = Network(config, (height, width, channels), len(weights["input.classes"]))
+    network = Network(config, (height, width, channels), len(weights["head.bias"]))
     in_file = image_in_file(session, config) if height * width > 1 or config.grid else None
     model = to_keras(network, weights, *(in_file or ()))
     write_keras(model, file)

@@ -219,6 +219,10 @@ class Config:
     def is_regression(self) -> bool:
         return self.loss == "squared"
 
+    @property
+    def varies_rate(self) -> bool:
+        return self.warmup > 1 or self.schedule != "constant"
+
     def to_dict(self) -> dict[str, Any]:
         """The session file's `config`."""
         return {name: getattr(self, name) for name in OPTIONS}

@@ -62,6 +62,7 @@ class CoreSubject:
                 skips=[index for index, block in enumerate(network.blocks) if block.skip],
                 convolutional=network.config.arch == "conv",
                 input_stage=True,
+                gives_scores=not network.config.is_regression,
             ),
             image=Image(network.shape, channel_axis=2),
         )

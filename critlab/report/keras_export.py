@@ -1,4 +1,4 @@
-"""A built-in network as a Keras model with the same logits, made of stock layers only."""
+"""A built-in network as a Keras model with the same outputs, made of stock layers only."""
 
 import math
 import shutil
@@ -14,7 +14,7 @@ from critlab.activations import NORM_EPSILON, leaky_relu
 from critlab.core.nn.layers import Activate, Affine, Module, Shape
 from critlab.core.nn.network import Network
 from critlab.core.nn.parameters import Parameter
-from critlab.core.nn.weights import INPUT
+from critlab.core.nn.weights import INPUT, OUTPUT
 from critlab.data.resize import area_mean
 from critlab.models.keras.file import import_keras
 
@@ -54,7 +54,9 @@ def to_keras(
         if block.skip:
             trunk = layers.Rescaling(block.skip, name=f"{block.name}_skip")(trunk)
             signal = layers.Add(name=f"{block.name}_add")([trunk, signal])
-    return keras.Model(inputs, builder.apply(network.head, signal, "head"), name="critlab")
+    signal = builder.apply(network.head, signal, "head")
+    outputs = builder.in_file_units(signal) if f"{OUTPUT}scale" in weights else signal
+    return keras.Model(inputs, outputs, name="critlab")
 
 
 class _Builder:
@@ -71,6 +73,14 @@ class _Builder:
         signal = self._layers.Rescaling(1.0, (-offset).tolist(), name="input_shift")(signal)
         # Rescaling would take the axis of several factors from keras.json.
         return ops.multiply(signal, ops.convert_to_tensor(1 / scale, "float32"))
+
+    def in_file_units(self, signal: Any) -> Any:
+        ops = self.keras.ops
+        scale, offset = (
+            ops.convert_to_tensor(self._weights[OUTPUT + name], "float32")
+            for name in ("scale", "offset")
+        )
+        return ops.add(ops.multiply(signal, scale), offset)
 
     def resized(self, signal: Any, side: int) -> Any:
         """The area mean of --grid, as one fixed matrix for the rows and one for the columns."""

@@ -10,18 +10,20 @@ from numpy.typing import NDArray
 
 from critlab import __version__
 from critlab.config import NAMED_DATA, Config, for_data
+from critlab.config.rates import rate_at
 from critlab.core.devices import open_device
-from critlab.core.devices.interface import Samples
 from critlab.core.fan import fan_of
 from critlab.core.nn.footprint import require_room
 from critlab.core.nn.gradients import gradient_norms, relative_updates
 from critlab.core.nn.initial import initial_values
+from critlab.core.nn.loss import samples_on
 from critlab.core.nn.network import Network
 from critlab.core.nn.rehearsal import compile_layers
 from critlab.core.nn.trainer import MAX_BURST, Trainer, steps_per_epoch
 from critlab.core.nn.weights import read_weights
 from critlab.core.subject import CoreSubject
 from critlab.data import load_dataset
+from critlab.data.constant import constant_scores
 from critlab.errors import InputError
 from critlab.measure.geometry import Geometry, offset_gram
 from critlab.measure.light import LIGHT_INPUTS, light_reading
@@ -46,17 +48,10 @@ class Experiment:
     before_nan: Snapshot | None = None  # only too high a rate gives a built-in network a NaN
 
     def __init__(self, config: Config, announce: Callable[[str], None] = lambda _: None) -> None:
-        if (
-            config.weight_decay
-            or config.warmup
-            or config.schedule != "constant"
-            or config.is_regression
-        ):
-            raise InputError("The built-in networks do not take this training option yet.")
         announce("Loading data")
         self.data = data = load_dataset(config, announce)
         self.config = config = for_data(config, is_table=data.shape[:2] == (1, 1))
-        self.network = network = Network(config, data.shape, len(data.classes))
+        self.network = network = Network(config, data.shape, data.outputs)
         given = read_weights(Path(config.weights), network.parameters) if config.weights else {}
         announce("Opening the device")
         self.device, device_notes = open_device(config.device)
@@ -76,7 +71,7 @@ class Experiment:
         network.parameters.fill(flat, given)
         network.parameters.place(device, flat, trainable=config.epochs > 0)
         compile_layers(device, network, min(config.batch_size, len(data.y_train)))
-        self._test = Samples(device.share(data.x_test), device.share(data.y_test))
+        self._test = samples_on(device, data.x_test, data.y_test)
         self._subject = CoreSubject(
             device, network, self._test, min(config.probe_inputs, len(data.y_test))
         )
@@ -90,7 +85,7 @@ class Experiment:
             self._notes += tuning.notes
         self.trainer = None
         if config.epochs:
-            train = Samples(device.share(data.x_train), device.share(data.y_train))
+            train = samples_on(device, data.x_train, data.y_train)
             self.trainer = Trainer(device, network, train, input_q)
         self.steps_per_epoch = steps_per_epoch(len(data.y_train), config.batch_size)
         self.total_steps = config.epochs * self.steps_per_epoch
@@ -105,8 +100,7 @@ class Experiment:
         outline, budget = subject.outline, subject.budget
         input_q = subject.linearize(range(budget.inputs)).q_input
         observed = self.data.x_test[: min(OBSERVED_INPUTS, budget.inputs)]
-        shares = np.bincount(self.data.y_test) / len(self.data.y_test)
-        shares = shares[shares > 0]
+        constant_loss, constant_accuracy = constant_scores(self.data)
         return Session(
             origin="built_in",
             config=config.to_dict(),
@@ -121,8 +115,8 @@ class Experiment:
             normalised=outline.normalised,
             structure=outline.structure,
             classes=list(self.data.classes),
-            constant_loss=recorded(-float(shares @ np.log(shares))),
-            constant_accuracy=recorded(float(shares.max())),
+            constant_loss=recorded(constant_loss),
+            constant_accuracy=recorded(constant_accuracy),
             total_steps=self.total_steps,
             steps_per_epoch=self.steps_per_epoch,
             notes=self._notes + spectrum_notes(outline, budget),
@@ -144,7 +138,7 @@ class Experiment:
 
     def snapshot(self, maps: bool = False) -> Snapshot:
         """Measures the network, and leaves training exactly as it was."""
-        mapped = MAPPED_INPUTS if maps and self.config.data != "noise" else 0
+        mapped = MAPPED_INPUTS if maps and self.config.data != "noise" and self.data.classes else 0
         labels: list[int | None] = self.data.y_test[:mapped].tolist()
         if self.config.data not in NAMED_DATA:  # which classes are mapped would give them away
             labels = [None] * len(labels)
@@ -158,8 +152,9 @@ class Experiment:
             gradients = gradient_norms(self.device, self.network, self._test, _GRADIENT_INPUTS)
             snapshot.measures["gradient"] = recorded_list(gradients)
             if self.trainer and self.step:
+                lr = rate_at(self.config, self.step - 1, self.total_steps)
                 updates = relative_updates(
-                    self.device, self.network, self.trainer.moments, self.step
+                    self.device, self.network, self.trainer.moments, self.step, lr
                 )
                 snapshot.measures["update"] = recorded_list(updates)
         image = self._subject.outline.image

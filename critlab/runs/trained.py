@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from critlab.config import NAMED_DATA, Config
-from critlab.core.nn.weights import INPUT, input_arrays
+from critlab.core.nn.weights import INPUT, OUTPUT, input_arrays
 from critlab.data import load_dataset
 from critlab.data.read import read_path
 from critlab.errors import InputError
@@ -42,7 +42,7 @@ def trained_arrays(
         state = checkpoint.state
         if f"{INPUT}scale" not in state:  # critlab 0.1 kept no scaling
             state = state | _from_the_data(config, checkpoint.record.data_checksum, say)
-    kept = ("blocks.", "head.", MODEL, INPUT)
+    kept = ("blocks.", "head.", MODEL, INPUT, OUTPUT)
     return {key.removeprefix(MODEL): each for key, each in state.items() if key.startswith(kept)}
 
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from critlab.core.devices import maths
 from critlab.core.devices.cpu.device import CpuDevice
-from critlab.core.devices.interface import LANES, Norm, Samples
+from critlab.core.devices.interface import LANES, Norm, Rates, Samples
 from tests.oracle import (
     ACTIVATIONS,
     assert_close,
@@ -275,6 +275,41 @@ def test_cross_entropy_ignores_spare_lanes(device, scale):
     assert device.download(step).tolist() == [7]
 
 
+@pytest.mark.parametrize("size", [1, 19])
+def test_squared_error(device, size):
+    outputs, targets = normal(2 * LANES, 1, 1, size), normal(40, size, seed=1)
+    outputs[21:] = np.nan
+    rows = np.where(np.arange(2 * LANES) < 21, 39 - np.arange(2 * LANES), -1).astype(np.int32)
+    predicted = exact(outputs[:21, 0, 0])
+    losses = (predicted - exact(targets[rows[:21]])).square().mean(1)
+    losses.mean().backward()
+
+    given = to_tensor(device, outputs), device.upload(rows.reshape(2, LANES))
+    scores, gradient = device.squared_error(*given, device.upload(targets), 21)
+    found, hits = device.download(scores).transpose(1, 0, 2).reshape(2, -1)
+    assert_close(found, np.pad(losses.detach(), (0, 11)))
+    assert not hits.any()
+    assert_close(to_samples(device, gradient)[:, 0, 0], np.pad(predicted.grad, ((0, 11), (0, 0))))
+
+
+def test_an_update_takes_its_rate_by_the_step_and_decays_only_what_is_marked(device):
+    parts = [exact(part) for part in normal(48).reshape(3, LANES)]
+    decays, by_step = np.float32([2, 0, 0.5]), np.float32([0.01, 0.03, 0.02])
+    groups = [{"params": [p], "weight_decay": float(d)} for p, d in zip(parts, decays, strict=True)]
+    reference = torch.optim.AdamW(groups, 1)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(reference, lambda step: float(by_step[step % 3]))
+    values, moments = device.upload(normal(48)), device.zeros((2, 48))
+    rates = Rates(device.upload(by_step), device.upload(decays))
+    for step in range(5):
+        gradient, counter = normal(48, seed=step + 1), device.upload(np.array([step]))
+        for part, own in zip(parts, gradient.reshape(3, LANES), strict=True):
+            part.grad = exact(own).detach()
+        reference.step()
+        scheduler.step()
+        device.update("adam", values, device.upload(gradient), moments, counter, rates)
+    assert_close(device.download(values), torch.cat(parts).detach(), 1e-6)
+
+
 @pytest.mark.parametrize(
     ("rule", "optimizer"),
     [
@@ -285,13 +320,13 @@ def test_cross_entropy_ignores_spare_lanes(device, scale):
 )
 def test_update_rules(device, rule, optimizer):
     expected, values, moments = exact(normal(48)), device.upload(normal(48)), device.zeros((2, 48))
-    reference = optimizer([expected])
+    reference, rates = optimizer([expected]), Rates(device.upload(np.float32([0.01])))
     for step in range(4):
         gradient = normal(48, seed=step + 1)
         expected.grad = exact(gradient).detach()
         reference.step()
         device.update(
-            rule, values, device.upload(gradient), moments, device.upload(np.array([step])), 0.01
+            rule, values, device.upload(gradient), moments, device.upload(np.array([step])), rates
         )
     assert_close(device.download(values), expected.detach(), 1e-6)
 

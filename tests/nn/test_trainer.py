@@ -8,6 +8,8 @@ from torch.nn import functional
 from critlab.core.devices import maths
 from critlab.core.devices.cpu.device import CpuDevice
 from critlab.core.devices.interface import LANES, Samples
+from critlab.core.nn.gradients import relative_updates
+from critlab.core.nn.loss import samples_on
 from critlab.core.nn.trainer import Trainer, evaluate
 from tests.oracle import assert_close, channels_first, placed_network
 
@@ -71,6 +73,59 @@ def test_steps_follow_the_oracle_through_short_batches_and_epochs(device):
     assert_same_arrays(device, network, values, lambda name: oracle.weights[name].detach(), 1e-4)
 
 
+@pytest.mark.parametrize(("rule", "batch"), [("adam", 20), ("momentum", 20), ("sgd", 5)])
+def test_a_regression_with_decay_and_a_schedule_follows_pytorch(device, rule, batch):
+    shape, options = NETWORKS["odd stack"]
+    options = options | {"weight_decay": 3, "warmup": 3, "schedule": "cosine", "lr": 0.004}
+    options |= {"optimizer": rule, "batch_size": batch, "epochs": 3, "loss": "squared"}
+    network, oracle = placed_network(device, shape, 2, **options)
+    random, total = np.random.default_rng(0), 2 * batch + 3
+    x, y = (random.standard_normal((total, *each), np.float32) for each in (shape, (2,)))
+    matrices = {n: w for n, w in oracle.weights.items() if "weight" in n and "norm" not in n}
+    others = [weight for name, weight in oracle.weights.items() if name not in matrices]
+    groups = [{"params": [*matrices.values()]}, {"params": others, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, 0.004, weight_decay=3)
+    if rule != "adam":
+        optimizer = torch.optim.SGD(oracle.weights.values(), 0.004, 0.9 * (rule == "momentum"))
+    schedulers = torch.optim.lr_scheduler
+    phases = [
+        schedulers.LinearLR(optimizer, 1 / 3, 1, 2),
+        schedulers.CosineAnnealingLR(optimizer, 6),
+    ]
+    scheduler, expected = schedulers.SequentialLR(optimizer, phases, [3]), []
+
+    def loss_of(rows):
+        return functional.mse_loss(
+            oracle.logits(channels_first(x[rows])), torch.tensor(y[rows]).double()
+        )
+
+    for step in range(9):
+        count = 3 if step % 3 == 2 else batch
+        optimizer.zero_grad()
+        loss = loss_of([maths.batch_sample(i, step, total, batch, 0) for i in range(count)])
+        loss.backward()
+        before, lr = [w.detach().clone() for w in matrices.values()], scheduler.get_last_lr()[0]
+        if rule != "adam":  # PyTorch's SGD would add the decay to the gradient
+            for weight in matrices.values():
+                weight.data *= 1 - 3 * lr
+        optimizer.step()
+        scheduler.step()
+        expected.append(loss.item())
+
+    samples = samples_on(device, x, y)
+    trainer = Trainer(device, network, samples, 1.0)
+    assert [*trainer.train(2), *trainer.train(7)] == pytest.approx(expected, rel=1e-4)
+    values = network.parameters.values
+    assert_same_arrays(device, network, values, lambda name: oracle.weights[name].detach(), 1e-4)
+    scores = loss_of(slice(None)).item(), np.nan
+    assert evaluate(device, network, samples) == pytest.approx(scores, rel=1e-4, nan_ok=True)
+    moved = [
+        ((w - b).norm() / w.norm()).item() for w, b in zip(matrices.values(), before, strict=True)
+    ]
+    updates = relative_updates(device, network, trainer.moments, 9, lr)
+    assert updates == pytest.approx(moved[:-1], rel=1e-4)
+
+
 @pytest.mark.parametrize("norm", ["layer", "none"])
 def test_holding_chi_descends_the_penalty(device, norm):
     shape, options = (4, 4, 1), {"depth": 3, "channels": 4, "activation": "erf", "norm": norm}
@@ -95,6 +150,7 @@ def test_wide_layers_whose_gradient_waits_for_the_update_take_the_same_steps(rul
     """A replayed step puts such gradients off, and one at a rate of its own does not."""
     device, shape = CpuDevice(), (1, 1, 400)
     options = {"arch": "mlp", "width": 368, "depth": 3, "residual": 0.5, "sigma_b2": 0.1}
+    options["weight_decay"] = 0 if rule == "sgd" else 0.1
 
     def state_after(step):
         network, _ = placed_network(device, shape, 3, batch_size=37, optimizer=rule, **options)

@@ -47,7 +47,15 @@ class Samples(NamedTuple):
     """Labelled samples on the device."""
 
     x: Array  # float32 (N, height, width, channels)
-    y: Array  # int32 (N,)
+    y: Array  # int32 (N,): each one's class, or its row of `targets`
+    targets: Array = None  # float32 (N, outputs), for a regression
+
+
+class Rates(NamedTuple):
+    """How far an update goes. They are arrays, so that a replayed step can follow a schedule."""
+
+    by_step: Array  # float32: step k has `by_step[k % len(by_step)]`
+    decays: Array = None  # float32: the weight decay of each LANES values, if there is any
 
 
 class Device(Protocol):
@@ -169,6 +177,11 @@ class Device(Protocol):
         is its label's. Samples labelled -1 score 0 and have no gradient.
         """
 
+    def squared_error(
+        self, outputs: Array, labels: Array, targets: Array, count: int
+    ) -> tuple[Array, Array]:
+        """As `cross_entropy`, for the mean of (outputs - targets[label])². No sample scores 1."""
+
     def hold_gain(
         self, x: Array, h: Array, dh: Array, weight: float, epsilon: float, relative: bool
     ) -> None:
@@ -179,9 +192,9 @@ class Device(Protocol):
         """
 
     def update(
-        self, rule: str, values: Array, gradient: Array, moments: Array, step: Array, lr: float
+        self, rule: str, values: Array, gradient: Array, moments: Array, step: Array, rates: Rates
     ) -> None:
-        """Apply `maths.UPDATE_RULES[rule]` for step `step[0]`, counted from 0.
+        """Apply `maths.decayed` and `maths.UPDATE_RULES[rule]` for step `step[0]`, counted from 0.
 
         `values` and `gradient` are flat, with a length that is a multiple of LANES; `moments` is
         two such rows.

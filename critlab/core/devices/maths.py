@@ -1,4 +1,4 @@
-"""Scalar maths that both devices compile: activations, update rules, batch order, gain penalty.
+"""Scalar maths that both devices compile: activations, updates, losses and the batches' order.
 
 As in `critlab.activations`, values may be SIMD vectors and `real` makes a float32 constant.
 """
@@ -44,6 +44,17 @@ def sgd(
 
 
 UPDATE_RULES = {rule.__name__: rule for rule in (adam, momentum, sgd)}
+
+
+def decayed(value: float, lr: float, decay: float) -> float:
+    """Decoupled weight decay. In float32, a factor 1 - lr·decay would lose most of its digits."""
+    return value - lr * decay * value
+
+
+def squared_error(output: float, target: float, size: float, count: float) -> tuple[float, float]:
+    """One of a sample's `size` outputs: its part of that sample's loss, and its batch's slope."""
+    error = output - target
+    return error * error / size, (error + error) / (size * count)
 
 
 def unbias_factors(step: int, real: Real) -> tuple[float, float]:
@@ -121,6 +132,8 @@ COMPILED_ACTIVATIONS = {name: register_jitable(f) for name, f in ACTIVATIONS.ite
 
 for _function in (
     *UPDATE_RULES.values(),
+    decayed,
+    squared_error,
     unbias_factors,
     scramble,
     batch_sample,

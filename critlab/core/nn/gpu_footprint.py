@@ -90,14 +90,18 @@ def footprint(device: "GpuDevice", network: Network, data: Dataset) -> Footprint
     config, pack = network.config, _PackBytes(network)
     arrays = [data.x_test, data.y_test, *((data.x_train, data.y_train) if config.epochs else ())]
     vectors = 4 if config.epochs else 1  # values, gradient and two moments
+    rows = 0 if data.classes else len(data.y_test) + len(data.y_train)  # of the targets
+    decays = network.parameters.size // LANES if config.weight_decay else 0
     step = 0
     if config.epochs:
         batch = packs_for(min(config.batch_size, len(data.y_train))) + bool(config.hold_chi)
         step = batch * (pack.kept + pack.vjp) + _gradient_parts(device, network, batch)
     measuring = max(_measuring(device, network, len(data.y_test), pack))
     return Footprint(
-        Need(vectors * _FLOAT * network.parameters.size, _SMALLER_NETWORK),
-        Need(sum(array.nbytes for array in arrays), "Lower --n-train, --n-test or --grid"),
+        Need(_FLOAT * (vectors * network.parameters.size + decays), _SMALLER_NETWORK),
+        Need(
+            sum(array.nbytes for array in arrays) + 4 * rows, "Lower --n-train, --n-test or --grid"
+        ),
         Need(step, "Lower --batch-size"),
         Need(int(_GAPS * measuring.size), measuring.remedy),
     )

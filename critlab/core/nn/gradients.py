@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from critlab.core.devices.interface import LANES, Array, Device, Samples, packs_for
 from critlab.core.devices.maths import last_direction
 from critlab.core.nn.layers import Affine
+from critlab.core.nn.loss import scored
 from critlab.core.nn.network import Network
 from critlab.core.nn.parameters import Parameter
 
@@ -17,7 +18,7 @@ from critlab.core.nn.parameters import Parameter
 def gradient_norms(
     device: Device, network: Network, samples: Samples, count: int
 ) -> NDArray[np.float64]:
-    """‖∂L/∂W‖ of each block's weight, for the mean cross-entropy L of the first `count` samples.
+    """‖∂L/∂W‖ of each block's weight, for the mean loss L of the first `count` samples.
 
     Squares are summed in float64. A norm is not finite only if the gradient itself has overflowed.
     """
@@ -39,7 +40,7 @@ def gradient_norms(
     x, labels = device.take(samples, 0, count)
     memos: list[Any] = []
     logits, features = network.head.forward(device, network.features(device, x, memos))
-    _, d_logits = device.cross_entropy(logits, labels, count)
+    _, d_logits = scored(device, samples, logits, labels, count)
     d_features = network.head.backward(device, d_logits, features, learn=False)
     network.backward(device, d_features, memos, learn=False, on_affine=measure)
     return np.sqrt(np.array(squares[::-1], np.float64))
@@ -51,13 +52,18 @@ def weight_norm(device: Device, flat: Array, weight: Parameter) -> float:
     return math.sqrt(device.squared_norms(padded.reshape(1, 1, 1, -1, LANES)).sum())
 
 
-def relative_updates(device: Device, network: Network, moments: Array, steps: int) -> list[float]:
-    """‖ΔW‖ / ‖W‖ of each block's weight in the last of `steps` steps, from the moments."""
+def relative_updates(
+    device: Device, network: Network, moments: Array, steps: int, lr: float
+) -> list[float]:
+    """‖ΔW‖ / ‖W‖ of each block's weight in the last of `steps` steps, whose rate was `lr`."""
     config, updates = network.config, []
     for weight in (block.affine.weight for block in network.blocks):
         own = np.stack([device.download(weight.within(moments[row])) for row in range(2)])
         with np.errstate(all="ignore"):
             direction = last_direction(config.optimizer, own, steps).astype(np.float64)
             size = np.float64(weight_norm(device, network.parameters.values, weight))
-            updates.append(float(config.lr * np.sqrt(np.square(direction).sum()) / size))
+            if decay := config.weight_decay:  # it shrank the weights as they were before the step
+                direction += decay * device.download(weight.value)
+                direction /= 1 - lr * decay
+            updates.append(float(lr * np.sqrt(np.square(direction).sum()) / size))
     return updates

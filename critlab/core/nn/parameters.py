@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from critlab.core.devices.interface import LANES, Array, Device
+from critlab.core.devices.interface import LANES, Array, Device, packs_for
 
 Role = Literal["weight", "bias", "gamma", "beta"]
 
@@ -66,6 +66,14 @@ class Parameters:
         for parameter in self.by_name.values():
             parameter.value = parameter.within(self.values)
             parameter.gradient = parameter.within(self.gradient) if trainable else None
+
+    def decays(self, decay: float) -> NDArray[np.float32]:
+        """For each vector of the values. Biases and norms have none."""
+        decays = np.zeros(self.size // LANES, np.float32)
+        for each in self.by_name.values():
+            if each.role == "weight":
+                decays[each.offset // LANES :][: packs_for(each.size)] = decay
+        return decays
 
     def named(self, flat: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
         """A host vector as the arrays of a weights file."""

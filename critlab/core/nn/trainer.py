@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from critlab.core.devices.interface import LANES, Array, Device, Samples
+from critlab.config.rates import rate_at
+from critlab.core.devices.interface import LANES, Array, Device, Rates, Samples
+from critlab.core.nn.loss import scored
 from critlab.core.nn.network import Network
 
 MAX_BURST = 4096
@@ -31,29 +33,34 @@ class _Step:
         self.moments = device.zeros((2, network.parameters.size))
         self.counter = device.zeros((1,), np.int64)
         self.losses = device.zeros((MAX_BURST,))
+        config, decay = network.config, network.config.weight_decay
+        self.rates = Rates(
+            device.upload(np.full(MAX_BURST, config.lr, np.float32)),
+            device.upload(network.parameters.decays(decay)) if decay else None,
+        )
 
     def replayable(self, device: Device, count: int) -> Callable[[], None]:
-        work = functools.partial(self.take, device, count, self._network.config.lr)
+        work = functools.partial(self.take, device, count, self.rates)
         return device.replayable(work, None if self._epsilon else count)
 
     def draw(self, device: Device, count: int) -> tuple[Any, Any]:
         seed = self._network.config.seed
         return device.draw(self._samples, self.counter, seed, self.batch_size, count, self._epsilon)
 
-    def take(self, device: Device, count: int, lr: float) -> None:
+    def take(self, device: Device, count: int, rates: Rates) -> None:
         network, config, epsilon = self._network, self._network.config, self._epsilon
         x, labels = self.draw(device, count)
         memos: list[Any] = []
         features = network.features(device, x, memos)
         logits, head_memo = network.head.forward(device, features)
-        scores, d_logits = device.cross_entropy(logits, labels, count)
+        scores, d_logits = scored(device, self._samples, logits, labels, count)
         d_features = network.head.backward(device, d_logits, head_memo, learn=True)
         if epsilon:
             device.hold_gain(x, features, d_features, config.hold_chi, epsilon, network.normalised)
         del features, head_memo
         network.backward(device, d_features, memos, learn=True)
         values, gradient = network.parameters.values, network.parameters.gradient
-        device.update(config.optimizer, values, gradient, self.moments, self.counter, lr)
+        device.update(config.optimizer, values, gradient, self.moments, self.counter, rates)
         device.finish_step(scores, count, self.losses, self.counter)
 
 
@@ -70,6 +77,7 @@ class Trainer:
         self._full_step, self._last_step = steps[full], steps[last]
         self.moments = self._work.moments
         self.step = 0
+        self._config = network.config
 
     def go_to(self, step: int) -> None:
         self.step = step
@@ -88,20 +96,26 @@ class Trainer:
 
     def step_at(self, lr: float) -> float:
         """Take one step at another rate than the run's, and return its loss."""
-        self._work.take(self._device, self._next_count(), lr)
+        rates = self._work.rates._replace(by_step=self._device.upload(np.array([lr], np.float32)))
+        self._work.take(self._device, self._next_count(), rates)
         self.step += 1
         return float(self._device.download(self._work.losses)[(self.step - 1) % MAX_BURST])
 
     def train(self, steps: int) -> NDArray[np.float32]:
         """Take up to MAX_BURST steps and return their losses. Only this waits for the device."""
         start = self.step
+        slots = np.arange(start, start + steps) % MAX_BURST
+        if self._config.varies_rate:
+            rates, total = np.zeros(MAX_BURST), self._config.epochs * self._steps_per_epoch
+            rates[slots] = [rate_at(self._config, start + step, total) for step in range(steps)]
+            self._device.write(self._work.rates.by_step, rates)
         for _ in range(steps):
             self.step += 1
             if self.step % self._steps_per_epoch:
                 self._full_step()
             else:
                 self._last_step()
-        return self._device.download(self._work.losses)[np.arange(start, self.step) % MAX_BURST]
+        return self._device.download(self._work.losses)[slots]
 
 
 def packs_per_chunk(device: Device, network: Network) -> int:
@@ -113,7 +127,7 @@ def packs_per_chunk(device: Device, network: Network) -> int:
 def evaluate(
     device: Device, network: Network, samples: Samples, known: Array | None = None
 ) -> tuple[float, float]:
-    """Mean loss and accuracy; both NaN if any logit is not finite.
+    """Mean loss and accuracy; both NaN if any logit is not finite. A regression has no accuracy.
 
     Where the samples are one pack, their logits may be `known`.
     """
@@ -125,7 +139,7 @@ def evaluate(
         logits = known
         if logits is None:
             logits, _ = network.head.forward(device, network.features(device, x))
-        scores, _ = device.cross_entropy(logits, labels, count)
+        scores, _ = scored(device, samples, logits, labels, count)
         sums += device.download(scores).sum(axis=(0, 2), dtype=np.float64)
     loss, accuracy = sums / total if math.isfinite(sums[0]) else (math.nan, math.nan)
-    return float(loss), float(accuracy)
+    return float(loss), float(accuracy) if samples.targets is None else math.nan

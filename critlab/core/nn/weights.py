@@ -12,25 +12,33 @@ from critlab.data import Dataset
 from critlab.data.npz import read_arrays
 from critlab.errors import InputError
 
-INPUT = "input."
+INPUT, OUTPUT = "input.", "output."
 
 
 def input_arrays(data: Dataset) -> dict[str, NDArray[Any]]:
-    """The network takes (value in the file - offset) / scale, where a gap's value is `fill`."""
+    """The network takes (value in the file - offset) / scale, where a gap's value is `fill`.
+
+    A regression's prediction is the network's output * scale + offset.
+    """
     arrays = {
         "offset": data.scaling.offset,
         "scale": data.scaling.scale,
         "shape": np.array(data.shape),
-        "classes": np.array(data.classes),
+        "classes": np.array(data.classes, str),
     }
     if data.fill is not None:
         arrays |= {"features": np.array(data.features), "fill": data.fill}
-    return {INPUT + name: array for name, array in arrays.items()}
+    arrays = {INPUT + name: array for name, array in arrays.items()}
+    if targets := data.target_scaling:
+        arrays |= {f"{OUTPUT}offset": targets.offset, f"{OUTPUT}scale": targets.scale}
+    return arrays
 
 
 def read_weights(path: Path, parameters: Parameters) -> dict[str, NDArray[Any]]:
     """The file's arrays, checked against the network. Biases and norms may be missing."""
-    arrays = {key: array for key, array in read_arrays(path).items() if not key.startswith(INPUT)}
+    arrays = {
+        k: array for k, array in read_arrays(path).items() if not k.startswith((INPUT, OUTPUT))
+    }
     known = parameters.by_name
     remedy = "Give the --arch, --depth, --norm and sizes of the network that it came from."
     for name, array in arrays.items():

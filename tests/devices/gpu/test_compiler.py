@@ -47,6 +47,7 @@ KERNELS = [
     convolve(Geometry((13, 10, 45), (13, 10, 100), 3, 1), back=True),
     weight_gradient.weight_gradient(WIDE, weight_gradient.choose_tiling(64, 9 * 64 + 1), True),
     *(training.update(rule) for rule in UPDATE_RULES),
+    training.update("adam", True),
     *(activation.activate(WHOLE, name, True) for name in ("relu", "tanh")),
     *(activation.differentiate(WHOLE, name, True, True) for name in ("relu", "tanh", "gelu")),
     activation.differentiate(WHOLE, "tanh", True, False),

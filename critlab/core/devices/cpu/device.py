@@ -26,7 +26,7 @@ from critlab.core.devices.cpu.kernel import Kernel
 from critlab.core.devices.cpu.memory import aligned
 from critlab.core.devices.cpu.runtime import NOTHING, Runtime
 from critlab.core.devices.cpu.tiles import link_tiles
-from critlab.core.devices.interface import LANES, Activated, Array, Norm, Samples, packs_for
+from critlab.core.devices.interface import LANES, Activated, Array, Norm, Rates, Samples, packs_for
 
 _FEW_SAMPLES = 6  # beyond this, a pack with empty lanes costs less than one sample at a time
 
@@ -173,14 +173,23 @@ class CpuDevice:
         self._over(y, training.add_scaled, y.reshape(-1), float(scale), x.reshape(-1))
 
     def cross_entropy(self, logits: Array, labels: Array, count: int) -> tuple[Array, Array]:
-        if _has_one_lane(logits):
-            pack = small_batches.to_pack(self._runtime, logits)
-            scores, d_logits = self.cross_entropy(pack, labels, count)
-            return scores, small_batches.from_pack(self._runtime, d_logits, count)
-        scores, d_logits = self._empty((len(logits), 2, LANES)), self._empty(logits.shape)
-        arguments = _flat(logits), labels, count, scores, _flat(d_logits)
-        self._over(logits, training.cross_entropy, *arguments)
-        return scores, d_logits
+        return self._loss(training.cross_entropy, logits, count, labels)
+
+    def squared_error(
+        self, outputs: Array, labels: Array, targets: Array, count: int
+    ) -> tuple[Array, Array]:
+        return self._loss(training.squared_error, outputs, count, labels, targets)
+
+    def _loss(
+        self, kernel: Kernel, outputs: Array, count: int, *truth: Array
+    ) -> tuple[Array, Array]:
+        if _has_one_lane(outputs):
+            pack = small_batches.to_pack(self._runtime, outputs)
+            scores, d_outputs = self._loss(kernel, pack, count, *truth)
+            return scores, small_batches.from_pack(self._runtime, d_outputs, count)
+        scores, d_outputs = self._empty((len(outputs), 2, LANES)), self._empty(outputs.shape)
+        self._over(outputs, kernel, _flat(outputs), *truth, count, scores, _flat(d_outputs))
+        return scores, d_outputs
 
     def hold_gain(
         self, x: Array, h: Array, dh: Array, weight: float, epsilon: float, relative: bool
@@ -189,10 +198,10 @@ class CpuDevice:
         self._launch(training.hold_gain, 1, *by_pack, float(weight), epsilon, relative)
 
     def update(
-        self, rule: str, values: Array, gradient: Array, moments: Array, step: Array, lr: float
+        self, rule: str, values: Array, gradient: Array, moments: Array, step: Array, rates: Rates
     ) -> None:
         postponed = self._postponed or []
-        optimizer.update(self._runtime, rule, postponed, values, gradient, moments, step, float(lr))
+        optimizer.update(self._runtime, rule, postponed, values, gradient, moments, step, rates)
         postponed.clear()
 
     def finish_step(self, scores: Array, count: int, losses: Array, step: Array) -> None:

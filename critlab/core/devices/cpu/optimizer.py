@@ -14,11 +14,11 @@ from critlab.core.devices.cpu import elementary  # noqa: F401  (teaches `math` a
 from critlab.core.devices.cpu.dense import is_dense
 from critlab.core.devices.cpu.kernel import Kernel, Task, part, parts_of, share
 from critlab.core.devices.cpu.lowering import helper
-from critlab.core.devices.cpu.runtime import Runtime
-from critlab.core.devices.cpu.simd import Vector, load, splat, store, where
+from critlab.core.devices.cpu.runtime import NOTHING, Runtime
+from critlab.core.devices.cpu.simd import Vector, load, splat, splat_at, store, where
 from critlab.core.devices.cpu.tiles import PRODUCT_COLUMNS, PRODUCT_ROWS, product_tile, stream
 from critlab.core.devices.cpu.transpose import transpose_tile
-from critlab.core.devices.interface import LANES, Array
+from critlab.core.devices.interface import LANES, Array, Rates
 
 _LARGE = 2**17  # weights, which with their moments fill the second cache
 _MOST_INPUTS = 2**18  # values in a batch, all of which every band reads
@@ -47,10 +47,12 @@ def update(
     gradient: Array,
     moments: Array,
     step: Array,
-    lr: float,
+    rates: Rates,
 ) -> None:
     """The `postponed` gradients are parts of `gradient`."""
-    kernels, state, done = _kernels(rule), (values, moments.reshape(-1), step, lr), 0
+    decays = NOTHING if rates.decays is None else rates.decays
+    state = values, moments.reshape(-1), step, rates.by_step, decays
+    kernels, done = _kernels(rule), 0
 
     def update_until(end: int) -> None:
         if vectors := (end - done) // LANES:
@@ -97,26 +99,30 @@ def _kernels(name: str) -> _Kernels:
         values: Array,
         moments: Array,
         step: Array,
-        lr: float,
+        rates: Array,
+        decays: Array,
         start: int,
         gradient: Array,
     ) -> None:
         first, count = part(task.number, task.total, len(gradient) // LANES)
         unbias, at = maths.unbias_factors(step[0], splat), first * LANES
-        apply(values, moments, start + at, gradient, at, count, lr, unbias)
+        lr = splat(rates[step[0] % len(rates)])
+        apply(values, moments, start + at, gradient, at, count, lr, decays, unbias)
 
     def update_dense(
         task: Task,
         values: Array,
         moments: Array,
         step: Array,
-        lr: float,
+        rates: Array,
+        decays: Array,
         start: int,
         turned: Array,
         dz: Array,
         bands: Array,
     ) -> None:
         band, unbias = bands[task.worker], maths.unbias_factors(step[0], splat)
+        lr = splat(rates[step[0] % len(rates)])
         vectors, packs, _, _ = turned.shape
         inputs, outputs, samples = vectors * LANES, dz.shape[3], packs * LANES
         tiles = parts_of(vectors, PRODUCT_COLUMNS)
@@ -142,7 +148,7 @@ def _kernels(name: str) -> _Kernels:
                     False,
                     ahead,
                 )
-            apply(values, moments, at, band, 0, rows * vectors, lr, unbias)
+            apply(values, moments, at, band, 0, rows * vectors, lr, decays, unbias)
 
     return _Kernels(Kernel(update, name), Kernel(update_dense, name))
 
@@ -156,15 +162,20 @@ def _applying(rule: Callable[..., maths.Update]) -> Callable[..., None]:
         gradient: Array,
         gradient_start: int,
         vectors: int,
-        lr: float,
+        lr: Vector,
+        decays: Array,
         unbias: tuple[Vector, Vector],
     ) -> None:
         for vector in range(vectors):
-            at, slope = start + vector * LANES, load(gradient, gradient_start + vector * LANES)
+            at = start + vector * LANES
+            value = load(values, at)
+            if len(decays):
+                value = maths.decayed(value, lr, splat_at(decays, start // LANES + vector))
+            slope = load(gradient, gradient_start + vector * LANES)
             change, first, second = rule(
                 slope, load(moments, at), load(moments, len(values) + at), lr, unbias, splat
             )
-            store(values, at, load(values, at) - change)
+            store(values, at, value - change)
             store(moments, at, _flushed(first))
             store(moments, len(values) + at, _flushed(second))
 

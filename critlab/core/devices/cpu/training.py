@@ -1,4 +1,4 @@
-"""The loss and the gain penalty."""
+"""The losses and the gain penalty."""
 
 import math
 
@@ -40,6 +40,31 @@ def cross_entropy(
             d_row[label, lane] -= 1 / count
             score[0, lane] = math.log(score[0, lane]) + (row[best, lane] - row[label, lane])
             score[1, lane] = best == label
+
+
+@Kernel
+def squared_error(
+    task: Task,
+    outputs: Array,
+    labels: Array,
+    targets: Array,
+    count: int,
+    scores: Array,
+    d_outputs: Array,
+) -> None:
+    packs, size, _ = outputs.shape
+    for pack in share(task, packs):
+        for lane in range(LANES):
+            row, total = labels[pack, lane], 0.0
+            for index in range(size):
+                loss = slope = 0.0
+                if row >= 0:
+                    output, target = outputs[pack, index, lane], targets[row, index]
+                    loss, slope = maths.squared_error(output, target, size, count)
+                d_outputs[pack, index, lane] = slope
+                total += loss
+            scores[pack, 0, lane] = total
+            scores[pack, 1, lane] = 0
 
 
 @Kernel

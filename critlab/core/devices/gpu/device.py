@@ -13,7 +13,7 @@ from critlab.core.devices.gpu import samples as inputs
 from critlab.core.devices.gpu.convolution import Geometry
 from critlab.core.devices.gpu.kernel import GROUPS, SPAN, THREADS, Kernel, ceil_div
 from critlab.core.devices.gpu.runtime import Runtime
-from critlab.core.devices.interface import LANES, Activated, Array, Norm, Samples, packs_for
+from critlab.core.devices.interface import LANES, Activated, Array, Norm, Rates, Samples, packs_for
 
 _MANY_PACKS = 48
 _PART_FEATURES = 4096  # that one CTA sums for a squared norm
@@ -82,7 +82,7 @@ class GpuDevice:
         labels = self._empty((packs, LANES), np.int32)
         features = _features(out)
         ctas = packs * ceil_div(features, SPAN)
-        self._launch(kernel, ctas, *samples, out, labels, features, count, *which)
+        self._launch(kernel, ctas, samples.x, samples.y, out, labels, features, count, *which)
         return out, labels
 
     def rademacher(self, bits: NDArray[np.uint16]) -> Array:
@@ -207,9 +207,18 @@ class GpuDevice:
         self._launch(training.add_scaled, ctas, y, x, np.float32(scale), y.size)
 
     def cross_entropy(self, logits: Array, labels: Array, count: int) -> tuple[Array, Array]:
-        packs, classes = len(logits), _features(logits)
-        results = self._empty((packs, 2, LANES)), self._empty(logits.shape)
-        self._launch(training.cross_entropy, packs, logits, labels, *results, classes, count)
+        return self._loss(training.cross_entropy, logits, count, labels)
+
+    def squared_error(
+        self, outputs: Array, labels: Array, targets: Array, count: int
+    ) -> tuple[Array, Array]:
+        return self._loss(training.mean_squared_error, outputs, count, labels, targets)
+
+    def _loss(
+        self, kernel: Kernel, outputs: Array, count: int, *truth: Array
+    ) -> tuple[Array, Array]:
+        results = self._empty((len(outputs), 2, LANES)), self._empty(outputs.shape)
+        self._launch(kernel, len(outputs), outputs, *truth, *results, _features(outputs), count)
         return results
 
     def hold_gain(
@@ -223,12 +232,13 @@ class GpuDevice:
         self._launch(training.hold_gain, ceil_div(size, THREADS), h, dh, sums, *sizes, *settings)
 
     def update(
-        self, rule: str, values: Array, gradient: Array, moments: Array, step: Array, lr: float
+        self, rule: str, values: Array, gradient: Array, moments: Array, step: Array, rates: Rates
     ) -> None:
         self.runtime.join()
         ctas = ceil_div(values.size, training.UPDATE_RUN * THREADS)
-        arguments = (values, gradient, moments, step, np.float32(lr), values.size)
-        self._launch(training.update(rule), ctas, *arguments)
+        has_decay, by_step = rates.decays is not None, rates.by_step
+        arrays = values, gradient, moments, step, by_step, rates.decays if has_decay else values
+        self._launch(training.update(rule, has_decay), ctas, *arrays, len(by_step), values.size)
 
     def finish_step(self, scores: Array, count: int, losses: Array, step: Array) -> None:
         self._launch(training.finish_step, 1, scores, losses, step, len(scores), count, len(losses))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from critlab.core.devices.interface import LANES, Array, Device, Norm, Samples
+from critlab.core.devices.interface import LANES, Array, Device, Norm, Rates, Samples
 from critlab.core.devices.kernel_cache import keep, recall
 
 _EXPECTED = Path(__file__).with_name("selfcheck.json")
@@ -67,6 +67,7 @@ def exercise(device: Device) -> dict[str, NDArray[Any]]:
     values = device.upload(random.standard_normal(_SIZE).astype(np.float32) / 2)
     gradient, moments = device.zeros((_SIZE,)), device.zeros((2, _SIZE))
     step, losses = device.zeros((1,), np.int64), device.zeros((3,))
+    rates = Rates(device.upload(np.array([0.01, 0.02], np.float32)))
     weights, d = _views(values), _views(gradient)
     image, norm = (_SIDE, _SIDE), Norm(weights["gamma"], weights["beta"])
 
@@ -85,19 +86,21 @@ def exercise(device: Device) -> dict[str, NDArray[Any]]:
         device.hold_gain(x, h, dh, 0.1, 0.1, True)
         dz = device.activate_back(dh, at, Norm(d["gamma"], d["beta"]))
         device.convolve_gradient(x, dz, 1, d["first layer"], d["first bias"])
-        device.update("adam", values, gradient, moments, step, 0.01)
+        device.update("adam", values, gradient, moments, step, rates)
         device.finish_step(scores, _BATCH, losses, step)
 
     replay = device.replayable(train)
     for _ in range(len(losses)):
         replay()
 
-    x, _ = device.take(samples, 5, 10)
+    x, taken = device.take(samples, 5, 10)
     probes = device.rademacher(random.randint(1 << LANES, size=(2, *x.shape[1:4]), dtype=np.uint16))
     h, at = device.activate(convolve(x), "relu", norm)
     tangent = device.pool_jvp(device.activate_jvp(convolve(probes), at), h)
     device.add_scaled(tangent[:1], 0.5, tangent[1:2])
+    targets = device.upload(random.standard_normal((_CLASSES, h.size // LANES)).astype(np.float32))
     return {
+        "the squared error": device.download(device.squared_error(h, taken, targets, 10)[0]),
         "the loss": device.download(losses),
         **{f"the {name} gradient": device.download(array) for name, array in d.items()},
         "the optimiser": device.download(moments),

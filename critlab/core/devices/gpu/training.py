@@ -1,4 +1,4 @@
-"""The loss, the gain penalty, the optimisers and the step counter."""
+"""The losses, the gain penalty, the optimisers and the step counter."""
 
 import functools
 import math
@@ -21,7 +21,13 @@ from critlab.core.devices.gpu.kernel import (
     total,
 )
 from critlab.core.devices.interface import LANES
-from critlab.core.devices.maths import UPDATE_RULES, hold_coefficients, unbias_factors
+from critlab.core.devices.maths import (
+    UPDATE_RULES,
+    decayed,
+    hold_coefficients,
+    squared_error,
+    unbias_factors,
+)
 
 UPDATE_RUN = 4  # values that a thread updates
 HOLD_PARTS = GROUPS
@@ -62,6 +68,33 @@ def cross_entropy(
             loss = math.log(mass) + (largest - logits[start + label * LANES])
         scores[2 * pack * LANES + lane] = loss
         scores[(2 * pack + 1) * LANES + lane] = real(1) if guess == label else real(0)
+
+
+@kernel()
+def mean_squared_error(
+    outputs: Floats,
+    labels: Labels,
+    targets: Floats,
+    scores: Floats,
+    gradient: Floats,
+    size: int,
+    count: int,
+) -> None:
+    """A CTA takes one pack. Its groups share the outputs."""
+    scratch = cuda.shared.array(SCRATCH, real)
+    group, lane = split(cuda.threadIdx.x, LANES)
+    pack = cuda.blockIdx.x
+    row, own = labels[pack * LANES + lane], real(0)
+    for index in range(group, size, GROUPS):
+        at, loss, slope = (pack * size + index) * LANES + lane, real(0), real(0)
+        if row >= 0:
+            target = targets[row * size + index]
+            loss, slope = squared_error(outputs[at], target, real(size), real(count))
+        gradient[at] = slope
+        own += loss
+    own = total(scratch, own, lane, group)
+    if group < 2:
+        scores[(2 * pack + group) * LANES + lane] = own if group == 0 else real(0)
 
 
 @kernel()
@@ -115,31 +148,43 @@ def hold_gain(
 
 
 @functools.cache
-def update(rule: str) -> Kernel:
+def update(rule: str, has_decay: bool = False) -> Kernel:
     function = UPDATE_RULES[rule]
 
-    @kernel(rule)
+    @kernel(rule, has_decay)
     def update(
-        values: Floats, gradient: Floats, moments: Floats, step: Counter, lr: float, size: int
+        values: Floats,
+        gradient: Floats,
+        moments: Floats,
+        step: Counter,
+        rates: Floats,
+        decays: Floats,
+        steps: int,
+        size: int,
     ) -> None:
-        unbias = cuda.shared.array(2, real)
-        old = cuda.local.array((UPDATE_RUN, 4), real)
+        common = cuda.shared.array(3, real)
+        old = cuda.local.array((UPDATE_RUN, 5), real)
         start = cuda.blockIdx.x * (UPDATE_RUN * THREADS) + cuda.threadIdx.x
         for i in range(UPDATE_RUN):
             index = start + i * THREADS
             if index < size:
                 old[i, 0], old[i, 3] = gradient[index], values[index]
                 old[i, 1], old[i, 2] = moments[index], moments[size + index]
+                old[i, 4] = decays[index // LANES] if has_decay else real(0)
         if cuda.threadIdx.x == 0:  # these are float64 powers, so one thread finds them for all
-            unbias[0], unbias[1] = unbias_factors(step[0], real)
+            lr = rates[step[0] % steps]
+            common[0], common[1] = unbias_factors(step[0], real)
+            common[2] = lr
         cuda.syncthreads()
+        unbias, lr = (common[0], common[1]), common[2]
         for i in range(UPDATE_RUN):
             index = start + i * THREADS
             if index < size:
                 change, moments[index], moments[size + index] = function(
-                    old[i, 0], old[i, 1], old[i, 2], lr, (unbias[0], unbias[1]), real
+                    old[i, 0], old[i, 1], old[i, 2], lr, unbias, real
                 )
-                values[index] = old[i, 3] - change
+                value = decayed(old[i, 3], lr, old[i, 4]) if has_decay else old[i, 3]
+                values[index] = value - change
 
     return update
 
