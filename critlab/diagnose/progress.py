@@ -3,6 +3,7 @@
 import math
 
 from critlab.diagnose.rates import rates_at
+from critlab.session.derived import is_regression, r_squared
 from critlab.session.measures import largest, last_known
 from critlab.session.records import Session, Snapshot
 
@@ -11,6 +12,7 @@ _STALLED, _CLEAR_FALL, _SLIGHT_SETBACK = 0.05, 0.2, 0.15
 # Below these shares of q that differ between inputs, the output is as good as a constant.
 _CONSTANT_FEATURES, _CONSTANT_OUTPUT = 1e-3, 1e-8
 _NEAR_CHANCE = 0.15  # of the loss of even scores
+_TARGET_VARIANCE = 1.0  # over the training set, by which a regression's targets are standardised
 _SMALL_UPDATE = 1e-5  # a step's change, relative to the weights
 _SHORTEST_RUN = 20  # steps
 _ABSURD_OUTPUT = 1e3  # a mean square from which the loss falls by shrinking alone
@@ -20,10 +22,13 @@ LEAST_PATIENCE, _MOST_PATIENCE, _PATIENCE_SHARE = 100, 2000, 0.05
 def progress(session: Session, snapshot: Snapshot) -> float | None:
     """The share of the way from a constant prediction to no errors.
 
-    Without an accuracy it is the fall of the training loss. None if nothing tells.
+    For a regression that is R². Without it or an accuracy it is the fall of the training loss.
+    None if nothing tells.
     """
     if session.config.get("data") == "noise":  # its labels cannot be learned
         return None
+    if (share := r_squared(session, snapshot)) is not None:
+        return share
     share = _by_accuracy(session, snapshot)
     if share is None:
         share = loss_fall(session, snapshot)
@@ -47,13 +52,16 @@ def has_stalled(session: Session, snapshot: Snapshot) -> bool:
     rates = rates_at(session, snapshot.step)
     if rates and snapshot.step < rates.warm_up + LEAST_PATIENCE and rates.warm_up > 0:
         return False
+    if is_regression(session):  # a light reading has only the training loss
+        is_level = abs((snapshot.last_loss or 0) - _TARGET_VARIANCE) < _NEAR_CHANCE
+        return r_squared(session, snapshot) is not None or is_level
     if snapshot.accuracy is not None:
         # With many classes the loss moves long before the accuracy does.
         return (loss_fall(session, snapshot, on_test=True) or 0) < _STALLED
     # A level loss alone shows nothing: a GAN's is level, and so is that of a model that is good.
     classes = _classes(session) if session.structure.gives_scores else None
     at_chance = classes and abs((snapshot.last_loss or 0) / math.log(classes) - 1) < _NEAR_CHANCE
-    return bool(at_chance) or (is_standing_still(snapshot) and not fits_already(session, snapshot))
+    return bool(at_chance) or (is_standing_still(session, snapshot) and not fits_already(session, snapshot))
 
 
 def setback(session: Session, snapshot: Snapshot) -> float | None:
@@ -87,8 +95,16 @@ def starting_loss(session: Session) -> float | None:
     return chance if chance < first < (1 + 2 * _NEAR_CHANCE) * chance else first
 
 
-def is_standing_still(snapshot: Snapshot) -> bool:
-    update = largest(snapshot.update)
+def full_update(session: Session, snapshot: Snapshot) -> float | None:
+    """The largest of any layer, had the schedule not lowered the rate from its peak."""
+    update, rates = largest(snapshot.update), rates_at(session, snapshot.step)
+    if update is None or not rates or not rates.has_decayed:
+        return update
+    return update * rates.peak / rates.now if rates.now > 0 else None
+
+
+def is_standing_still(session: Session, snapshot: Snapshot) -> bool:
+    update = full_update(session, snapshot)
     return update is not None and update < _SMALL_UPDATE
 
 
@@ -142,6 +158,8 @@ def loss_fall(session: Session, snapshot: Snapshot, on_test: bool = False) -> fl
     It is the training loss, unless the test loss is asked for and known.
     """
     baselines, classes = [session.constant_loss], _classes(session)
+    if is_regression(session) and not on_test:
+        baselines = [_TARGET_VARIANCE]
     if snapshot.accuracy is not None and classes and session.constant_loss is None:
         baselines.append(math.log(max(classes, 2)))
     if not session.snapshots or (session.snapshots[0].q_output or 0) < _ABSURD_OUTPUT:

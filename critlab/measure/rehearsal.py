@@ -30,6 +30,7 @@ class Look:
     # Of any output that broadcasts to `shape`, against one batch's targets. NaN if it is refused.
     # None if the model computes its own loss.
     loss_of: Callable[[NDArray[Any], int], float] | None = None
+    constant_losses: list[float] | None = None  # of the best constant on each batch, if known
 
 
 class Wiring(NamedTuple):

@@ -81,8 +81,8 @@ def normalised_along(output: Array, axis: int) -> Activation | None:
 def constant_losses(look: Look, task: Task) -> list[float] | None:
     """For each batch. The constant is fitted on other batches, so that it gains nothing by luck."""
     targets, loss_of = look.targets, look.loss_of
-    if not targets:
-        return None
+    if look.constant_losses or not targets:
+        return look.constant_losses
     others = [targets[1::2] or targets, targets[::2]]
     if loss_of is None or look.output is None:
         return _label_entropies(targets, others) if loss_of is None else None

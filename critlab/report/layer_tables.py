@@ -9,7 +9,7 @@ from rich.text import Text
 from critlab.formatting import MISSING, counted, number, percent, printable, shortened
 from critlab.report.health import layer_index, measure_behind
 from critlab.report.layout import Cell, spread_out, styled, table
-from critlab.session.measures import MEASURES, Measure, present
+from critlab.session.measures import MEASURES, Measure, present, score_measure
 from critlab.session.records import Fan, Session, Snapshot, Theory, Values, Verdict
 
 _NAME_WIDTH = 18
@@ -39,7 +39,7 @@ def brief_table(
     columns = [(m.label, _column(m, session, snapshot, rows)) for m in measures]
     if session.scales:
         columns.insert(0, ("scale", _numbers(list(session.scales), rows)))
-    return _by_layer(_moment(snapshot), session, rows, columns[:_ACROSS], verdict)
+    return _by_layer(_moment(session, snapshot), session, rows, columns[:_ACROSS], verdict)
 
 
 def full_tables(
@@ -49,7 +49,7 @@ def full_tables(
         columns = [
             (m.label, _column(m, session, snapshot, rows)) for m in present(session, "expansion")
         ]
-        yield _by_layer(_moment(snapshot), session, rows, columns)
+        yield _by_layer(_moment(session, snapshot), session, rows, columns)
     titles = {
         "raw": "Raw, with widening counted",
         "directions": "Directions",
@@ -69,12 +69,14 @@ def full_tables(
         yield Text(theory_summary(session.theory))
 
 
-def _moment(snapshot: Snapshot) -> str:
+def _moment(session: Session, snapshot: Snapshot) -> str:
     if snapshot.epoch:
         moment = f"After {counted(round(snapshot.epoch, 2), 'epoch')}"
     else:
         moment = f"At step {snapshot.step:,}" if snapshot.step else "At the start"
-    scores = [f"accuracy {percent(snapshot.accuracy)}"] if snapshot.accuracy is not None else []
+    measure = score_measure(session)
+    score = measure.value(session, snapshot)
+    scores = [f"{measure.label} {measure.text(score)}"] if score is not None else []
     scores += [f"loss {number(snapshot.loss)}"] if snapshot.loss is not None else []
     return f"{moment}: {', '.join(scores)}" if scores else moment
 

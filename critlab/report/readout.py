@@ -9,7 +9,7 @@ from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
 from critlab.formatting import counted, number, percent, printable
 from critlab.report.health import is_outdated, problems
 from critlab.session.derived import expected_surviving, input_size
-from critlab.session.measures import MEASURES, last_known
+from critlab.session.measures import MEASURES, score_measure, last_known
 from critlab.session.records import Alert, Finding, Session, Snapshot, Verdict
 
 NO_VERDICT = "no verdict"
@@ -89,7 +89,7 @@ def summary(session: Session, snapshot: Snapshot, verdict: Verdict) -> str:
         else "",
         _size_of_a_change(session, verdict),
         _surviving(session, snapshot),
-        _moves(session, snapshot, "accuracy" if snapshot.accuracy else "loss", "net_gain"),
+        _moves(session, snapshot, _score(session, snapshot), "net_gain"),
     ]
     return " ".join(filter(None, sentences))
 
@@ -131,6 +131,11 @@ def _surviving(session: Session, snapshot: Snapshot) -> str:
 
 def _directions(count: float) -> str:
     return f"{count:,.0f}" if count >= 10 else number(count, 2)
+
+
+def _score(session: Session, snapshot: Snapshot) -> str:
+    score = score_measure(session)
+    return score.key if score.value(session, snapshot) else "loss"
 
 
 def _moves(session: Session, snapshot: Snapshot, *keys: str) -> str:
@@ -205,6 +210,6 @@ def _rank(session: Session, snapshot: Snapshot, verdict: Verdict) -> list[str]:
 def _training(session: Session, snapshot: Snapshot) -> list[str]:
     sentences = [_moves(session, snapshot, "top_singular_value", "effective_rank")]
     if snapshot.step and (share := progress(session, snapshot)) is not None and share > 0:
-        goal = "a training loss of 0" if snapshot.accuracy is None else "no errors"
+        goal = "a training loss of 0" if _score(session, snapshot) == "loss" else "no errors"
         sentences.append(f"It has come {percent(share)} of the way from knowing nothing to {goal}.")
     return sentences

@@ -26,12 +26,14 @@ from critlab.runs.compiling import announcing_compilation
 from critlab.runs.inputs import changed_input
 from critlab.runs.interrupts import Interrupted, Interrupts
 from critlab.runs.losses import Losses
+from critlab.runs.rates import change_of_course, traced_rates, unfinished_warm_up
 from critlab.runs.recorder import PeriodicSave, Recorder
 from critlab.runs.schedule import Schedule
 from critlab.runs.trainee import Trainee, open_experiment
 from critlab.session.measures import MEASURES
 from critlab.session.records import Input, Session, Snapshot
 from critlab.session.storage import CHECKPOINT, beside
+from critlab.session.traces import RATE
 
 _BURST_SECONDS = 0.1
 _LESS_MEMORY = "Free some, or lower --batch-size, --probes, --probe-inputs or the network's size."
@@ -80,6 +82,8 @@ class _Loop:
         self._config = dataclasses.replace(experiment.config, weights=config.weights)
         self._schedule = Schedule.of(config, experiment.total_steps, experiment.steps_per_epoch)
         self.session = _continued(earlier, experiment) if earlier else experiment.describe()
+        if not earlier and (note := unfinished_warm_up(config, experiment.total_steps)):
+            self.session.notes.append(note)
 
     @property
     def step(self) -> int:
@@ -148,6 +152,8 @@ class _Loop:
         if broken.size:
             losses = losses[: broken[0] + 1]
         self._recorder.add_losses(list(enumerate(losses.tolist(), start + 1)))
+        taken = range(start, start + len(losses))
+        self._recorder.trace(RATE, traced_rates(self._config, taken, self._schedule.total_steps))
         if broken.size:
             return start + len(losses)
         self._recorder.report(self.step)
@@ -200,6 +206,8 @@ def _continued(session: Session, experiment: Trainee) -> Session:
     same_epoch = not session.total_steps or now.steps_per_epoch == session.steps_per_epoch
     if now.layers != session.layers or not same_epoch:
         raise changed_input("data", experiment.config.data)
+    if note := change_of_course(experiment.config, session, experiment.step, experiment.total_steps):
+        session.notes.append(note)
     session.total_steps, session.steps_per_epoch = now.total_steps, now.steps_per_epoch
     session.config |= {"epochs": experiment.config.epochs, "device": experiment.config.device}
     if (device := now.environment.get("device")) != session.environment.get("device"):

@@ -13,6 +13,17 @@ def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def is_regression(session: Session) -> bool:
+    """That critlab trained. A watched loop's config may have any keys."""
+    return session.config.get("loss") == "squared" and session.constant_loss is not None
+
+
+def r_squared(session: Session, snapshot: Snapshot) -> float | None:
+    if snapshot.loss is None or not session.constant_loss or not is_regression(session):
+        return None
+    return _finite(1 - snapshot.loss / session.constant_loss)
+
+
 def input_size(session: Session) -> int:
     return session.n_input or session.layers[0].n_in
 

@@ -244,6 +244,15 @@ _ROWS = [
         signed=True,  # a user's own score may be anything
     ),
     Measure(
+        "r2",
+        "R²",
+        "The share of the test targets' variance that a regression explains. A constant gets 0.",
+        scale="linear",
+        per_layer=False,
+        signed=True,
+        derive=derived.r_squared,
+    ),
+    Measure(
         "top_singular_value",
         "top singular value",
         "Of the Jacobian of the outputs with respect to the input.",
@@ -362,6 +371,11 @@ _ROWS = [
     ),
 ]
 MEASURES = {measure.key: measure for measure in _ROWS}
+
+
+def score_measure(*sessions: Session) -> Measure:
+    """What says best how these runs did."""
+    return MEASURES["r2" if all(map(derived.is_regression, sessions)) else "accuracy"]
 
 
 def in_group(*groups: Group) -> list[Measure]:

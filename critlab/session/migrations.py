@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import get_args
 
-from critlab.config import input_files
+from critlab.config import OPTIONS, input_files
 from critlab.session.inputs import describe_input, locate_moved
 from critlab.session.records import FORMAT, Origin, Session, Structure
 
@@ -12,6 +12,9 @@ def migrate(session: Session, folder: Path) -> None:
     if session.format == 1:
         _from_format_1(session)
         _describe_inputs(session, folder)
+    if session.origin == "built_in" and "preset" in session.config:
+        # A new option's default is what runs did before it.
+        session.config |= {n: o.default for n, o in OPTIONS.items() if n not in session.config}
     session.format = FORMAT
 
 

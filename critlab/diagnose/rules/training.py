@@ -7,6 +7,7 @@ from critlab.diagnose.remedies import Remedy, built_in_config, lower_rate, raise
 from critlab.diagnose.rules import attention, finite, gain, geometry, units
 from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, first_where, rule
 from critlab.formatting import counted, number, percent
+from critlab.session.derived import r_squared
 from critlab.session.measures import largest, last_known
 from critlab.session.records import Severity
 from critlab.session.traces import LOSS
@@ -170,8 +171,8 @@ def _large_steps(reading: Reading) -> _Found | None:
     now = reading.now
     if not progress.has_stalled(reading.session, now):
         return None
-    if (update := largest(now.update) or 0) > _LARGE_UPDATE:
-        layer = now.update.index(update)
+    if (update := progress.full_update(reading.session, now) or 0) > _LARGE_UPDATE:
+        layer = now.update.index(largest(now.update))
         evidence = f"One step changes the weights of {reading.name(layer)} by {percent(update)}."
         return "warning", layer, evidence
     if growth := _weights_grew(reading):
@@ -194,10 +195,10 @@ def _weights_grew(reading: Reading, past: float = _LARGE_WEIGHT) -> float | None
 def rate_too_low(reading: Reading) -> Hit | None:
     """Training has stalled, and its steps hardly move the weights."""
     session, now = reading.session, reading.now
-    if not progress.is_standing_still(now) or not progress.has_stalled(session, now):
+    if not progress.is_standing_still(session, now) or not progress.has_stalled(session, now):
         return None
     evidence = "A step does not change the weights at all."
-    if update := largest(now.update):
+    if update := progress.full_update(session, now):
         evidence = (
             f"A step changes no layer's weights by more than {number(update, 2)} of their size."
         )
@@ -215,14 +216,20 @@ def stalled(reading: Reading) -> Hit | None:
     severity: Severity = "fault" if now.step >= progress.LEAST_PATIENCE else "warning"
     memorised = (progress.loss_fall(session, now) or 0) > progress.LEARNED
 
+    r2 = r_squared(session, now)
+
     def remedy() -> Remedy:
+        if memorised and r2 is not None:  # unlike an accuracy, R² can be overfitted away
+            return Remedy(f"{_CHECK_LABELS}. If R² was higher earlier on, train for fewer epochs.")
         if memorised:
             return Remedy(f"{_CHECK_LABELS}, in the training set and in the test set.")
         if built_in_config(session) and severity == "fault":
             return lower_rate(session, f"{_CHECK_LABELS}, or try a lower learning rate.")
         return Remedy(f"{_CHECK_LABELS}. Then train for longer, or at a higher or a lower rate.")
 
-    if now.accuracy is None or baseline is None:
+    if r2 is not None:
+        evidence = f"{after} R² on the test set is {number(r2, 2)}, and a constant gets 0"
+    elif now.accuracy is None or baseline is None:
         evidence = f"{after} the loss is {number(now.last_loss)}, from {number(session.first_loss)}"
         if progress.predicts_a_constant(now):
             evidence += ", and every input gets the same output"
@@ -231,6 +238,6 @@ def stalled(reading: Reading) -> Hit | None:
             f"{after} the accuracy is {percent(now.accuracy)}, and a constant prediction gets"
             f" {percent(baseline)}"
         )
-        if memorised:
-            evidence += f", although the training loss has fallen to {number(now.last_loss)}"
+    if memorised and (r2, now.accuracy) != (None, None):
+        evidence += f", although the training loss has fallen to {number(now.last_loss)}"
     return Hit(severity, None, f"{evidence}.", remedy)

@@ -12,6 +12,7 @@ from critlab.measure.rehearsal import Look, Mend, Rehearsal, Setup, TakeStep, Wi
 from critlab.runs.check.driver import Checker, Listener, Restart
 from critlab.runs.check.search import LONGEST
 from critlab.runs.experiment import Experiment
+from critlab.runs.rates import unfinished_warm_up
 from critlab.session.records import Session
 
 
@@ -19,6 +20,8 @@ def check_built_in(
     config: Config, steps: int, announce: Callable[[str], None], listener: Listener
 ) -> Session:
     experiment = Experiment(config, announce)
+    if problem := unfinished_warm_up(config, experiment.total_steps):
+        raise InputError(f"{problem} Give the run's --epochs, or a shorter --warmup.")
     checker = Checker(steps, experiment.total_steps, listener)
     announce("Reading the start")
     session, snapshot = experiment.describe(), experiment.snapshot()
@@ -43,15 +46,22 @@ class CoreRehearsal:
         self._trainer, self.batches = experiment.trainer, batches
         self._experiment, self.config = experiment, experiment.config
         self._start = np.array(experiment.device.download(experiment.network.parameters.values))
-        self.setup = Setup(self.config.lr, self.config.optimizer, self.config.optimizer == "adam")
+        config = self.config
+        # A warm-up counts if it is as long as that of a trial.
+        warms_up = config.warmup >= batches // LONGEST
+        self.setup = Setup(config.lr, config.optimizer, config.optimizer == "adam", warms_up)
 
     def look(self) -> Look:
         labels = []
         for step in range(self.batches):
             self._trainer.go_to(step)
             labels.append(self._trainer.next_labels())
+        constant = None
+        if self.config.is_regression:  # the labels are rows of targets, whose mean is 0
+            labels = [self._experiment.data.y_train[rows] for rows in labels]
+            constant = [float(np.square(each, dtype=np.float64).mean()) for each in labels]
         with self.trial() as take_step:
-            return Look(loss=take_step(0.0), targets=labels)
+            return Look(loss=take_step(0.0), targets=labels, constant_losses=constant)
 
     def wiring(self) -> Wiring:
         return Wiring(list(self._experiment.network.parameters.by_name))

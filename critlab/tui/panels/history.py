@@ -1,8 +1,8 @@
 """The run over time: loss, accuracy, the net gain, and chi in every layer."""
 
 from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
-from critlab.formatting import number
-from critlab.session.measures import MEASURES
+from critlab.formatting import capitalised, number
+from critlab.session.measures import MEASURES, score_measure
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis, tick_label
 from critlab.tui.drawing.box import Box, reading
@@ -32,13 +32,14 @@ def loss(box: Box, view: View) -> None:
 
 @panel(
     "Accuracy",
-    "The share of the test set that is classified correctly at each snapshot.",
-    shows=having("accuracy", history=True),
+    """The share of the test set that is classified correctly at each snapshot. A regression has R²
+    instead: the share of the test targets' variance that it explains.""",
+    shows=having("accuracy", "r2", history=True),
 )
 def accuracy(box: Box, view: View) -> None:
-    box.title("Accuracy")
-    line: Line[float | None] = Line("test", inks.series(4), lambda _, s: s.accuracy)
-    over_time(box, view, [line], "share")
+    measure = score_measure(*view.sessions)
+    box.title(capitalised(measure.name))
+    over_time(box, view, [Line("test", inks.series(4), measure.value)], measure.scale)
 
 
 @panel(
