@@ -18,6 +18,7 @@ from critlab.data.targets import ranges, standardized, target_values
 from critlab.errors import InputError
 
 _CHUNK_VALUES = 1 << 17  # temporaries of this size stay in the cache
+_MOST_DIGITS = 10  # more classes than this, all numbers, may be a count or an age
 
 
 def refuse_table_options(config: Config) -> None:
@@ -77,6 +78,8 @@ def assemble(
         notes.insert(0, f"The label is {source.label}, {kind}{hint}.")
     if source.shape[0] != source.shape[1] and config.grid:
         notes.append(f"--grid stretches its {describe_shape(source.shape)} to a square.")
+    if source.label and len(classes) > _MOST_DIGITS and all(map(str.isdecimal, classes)):
+        notes.insert(1, "If the label is a quantity, --loss squared predicts it as one.")
     y_train, y_test, target_scaling = y[train], y[test], None
     if classes:
         notes += _class_notes(y, y_train, y_test, classes)

@@ -61,7 +61,9 @@ def has_stalled(session: Session, snapshot: Snapshot) -> bool:
     # A level loss alone shows nothing: a GAN's is level, and so is that of a model that is good.
     classes = _classes(session) if session.structure.gives_scores else None
     at_chance = classes and abs((snapshot.last_loss or 0) / math.log(classes) - 1) < _NEAR_CHANCE
-    return bool(at_chance) or (is_standing_still(session, snapshot) and not fits_already(session, snapshot))
+    return bool(at_chance) or (
+        is_standing_still(session, snapshot) and not fits_already(session, snapshot)
+    )
 
 
 def setback(session: Session, snapshot: Snapshot) -> float | None:

@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from critlab.formatting import MISSING, counted, number, percent, printable, shortened
+from critlab.formatting import MISSING, counted, number, printable, shortened
 from critlab.report.health import layer_index, measure_behind
 from critlab.report.layout import Cell, spread_out, styled, table
 from critlab.session.measures import MEASURES, Measure, present, score_measure

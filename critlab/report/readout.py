@@ -9,7 +9,7 @@ from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
 from critlab.formatting import counted, number, percent, printable
 from critlab.report.health import is_outdated, problems
 from critlab.session.derived import expected_surviving, input_size
-from critlab.session.measures import MEASURES, score_measure, last_known
+from critlab.session.measures import MEASURES, last_known, score_measure
 from critlab.session.records import Alert, Finding, Session, Snapshot, Verdict
 
 NO_VERDICT = "no verdict"

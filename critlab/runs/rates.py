@@ -21,7 +21,7 @@ def unfinished_warm_up(config: Config, total_steps: int) -> str:
         return ""
     return (
         f"The warm-up of {counted(config.warmup, 'step')} outlasts the run's {total_steps:,}, so"
-        f" the rate reaches only {number(rate_at(config, total_steps - 1, total_steps), 2)}."
+        f" the rate reaches only {number(rate_at(config, total_steps - 1, total_steps))}."
     )
 
 
@@ -38,7 +38,7 @@ def change_of_course(config: Config, session: Session, step: int, total_steps: i
             "checkpoint. Resume it without --epochs, stop it, and then give --epochs."
         )
     before, after = (
-        number(rate_at(config, step, total), 2) for total in (session.total_steps or 0, total_steps)
+        number(rate_at(config, step, total)) for total in (session.total_steps or 0, total_steps)
     )
     return (
         f"At step {step:,} the rate went from {before} to {after}, onto the cosine of"

@@ -206,7 +206,9 @@ def _continued(session: Session, experiment: Trainee) -> Session:
     same_epoch = not session.total_steps or now.steps_per_epoch == session.steps_per_epoch
     if now.layers != session.layers or not same_epoch:
         raise changed_input("data", experiment.config.data)
-    if note := change_of_course(experiment.config, session, experiment.step, experiment.total_steps):
+    if note := change_of_course(
+        experiment.config, session, experiment.step, experiment.total_steps
+    ):
         session.notes.append(note)
     session.total_steps, session.steps_per_epoch = now.total_steps, now.steps_per_epoch
     session.config |= {"epochs": experiment.config.epochs, "device": experiment.config.device}

@@ -86,6 +86,11 @@ def test_targets_that_are_refused_as_classes_name_the_flag(tmp_path, y):
     assert "--loss squared" in refusal(write_npz(tmp_path, x=X, y=y))
 
 
+def test_a_count_that_passes_for_classes_gets_a_note(tmp_path):
+    rows = [f"{x / 8},{x % 15}" for x in range(60)]
+    assert "--loss squared" in load(write_table(tmp_path, "size,target", rows)).notes[1]
+
+
 def test_of_the_named_sets_only_noise_has_a_target():
     assert load("noise", loss="squared", n_test=5).y_test.shape == (5, 1)
     assert "are classes" in refusal("mnist", loss="squared")

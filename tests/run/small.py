@@ -61,6 +61,10 @@ def outcome(path):
     return session.status, session.message, session.verdict, snapshots, state
 
 
+def at_step(step, action):
+    return lambda progress: progress.step == step and progress.state == "running" and action()
+
+
 def names(folder):
     return sorted(path.name for path in folder.iterdir())
 

@@ -31,3 +31,5 @@ def test_the_session_can_be_extended(path, tmp_path):
     session = resume(tmp_path / path.name, epochs=3)
     assert (session.status, steps(session)) == ("finished", [0, 1, 2, 4, 6])
     assert session.snapshots[:-1] == load(path).snapshots
+    # The new checkpoint names options that the old session had never heard of.
+    assert read_checkpoint(tmp_path / path.name).record.is_of(session.config, session.inputs)

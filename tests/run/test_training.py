@@ -11,48 +11,17 @@ import pytest
 
 import critlab
 from critlab.errors import CritlabError, InputError
-from critlab.runs import control, recorder, training
+from critlab.runs import control, training
 from critlab.runs.catalogue import list_sessions
 from critlab.runs.checkpoint import read_checkpoint
 from critlab.runs.experiment import Experiment
 from critlab.runs.feed import load
 from critlab.runs.recorder import Recorder
-from critlab.session import lease
 from critlab.session.storage import is_session
-from tests.run.small import FILES, SMALL, config, names, outcome, resume, run
+from tests.run.small import FILES, SMALL, at_step, config, names, outcome, resume, run
 from tests.session.recording import steps
 
 DIVERGING = {"norm": "none", "optimizer": "sgd", "lr": 1e4, "activation": "linear"}
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "run.json"
-
-
-@pytest.fixture
-def unbroken(tmp_path_factory):
-    def outcome_of(**options):
-        path = tmp_path_factory.mktemp("unbroken") / "run.json"
-        run(path, **options)
-        return outcome(path)
-
-    return outcome_of
-
-
-@pytest.fixture
-def restless(monkeypatch):
-    """Bursts of one step, with a report and a checkpoint after each, and no wait for the disk."""
-    monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(lease, "_MISSED_RENEWALS", 0)  # or a lock's copy is waited for
-    monkeypatch.setattr(training, "_BURST_SECONDS", 0)
-    monkeypatch.setattr(recorder, "_REPORT_SECONDS", 0)
-    monkeypatch.setattr(recorder, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(recorder, "_SAVE_SHARE", float("inf"))
-
-
-def at_step(step, action):
-    return lambda progress: progress.step == step and progress.state == "running" and action()
 
 
 def test_a_finished_run_leaves_its_session_and_checkpoint(path):

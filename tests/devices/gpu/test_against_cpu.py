@@ -32,6 +32,13 @@ def test_a_run_and_its_snapshot_follow_the_cpu_s():
         assert found.measures[name] == pytest.approx(values, rel=1e-3, abs=1e-5), name
 
 
+def test_replayed_steps_follow_a_schedule():
+    options = {"epochs": 3, "warmup": 3, "schedule": "cosine", "weight_decay": 1, "loss": "squared"}
+    on_gpu, on_cpu = (experiment(device, **options) for device in ("gpu", "cpu"))
+    np.testing.assert_allclose([*on_gpu.train(4), *on_gpu.train(2)], on_cpu.train(6), rtol=1e-5)
+    assert_same_state(on_gpu.state(), on_cpu.state())
+
+
 def test_a_checkpoint_crosses_to_the_gpu_and_back():
     unbroken, first, second, third = map(experiment, ("cpu", "cpu", "gpu", "cpu"))
     unbroken.train(4)
