@@ -23,7 +23,6 @@ from critlab.core.nn.trainer import MAX_BURST, Trainer, steps_per_epoch
 from critlab.core.nn.weights import read_weights
 from critlab.core.subject import CoreSubject
 from critlab.data import load_dataset
-from critlab.data.constant import constant_scores
 from critlab.errors import InputError
 from critlab.measure.geometry import Geometry, offset_gram
 from critlab.measure.light import LIGHT_INPUTS, light_reading
@@ -34,6 +33,7 @@ from critlab.measure.subject import OBSERVED_INPUTS
 from critlab.measure.theory import predict
 from critlab.repair.built_in import isometric_notes, isometric_values
 from critlab.repair.scaling import start_critically
+from critlab.runs.trainee import describe_data
 from critlab.session.records import Session, Snapshot, recorded, recorded_list
 
 __all__ = ["MAX_BURST", "Experiment"]
@@ -100,8 +100,7 @@ class Experiment:
         outline, budget = subject.outline, subject.budget
         input_q = subject.linearize(range(budget.inputs)).q_input
         observed = self.data.x_test[: min(OBSERVED_INPUTS, budget.inputs)]
-        constant_loss, constant_accuracy = constant_scores(self.data)
-        return Session(
+        session = Session(
             origin="built_in",
             config=config.to_dict(),
             environment={
@@ -114,9 +113,6 @@ class Experiment:
             layers=outline.layers,
             normalised=outline.normalised,
             structure=outline.structure,
-            classes=list(self.data.classes),
-            constant_loss=recorded(constant_loss),
-            constant_accuracy=recorded(constant_accuracy),
             total_steps=self.total_steps,
             steps_per_epoch=self.steps_per_epoch,
             notes=self._notes + spectrum_notes(outline, budget),
@@ -129,6 +125,8 @@ class Experiment:
             ),
             fan=fan_of(self.device, self.network, self._test, len(input_q)) if config.fan else None,
         )
+        describe_data(session, self.data)
+        return session
 
     def train(self, steps: int) -> NDArray[np.float32]:
         """Each step's loss. How steps are grouped into calls never changes the result."""

@@ -9,8 +9,8 @@ from critlab.session.traces import last_step
 
 
 def traced_rates(config: Config, steps: range, total_steps: int) -> list[tuple[int, float]]:
-    """Numbered from 1, as the losses are. A constant rate is not worth a trace."""
-    if not config.varies_rate:
+    """Numbered from 1, as the losses are. A built-in run's constant rate tells no rule anything."""
+    if not (config.varies_rate or config.model):
         return []
     return [(step + 1, rate_at(config, step, total_steps)) for step in steps]
 

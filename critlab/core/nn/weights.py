@@ -13,6 +13,11 @@ from critlab.data.npz import read_arrays
 from critlab.errors import InputError
 
 INPUT, OUTPUT = "input.", "output."
+# In full, since a user's model may have a module named `input` or `output`.
+_OF_THE_DATA = {
+    *(INPUT + name for name in ("offset", "scale", "shape", "classes", "features", "fill")),
+    *(OUTPUT + name for name in ("offset", "scale")),
+}
 
 
 def input_arrays(data: Dataset) -> dict[str, NDArray[Any]]:
@@ -34,11 +39,14 @@ def input_arrays(data: Dataset) -> dict[str, NDArray[Any]]:
     return arrays
 
 
+def network_arrays(arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """A weights file's, without those that describe the data."""
+    return {key: array for key, array in arrays.items() if key not in _OF_THE_DATA}
+
+
 def read_weights(path: Path, parameters: Parameters) -> dict[str, NDArray[Any]]:
     """The file's arrays, checked against the network. Biases and norms may be missing."""
-    arrays = {
-        k: array for k, array in read_arrays(path).items() if not k.startswith((INPUT, OUTPUT))
-    }
+    arrays = network_arrays(read_arrays(path))
     known = parameters.by_name
     remedy = "Give the --arch, --depth, --norm and sizes of the network that it came from."
     for name, array in arrays.items():

@@ -13,7 +13,7 @@ from critlab.config import Config
 from critlab.core.devices import gpu_index
 from critlab.core.devices.gpu.discover import idlest_first
 from critlab.core.devices.gpu.driver import find_driver
-from critlab.core.nn.weights import INPUT
+from critlab.core.nn.weights import network_arrays
 from critlab.data import load_dataset
 from critlab.data.npz import read_arrays
 from critlab.errors import InputError
@@ -49,7 +49,7 @@ class Setup:
             self.model = self._build()
         if config.weights:
             arrays = read_arrays(Path(config.weights))
-            weights = {key: each for key, each in arrays.items() if not key.startswith(INPUT)}
+            weights = network_arrays(arrays)
             load_weights(self.model, weights, config.weights)
         # Unless they are asked for, the probes are as many as the model can afford.
         probes = None if config.probes == Config.probes else config.probes
