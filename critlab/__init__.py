@@ -16,6 +16,8 @@ _LAZY = {
     "run": "critlab.api.built_in",
     "readout": "critlab.api.readout",
     "keras": "critlab.keras",
+    "lightning": "critlab.lightning",
+    "transformers": "critlab.transformers",
     "check": "critlab.api.check",
     "probe": "critlab.api.user_models",
     "tune": "critlab.api.user_models",
@@ -24,6 +26,8 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from critlab import keras as keras
+    from critlab import lightning as lightning
+    from critlab import transformers as transformers
     from critlab.api.built_in import load as load
     from critlab.api.built_in import run as run
     from critlab.api.check import check as check
@@ -37,7 +41,8 @@ if TYPE_CHECKING:
     from critlab.session.records import Session as Session
     from critlab.session.records import Snapshot as Snapshot
 else:
-    __all__ = [name for name in _LAZY if name != "keras"]  # that one needs Keras installed
+    # The callbacks' modules need their trainers installed.
+    __all__ = [name for name, module in _LAZY.items() if module != f"critlab.{name}"]
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:

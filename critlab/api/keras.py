@@ -1,91 +1,61 @@
-"""`critlab.keras.Watch`, the callback that puts a Keras `fit` on the bench."""
+"""`critlab.keras.Watch`, the callback that guards a Keras `fit`."""
 
-from pathlib import Path
+import functools
+import math
+import time
 from typing import Any
 
 import keras
 
-from critlab.models.model import OwnModel, make_choices
+from critlab.api.callback import Setup, WatchCallback, caller, scores_in
 from critlab.runs.watch import Watcher
-from critlab.session.records import Session
+from critlab.session.traces import RATE
 
 Logs = dict[str, Any] | None
 
-_OF_THE_WATCHER = (
-    "every",
-    "out",
-    "overwrite",
-    "resume",
-    "config",
-    "on_fault",
-    "total_steps",
-    "steps_per_epoch",
-)
+# A schedule is slow to read. After the first steps, it may take this share of the time.
+_DENSE_STEPS, _RATE_SHARE = 256, 0.003
 
 
-class Watch(keras.callbacks.Callback):  # type: ignore[misc]
-    """Records each `fit` as a session that `critlab attach` shows live.
+class Watch(WatchCallback, keras.callbacks.Callback):  # type: ignore[misc]
+    """Guards each `fit`, records it as a session, and adds its figures to each epoch's logs.
 
     With the `targets` of these `inputs`, each snapshot has the gradient of the compiled loss.
-    It takes the options of `critlab.watch`. After `fit` has begun, `path` is the session's file.
-    A later `fit` with the same callback adds a number to the name given as `out`.
+    The options are those of `critlab.watch`, and `on_fault` may also be "stop". With `out`, a `fit`
+    from a later `initial_epoch` continues that session.
     """
 
     def __init__(self, inputs: Any, targets: Any = None, **options: Any) -> None:
-        super().__init__()
-        self._inputs, self._targets, self._options = inputs, targets, options
-        self._watcher: Watcher | None = None
-        self._epoch: int | None = None
+        super().__init__(inputs, **options)
+        self._targets = targets
         self._epoch_length: int | None = None
         self._counted = self._seen = 0  # batches of this epoch: told to the watcher, and trained
         self._mean_loss = 0.0
-        self._unreported: float | None = None
-
-    @property
-    def path(self) -> Path | None:
-        return self._watcher.path if self._watcher else None
-
-    @property
-    def session(self) -> Session | None:
-        return self._watcher.session if self._watcher else None
-
-    @property
-    def _lab(self) -> Watcher:
-        assert self._watcher, "on_train_begin comes first"
-        return self._watcher
+        self._unreported: dict[str, Any] = {}  # of the latest step
+        self._rates_read, self._next_rate = 0, 0.0
+        self._columns: list[str] = []
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        if self._watcher:  # Keras tells callbacks nothing when a fit is interrupted
-            self._watcher.__exit__(None, KeyboardInterrupt(), None)
-        steps, epochs = self.params.get("steps"), self.params.get("epochs")
-        self._epoch, self._epoch_length = None, steps
-        known = {
-            "steps_per_epoch": steps,
-            "total_steps": (steps and epochs and steps * epochs) or None,
-            "training": True,
-        }
-        choices = known | self._options
-        options = {name: choices.pop(name) for name in _OF_THE_WATCHER if name in choices}
-        if self._watcher:
-            options["overwrite"] = False
-        model = OwnModel(self.model, self._inputs, make_choices(**choices))
-        if self._targets is not None:
-            # Only now is the backend known to be TensorFlow.
-            from critlab.models.keras.adapter import KerasAdapter
-            from critlab.models.keras.loss import LossGradients
-
-            assert isinstance(model.adapter, KerasAdapter)
-            options["more_measures"] = LossGradients(model.adapter, self._inputs, self._targets)
-        self._watcher = Watcher(model, starts=False, **options)
+        self._end(KeyboardInterrupt())  # Keras tells callbacks nothing when a fit is interrupted
+        self._epoch_length, self._columns = self.params.get("steps"), []
+        self._rates_read, self._next_rate = 0, 0.0
+        if callbacks := caller(keras.callbacks.CallbackList):
+            # Only those that come later see what is added to the logs.
+            callbacks.callbacks = sorted(callbacks.callbacks, key=lambda each: each is not self)
+            for each in callbacks.callbacks:
+                if isinstance(each, keras.callbacks.ProgbarLogger):
+                    each.on_epoch_end = functools.partial(_without_figures, each)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        if self._epoch is None:  # only now does a callback learn of `initial_epoch`
-            self._lab.start(epoch * self._epoch_length if self._epoch_length else None)
-        self._epoch, self._counted, self._seen = epoch, 0, 0
+        if not self._lab:  # only now does a callback learn of `initial_epoch`
+            with self._ending_on_error():
+                self._start(epoch)
+        self._counted = self._seen = 0
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        self._unreported = {RATE: self._rate()}
         # Any epoch may turn out to be the last, and the last snapshot needs its step's update.
-        readings, step = self._lab.readings, self._lab.steps
+        readings, step = self._open_lab.readings, self._open_lab.steps
         if not self._epoch_length:
             readings.pace.copy_if_affordable(lambda: readings.meter_next_step(step))
         elif batch + (self.model.steps_per_execution or 1) >= self._epoch_length:
@@ -96,22 +66,68 @@ class Watch(keras.callbacks.Callback):  # type: ignore[misc]
         seen = min(batch + 1, self.params.get("steps") or batch + 1)
         mean = float((logs or {}).get("loss", 0.0))
         before = self._mean_loss * self._seen if self._seen else 0.0
-        self._unreported = (mean * seen - before) / max(1, seen - self._seen)
+        self._unreported["loss"] = (mean * seen - before) / max(1, seen - self._seen)
         self._mean_loss, self._seen = mean, seen
         if seen != self.params.get("steps"):  # an epoch's last step waits for the validation scores
-            self._step()
+            self._report()
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        scores = logs or {}
-        accuracies = (v for k, v in scores.items() if k.startswith("val_") and "acc" in k)
-        self._step(test_loss=scores.get("val_loss"), accuracy=next(accuracies, None))
+        lab = self._open_lab
+        self._report(**scores_in(logs or {}))
         self._epoch_length = self.params.get("steps") or self._seen
         # Early stopping may yet put back older weights.
-        self._lab.readings.read_meter(self._lab.steps)
+        lab.readings.read_meter(lab.steps)
+        if logs is not None:  # a history or a CSV file needs the same columns in every epoch
+            metrics = lab.metrics
+            self._columns = self._columns or list(metrics)
+            logs |= {name: metrics.get(name, math.nan) for name in self._columns}
 
     def on_train_end(self, logs: Logs = None) -> None:
-        self._lab.close()
+        self._end()
 
-    def _step(self, **scores: Any) -> None:
-        self._lab.step(self._unreported, steps=self._seen - self._counted, **scores)
-        self._counted, self._unreported = self._seen, None
+    @property
+    def _open_lab(self) -> Watcher:
+        assert self._lab, "on_epoch_begin comes first"
+        return self._lab
+
+    def _start(self, epoch: int) -> None:
+        steps, epochs = self.params.get("steps"), self.params.get("epochs")
+        optimizer = self.model.optimizer
+        options = optimizer.get_config() if isinstance(optimizer, keras.Optimizer) else {}
+        options = {name: value for name, value in options.items() if value and name != "name"}
+        options |= {"optimizer": type(optimizer).__name__, "epochs": epochs}
+        setup = Setup(self.model, options, steps and epochs and steps * epochs, steps)
+        lab = self._open(self.model, self._inputs, epoch > 0, setup)
+        if self._targets is not None:
+            # Only now is the backend known to be TensorFlow.
+            from critlab.models.keras.adapter import KerasAdapter
+            from critlab.models.keras.loss import LossGradients
+
+            adapter = lab.model.adapter
+            assert isinstance(adapter, KerasAdapter)
+            lab.readings.measure_more = LossGradients(adapter, self._inputs, self._targets)
+        lab.start(epoch * steps if steps else None)
+
+    def _rate(self) -> float | None:
+        """Of the step to come."""
+        start, optimizer = time.monotonic(), self.model.optimizer
+        if start < self._next_rate or not isinstance(optimizer, keras.Optimizer):
+            return None
+        rate = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
+        self._rates_read += 1
+        if self._rates_read > _DENSE_STEPS:
+            self._next_rate = start + (time.monotonic() - start) / _RATE_SHARE
+        return rate
+
+    def _report(self, **scores: Any) -> None:
+        steps, self._counted = self._seen - self._counted, self._seen
+        scalars, self._unreported = self._unreported, {}
+        self._step(scalars.pop("loss", None), steps, **scalars, **scores)
+
+    def _stop_training(self) -> None:
+        self.model.stop_training = True
+
+
+def _without_figures(bar: Any, epoch: int, logs: Logs = None) -> None:
+    own = {name: value for name, value in (logs or {}).items() if not name.startswith("critlab/")}
+    type(bar).on_epoch_end(bar, epoch, own)

@@ -9,6 +9,7 @@ from critlab.models.model import OwnModel, make_choices
 from critlab.repair.attempts import Method
 from critlab.repair.user_model import tune_model
 from critlab.report.tables import as_html, as_text, check_html, snapshot_report
+from critlab.runs.joint import watcher_for
 from critlab.runs.recorder import Recorder
 from critlab.runs.watch import OnFault, Watcher
 from critlab.session.records import Check, Layer, Repair, Session, Snapshot, Verdict
@@ -136,8 +137,10 @@ def watch(
     every: steps between full snapshots. Unset, as often as the 2% allow.
     `options` are those of `probe`, but `training` is on unless turned off.
     """
-    return Watcher(
-        OwnModel(model, inputs, make_choices(**{"training": True} | options)),
+    return watcher_for(
+        model,
+        inputs,
+        make_choices(**{"training": True} | options),
         every=every,
         out=out,
         overwrite=overwrite,

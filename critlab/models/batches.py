@@ -10,7 +10,7 @@ import numpy as np
 from critlab.errors import InputError
 from critlab.models.inputs import arrays_in, map_arrays
 
-_TARGET_KEYS = ("labels", "label", "targets", "target", "y")
+TARGET_KEYS = ("labels", "label", "targets", "target", "y")
 _MOST_VALUES = 2**28  # held in all batches. Past that, the first ones are used again
 _FORMS = "(inputs, targets), a DataLoader, a tf.data.Dataset or a list of batches"
 
@@ -94,7 +94,7 @@ def first_batches(source: Iterable[Any], count: int, weighted: bool) -> Batches:
 
 def _split(batch: Any, weighted: bool) -> Batch:
     if isinstance(batch, Mapping):
-        key = next((key for key in _TARGET_KEYS if key in batch), None)
+        key = next((key for key in TARGET_KEYS if key in batch), None)
         inputs = {name: value for name, value in batch.items() if name != key}
         return Batch(inputs, batch[key] if key else None, key)
     if not isinstance(batch, list | tuple):

@@ -16,7 +16,7 @@ from critlab.measure.maps import MAPPED_INPUTS
 from critlab.measure.snapshot import measure
 from critlab.models import adapt, framework_of
 from critlab.models.guard import find_mismatch
-from critlab.models.interface import Choices, NotDivisible
+from critlab.models.interface import Adapter, Choices, ModelOutline, NotDivisible
 from critlab.models.memory import OutOfMemory, is_out_of_memory
 from critlab.models.subject import ModelSubject
 from critlab.models.weights import HasWeights, StepMeter
@@ -76,9 +76,11 @@ def on_a_batch_it_takes(work: Callable[[], T]) -> T:
 
 
 class OwnModel:
+    _adapt: Callable[[Any, Any, Choices], Adapter] = staticmethod(adapt)
+
     def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
         with blaming_the_model():
-            self.adapter = adapt(model, inputs, choices)
+            self.adapter = self._adapt(model, inputs, choices)
         self.original, self.choices = model, choices
         # Not by `isinstance`, which would read every property, and so trace the model.
         self.weights = cast(HasWeights, self.adapter) if framework_of(model) else None
@@ -126,10 +128,13 @@ class OwnModel:
                 self._mismatch = find_mismatch(self.adapter, self.choices.seed)
             snapshot = measure(subject, self.choices.seed, [None] * MAPPED_INPUTS if maps else ())
         self._depth, self._light_inputs = len(outline.layers), subject.budget.light_inputs
-        return snapshot, Session(
+        return snapshot, self._session(outline, subject.budget.probes, notes)
+
+    def _session(self, outline: ModelOutline, probes: int | None, notes: list[str]) -> Session:
+        return Session(
             origin=self.adapter.framework,
             config=self.config
-            | {"probes": subject.budget.probes, "probe_inputs": self.adapter.count}
+            | {"probes": probes, "probe_inputs": self.adapter.count}
             | ({"parameters": self.weights.parameters} if self.weights else {}),
             environment={"critlab": __version__, "device": self.adapter.device},
             layers=outline.layers,

@@ -76,6 +76,10 @@ class Monitor:
             self._updates.close()
         self._write(wait=True)
 
+    def before_update(self, optimizer: Any, scale: Any) -> None:
+        if self._updates:
+            self._updates.before_update(optimizer, scale)
+
     def take_alerts(self) -> list[Alert]:
         new, self._alerts = self._alerts, []
         return new
@@ -110,6 +114,9 @@ class Monitor:
         snapshot_is_due = readings.snapshot_is_due(before, step)
         light_is_due = readings.light_is_due(step)
         startled = self._take_in(wait=snapshot_is_due or light_is_due)
+        if step == before == readings.attempted and self.session.snapshots:
+            self._take_in(wait=True)  # validation has followed this step's snapshot
+            self._add_scores(self.session.snapshots[-1])
         if time.monotonic() >= self._next_report:
             self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
             self._write()

@@ -18,10 +18,9 @@ class Readings:
         model: OwnModel,
         every: int | None,
         total_steps: int | None,
-        more_measures: Callable[[], dict[str, Values]],
     ) -> None:
         self._model, self._every, self._total_steps = model, every, total_steps
-        self._more_measures = more_measures
+        self.measure_more: Callable[[], dict[str, Values]] = dict  # for each snapshot
         self.pace, self._trends = Pace(), Trends()
         self.in_float16: Callable[[], bool] = bool
         self.attempted: int | None = None  # the step of the last snapshot, even if it failed
@@ -82,7 +81,7 @@ class Readings:
 
     def more_measures(self) -> dict[str, Values]:
         with self.pace.charged(light=True):
-            return self._more_measures()
+            return self.measure_more()
 
     def light(self, step: int) -> Snapshot:
         with self.pace.charged(light=True):

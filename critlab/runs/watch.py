@@ -27,7 +27,7 @@ from critlab.runs.ranks import is_first_process, may_yet_follow
 from critlab.runs.readings import Readings
 from critlab.runs.recorder import Recorder
 from critlab.runs.watch_file import flat_config, free_name, open_file
-from critlab.session.records import Alert, Finding, Session, Status, Values, Verdict
+from critlab.session.records import Alert, Finding, Session, Status, Verdict
 from critlab.session.storage import StrPath, session_path
 
 OnFault = Literal["warn", "raise"] | Callable[[Finding], object]
@@ -44,7 +44,7 @@ class Watcher:
     """What `critlab.watch` returns. Call `step` after each update of the weights.
 
     The session ends with the `with` block, at `close`, or else when the program does.
-    `more_measures` are added to each snapshot. Unless it `starts` at once, it waits for `start`.
+    Unless it `starts` at once, it waits for `start`.
     """
 
     def __init__(
@@ -60,18 +60,17 @@ class Watcher:
         on_fault: OnFault = "warn",
         total_steps: int | None = None,
         steps_per_epoch: int | None = None,
-        more_measures: Callable[[], dict[str, Values]] = dict,
         starts: bool = True,
     ) -> None:
         _check(out, overwrite, resume, on_fault)
         every, total_steps = _count("every", every), _count("total_steps", total_steps)
-        self._model, self._on_fault = model, on_fault
+        self.model, self._on_fault = model, on_fault
         self.steps = 0
         self.stopped = False  # by `critlab stop` or a viewer: a loop may take the hint
         self.path: Path | None = None
         self._process, self._program = os.getpid(), Program()
         self._failures = Failures()
-        self.readings = Readings(model, every, total_steps, more_measures)
+        self.readings = Readings(model, every, total_steps)
         plan = Session(
             config={"probe_every": every} | flat_config(config),
             total_steps=total_steps,
@@ -142,19 +141,29 @@ class Watcher:
             self._act_on(new)
         return new
 
-    def close(self) -> None:
+    def before_update(self, optimizer: Any, scale: Any = None) -> None:
+        """Call it before clipping, for the gradient as it was. `scale` is a loss scaler's."""
+        if self._recorder:
+            self._monitor.before_update(optimizer, scale)
+
+    def take_snapshot(self) -> None:
+        """Now, unless this step has had one."""
+        if self._recorder:
+            with self._failures:
+                self._monitor.finish(self.steps)
+            self._say(self._monitor.take_alerts())
+
+    def close(self, why_stopped: str = "") -> None:
         """Take a last snapshot and finish the session. Closing again does nothing."""
         self._decide()
+        self.take_snapshot()
         if not (recorder := self._recorder):
             return
-        with self._failures:
-            self._monitor.finish(self.steps)
-        self._say(self._monitor.take_alerts())
         recent = recorder.losses.recent
         if recent and not math.isfinite(recent[-1][1]):
             with self._ending():
                 recorder.end_diverged(recent[-1][0])
-        self._end("finished")
+        self._end("stopped" if why_stopped else "finished", why_stopped)
 
     def __enter__(self) -> Self:
         return self
@@ -194,7 +203,7 @@ class Watcher:
                 watcher._end("stopped", "Another watcher took its place.")
             if not overwrite and not resume and path.exists():
                 out = free_name(path)
-        config, origin = self._model.config, self._model.adapter.framework
+        config, origin = self.model.config, self.model.adapter.framework
         live, stored = open_file(out, config, origin, overwrite, resume)
         self._recorder, self.path = Recorder(live), live.path
         self._monitor.attach(self._recorder, stored)
@@ -218,7 +227,7 @@ class Watcher:
 
     def _decide(self) -> None:
         undecided, self._undecided = self._undecided, False
-        if undecided and is_first_process(self._model.original):
+        if undecided and is_first_process(self.model.original):
             self._claim()
             self.start()
 
@@ -249,8 +258,10 @@ class Watcher:
         """A NaN that comes back is a fault to act on again, though it is no news."""
         relapsed, self._monitor.relapsed = self._monitor.relapsed, False
         found = self.verdict.findings if relapsed else new
-        if not (fault := next((each for each in found if each.severity == "fault"), None)):
-            return
+        if fault := next((each for each in found if each.severity == "fault"), None):
+            self._answer(fault)
+
+    def _answer(self, fault: Finding) -> None:
         if callable(self._on_fault):
             self._on_fault(fault)
         elif self._on_fault == "raise":

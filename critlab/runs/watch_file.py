@@ -61,7 +61,7 @@ def flat_config(config: Any) -> dict[str, Any]:
     """A mapping, a dataclass or argparse's result, as JSON's scalars under dotted names."""
     if (fields := {} if config is None else _fields(config)) is None:
         raise InputError(f"`config` must be a dict of options, not {type(config).__name__}.")
-    flat = dict(itertools.islice(_leaves(fields), _MOST_OPTIONS + 1))
+    flat = dict(itertools.islice(leaves(fields), _MOST_OPTIONS + 1))
     if len(flat) > _MOST_OPTIONS:
         raise InputError(f"`config` has over {_MOST_OPTIONS:,} values: pass only the options.")
     return flat
@@ -75,10 +75,10 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     return vars(value) if type(value).__name__.endswith("Namespace") else None
 
 
-def _leaves(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in fields.items():
         if (inner := _fields(value)) is not None and len(prefix) < _LONGEST_VALUE:
-            yield from _leaves(inner, f"{prefix}{name}.")
+            yield from leaves(inner, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", _plain(value)
 

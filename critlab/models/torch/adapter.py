@@ -30,6 +30,7 @@ from critlab.models.torch.cuts import in_custom_function, with_gradients
 from critlab.models.torch.flow import call_model, recording, signal_in
 from critlab.models.torch.graph import Graph, Point, flat
 from critlab.models.torch.mixing import rows_mix
+from critlab.models.torch.peers import refusing_collectives
 from critlab.models.torch.replay import Replay
 from critlab.models.torch.softmax import LatestSoftmax
 from critlab.models.torch.state import (
@@ -115,6 +116,9 @@ class TorchAdapter:
 
     @functools.cached_property
     def plan(self) -> Plan:
+        return self._find_plan()
+
+    def _find_plan(self) -> Plan:
         batch_first = all(getattr(each, "batch_first", True) for each in self._model.modules())
         plan = find_plan(self._trace, self._inputs, self._choices, 1, self._mixes, not batch_first)
         outline = plan.outline
@@ -139,14 +143,21 @@ class TorchAdapter:
         return self._trace(range(self.count))
 
     def _trace(self, rows: range) -> Traced:
+        with refusing_collectives():
+            return self._traced(rows)
+
+    def _traced(self, rows: range) -> Traced:
         flow = Dataflow()
         return flow, flow.step_of(signal_in(flow, self._run(rows, flow)))
+
+    def _rewinding(self) -> contextlib.AbstractContextManager[None]:
+        return rewinding(self._model)
 
     def _mixes(self, plan: Plan) -> bool:
         rows = range(3 if self._inputs.divisible else self.count)
 
         def run(flow: Dataflow) -> None:
-            with rewinding(self._model):  # so that both passes start from the same state
+            with self._rewinding():  # so that both passes start from the same state
                 self._run(rows, flow)
 
         return rows_mix(run, plan, len(rows))
@@ -225,8 +236,7 @@ class TorchAdapter:
         if missing := wanted - points.keys():
             raise InputError(
                 f"No derivative reaches {min(key[0] for key in missing) or 'the output'!r}: it runs"
-                " inside a custom function or a reentrant checkpoint. Probe the model without that,"
-                " or name other `layers`."
+                " inside a custom function. Probe the model without that, or name other `layers`."
             )
         return Graph(plan, points, q, outputs[-1])
 

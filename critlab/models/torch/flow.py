@@ -19,12 +19,14 @@ import critlab.models
 from critlab.models.torch.complex import ComplexStretches, Past
 from critlab.models.torch.cuts import bridging, cut_by, standing_for, with_gradients
 from critlab.models.torch.recurrent import RECURRENT, is_stacked, layer_by_layer
+from critlab.models.torch.state import is_fsdp1
 from critlab.models.tracing.dataflow import NORMALISES, Dataflow, Key, each_once
 
 _MIXES = re.compile(r"linear|^conv|matmul|mm$|einsum|tensordot|^lstm|^gru|^rnn|^multi_head")
 _READS_ONLY_THE_SHAPE = re.compile(r"_like$|^new_")
 _CASTS = re.compile(r"^(to|type|long|int|short|char|byte|quantize_per_\w+)$")
 _RESTORES = re.compile(r"^(to|type|type_as|float|double|dequantize|mul|div|truediv|add|sub)$")
+_WRAPPERS = re.compile(r"^_fsdp_wrapped_module\.?|\._fsdp_wrapped_module")
 _PLAIN = {int, float, bool, str, slice, type(None), torch.Size, torch.dtype, torch.device}
 _LIBRARIES = tuple(folder + os.sep for folder in (*torch.__path__, *critlab.models.__path__))
 
@@ -65,9 +67,8 @@ def recording(
     def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():
             signal = signal_in(flow, (args, kwargs))
-            return _swap(
-                (args, kwargs), [signal], [flow.enter(name, type(module).__name__, signal)]
-            )
+            kind = type(module).__name__.removeprefix("FSDP")
+            return _swap((args, kwargs), [signal], [flow.enter(name, kind, signal)])
 
     def leave(module: nn.Module, args: Any, result: Any) -> Any:
         with torch._C.DisableTorchFunction():
@@ -76,8 +77,8 @@ def recording(
 
     with contextlib.ExitStack() as stack:
         for name, module in model.named_modules():
-            if not isinstance(module, torch.jit.ScriptModule):
-                before = functools.partial(enter, name)
+            if not isinstance(module, torch.jit.ScriptModule) and not is_fsdp1(module):
+                before = functools.partial(enter, _WRAPPERS.sub("", name))
                 stack.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
                 stack.enter_context(module.register_forward_hook(leave))
         stack.enter_context(_Operations(flow, tokens, bridged))

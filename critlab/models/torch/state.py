@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import CheckpointFunction
 
 from critlab.errors import InputError
 from critlab.models.interface import NotBuilt
@@ -33,9 +34,20 @@ def check_measurable(model: nn.Module) -> None:
         raise InputError("A TorchScript model hides its layers: pass the module it was made from.")
     if any(map(nn.parameter.is_lazy, model.parameters())):
         raise NotBuilt("The model's lazy layers have no weights yet: run it on a batch first.")
-    kinds = {type(part).__name__ for part in (*model.modules(), *model.parameters())}
-    if kinds & {"DTensor", "FullyShardedDataParallel"}:
+    # DeepSpeed marks the weights that it shards.
+    if is_sharded(model) or any(hasattr(weight, "ds_id") for weight in model.parameters()):
         raise InputError("A sharded model cannot run in one process: probe a gathered copy of it.")
+
+
+def is_sharded(model: nn.Module) -> bool:
+    """By FSDP of either version. Classes are known by name, since importing them is slow."""
+    kinds = {type(weight).__name__ for weight in model.parameters()}
+    bases = {base.__name__ for module in model.modules() for base in type(module).__mro__}
+    return bool({"DTensor", "FSDPModule", "FullyShardedDataParallel"} & (kinds | bases))
+
+
+def is_fsdp1(model: object) -> bool:
+    return type(model).__name__ == "FullyShardedDataParallel"
 
 
 @contextlib.contextmanager
@@ -46,7 +58,7 @@ def standing_in(model: nn.Module, modes: Mapping[nn.Module, bool]) -> Iterator[d
     """
     small = sum(parameter.numel() for parameter in model.parameters()) <= _LARGEST_COPIED
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_differentiable_twice(model))
+        stack.enter_context(in_plain_sight(model))
         stand_ins = {id(buffer): _stand_in(buffer, own=True) for buffer in model.buffers()}
         stand_ins |= {id(weight): _stand_in(weight, own=small) for weight in model.parameters()}
         originals = {id(stand_ins[id(weight)]): weight for weight in model.parameters()}
@@ -86,6 +98,8 @@ def _isolate(module: nn.Module, stand_ins: dict[int, Tensor]) -> None:
     # Forward hooks stay: pruning and weight normalisation compute the weights in them.
     module._backward_hooks.clear()
     module._backward_pre_hooks.clear()
+    if "_original_forward" in state:  # Accelerate has put autocast around it
+        state["forward"] = state["_original_forward"]
     if "gradient_checkpointing" in state:
         state["gradient_checkpointing"] = False
     if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
@@ -109,8 +123,9 @@ def _put_back(module: nn.Module, state: dict[str, object]) -> None:
 
 
 @contextlib.contextmanager
-def _differentiable_twice(model: nn.Module) -> Iterator[None]:
-    """Compiled code, fused attention and cuDNN's RNNs are not. Autocast would round tangents."""
+def in_plain_sight(model: nn.Module) -> Iterator[None]:
+    """Compiled code, fused attention, cuDNN's RNNs and reentrant checkpoints hide their insides,
+    and cannot be differentiated twice. Autocast would round tangents."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
@@ -118,6 +133,9 @@ def _differentiable_twice(model: nn.Module) -> Iterator[None]:
         if "torch._dynamo" in sys.modules:  # or nothing is compiled, and importing it is slow
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        if "apply" not in vars(CheckpointFunction):
+            stack.callback(delattr, CheckpointFunction, "apply")
+            CheckpointFunction.apply = lambda run, keeps_streams, *args: run(*args)  # type: ignore[method-assign]
         for device in {"cpu", *(parameter.device.type for parameter in model.parameters())}:
             stack.enter_context(torch.autocast(device, enabled=False))
         if any(isinstance(module, nn.RNNBase) for module in model.modules()):

@@ -12,6 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import unserializable_hook
 
 from critlab.errors import InputError
+from critlab.models.torch.state import is_sharded
 from critlab.session.traces import GRADIENT_NORM, RATE
 
 # After the first steps, the norm is taken only as often as keeps it to this share of the time.
@@ -55,13 +56,13 @@ class Updates:
         self._weights, self._on_nan = list(model.parameters()), on_nan
         self._ours = set(map(id, self._weights))
         if optimizer is not None:
-            self._ours &= _held_by(optimizer)
+            self._ours &= held_by(optimizer)
             if not self._ours:
                 raise InputError(
                     "`optimizer` holds none of this model's parameters, so it cannot train it:"
                     " make it from model.parameters(), after any change of the model."
                 )
-        self._given = optimizer
+        self._given, self._is_sharded = optimizer, is_sharded(model)
         trained = [weight for weight in self._weights if weight.requires_grad]
         self._first = min(trained[:2], key=torch.numel, default=torch.zeros(0))
         self._follows: dict[int, bool] = {}
@@ -73,7 +74,7 @@ class Updates:
         self._gradient_sample: Tensor | None = None
 
     def listen(self) -> None:
-        self._hooks.callback(before_each_update(self._before_update))
+        self._hooks.callback(before_each_update(self.before_update))
         matrices = [each for each in self._weights if each.requires_grad and each.ndim > 1]
         if matrices and not self._is_half:  # the first and the last may be tied embeddings
             hook = unserializable_hook(lambda gradient: self._see_precision(gradient))
@@ -107,15 +108,17 @@ class Updates:
             return {RATE: _rate(self._given)}
         return found
 
-    def _before_update(self, optimizer: Any) -> None:
+    def before_update(self, optimizer: Any, scale: Tensor | None = None) -> None:
+        """The first call of a step counts. `scale` is what the gradients are multiplied by."""
         if id(optimizer) not in self._follows:
-            self._follows[id(optimizer)] = not self._ours.isdisjoint(_held_by(optimizer))
+            self._follows[id(optimizer)] = not self._ours.isdisjoint(held_by(optimizer))
         if self._found or not self._follows[id(optimizer)]:
             return
         try:
             self.optimizer_name = type(optimizer).__name__
             self._found = {RATE: _rate(optimizer)}
-            self._look_at_gradients(scale=getattr(optimizer, "grad_scale", None))
+            if not self._is_sharded:  # or it takes every rank
+                self._look_at_gradients(getattr(optimizer, "grad_scale", scale))
         except Exception:  # this runs inside the user's optimiser, which must go on
             self._next_norm = math.inf
 
@@ -141,7 +144,7 @@ class Updates:
         return gradient is not None and gradient.is_cpu and not math.isfinite(gradient.sum().item())
 
 
-def _held_by(optimizer: Any) -> set[int]:
+def held_by(optimizer: Any) -> set[int]:
     return {id(weight) for group in optimizer.param_groups for weight in group["params"]}
 
 
@@ -154,3 +157,9 @@ def _rate(optimizer: Any) -> Any:
 def _gradients(weights: list[nn.Parameter]) -> list[Tensor]:
     found = [gradient for weight in weights if (gradient := weight.grad) is not None]
     return [each.coalesce().values() if each.is_sparse else each for each in found]
+
+
+def scale_of(scaler: Any, device: torch.device) -> Tensor | None:
+    """What a GradScaler multiplies the loss by. Its `get_scale` would wait for the device."""
+    is_on = scaler is not None and scaler.is_enabled()
+    return scaler.scale(torch.ones((), device=device)) if is_on else None

@@ -1,0 +1,5 @@
+"""`critlab.transformers.Watch`."""
+
+from critlab.api.transformers import Watch
+
+__all__ = ["Watch"]
