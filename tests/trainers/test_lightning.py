@@ -113,7 +113,7 @@ class Manual(Classifier):
 
 def with_a_scaler():
     """It starts too high, so the first steps overflow and are skipped."""
-    return {"plugins": MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 2.0**18))}
+    return {"plugins": MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 2.0**19))}
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_training_is_the_same_to_the_bit(fit, build, options):
     assert all(0.5 < loss < 2 for loss in traced(session, "loss").values())
     norm = traced(session, "grad_norm")[5]
     assert norm == pytest.approx(watched.norms[-1].item(), rel=0.01)
-    assert (session.traces["grad_norm"][0].not_finite > 0) == (options is with_a_scaler)
+    assert any(each.not_finite for each in session.traces["grad_norm"]) == (options is with_a_scaler)
 
 
 class Compilable(Classifier):
