@@ -86,7 +86,7 @@ class OwnModel:
         self.weights = cast(HasWeights, self.adapter) if framework_of(model) else None
         is_list = isinstance(model, list | tuple | dict)
         self.config = {
-            "model": "functions" if is_list else type(model).__name__,
+            "model": "functions" if is_list else type(model).__name__.removeprefix("FSDP"),
             "framework": self.adapter.framework,
             "probes": choices.probes,
             "probe_inputs": self.adapter.count,

@@ -24,7 +24,8 @@ def rows_to_show(session: Session, snapshot: Snapshot, verdict: Verdict, most: i
     if fault := snapshot.range_fault:
         keep += [fault.layer - 1, fault.layer]
     # Past a range fault every row is empty: the first of them says so.
-    measured = max((i for i, chi in enumerate(snapshot.chi) if chi is not None), default=0)
+    values = snapshot.chi or snapshot.q  # a sharded model has no chi
+    measured = max((i for i, value in enumerate(values) if value is not None), default=0)
     return spread_out(min(len(session.layers), measured + 2), most, keep)
 
 
@@ -33,8 +34,9 @@ def brief_table(
 ) -> Table:
     """The main measures, then those in which the findings can be seen, as far as they fit."""
     main = [MEASURES[key] for key in ("chi_per_unit", "net_product", "net_gain", "participation")]
+    light = [] if snapshot.chi else [MEASURES[key] for key in ("dead", "weight", "update")]
     behind = filter(None, map(measure_behind, verdict.findings))
-    wanted = dict.fromkeys([*main, *behind, MEASURES["surviving"], MEASURES["q"]])
+    wanted = dict.fromkeys([*main, *behind, MEASURES["surviving"], MEASURES["q"], *light])
     measures = [measure for measure in wanted if measure.is_in(session, [snapshot])]
     columns = [(m.label, _column(m, session, snapshot, rows)) for m in measures]
     if session.scales:

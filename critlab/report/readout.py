@@ -53,9 +53,16 @@ def age(verdict: Verdict, step: int) -> str:
     return f"as of step {verdict.step:,}{ago}"
 
 
+def is_forward_only(snapshot: Snapshot) -> bool:
+    """As those of a sharded model are."""
+    return bool(snapshot.q) and not snapshot.chi
+
+
 def facts(session: Session, snapshot: Snapshot, verdict: Verdict) -> list[str]:
     """What describes the network, whatever its health, most important first."""
     fault = range_fault(session, snapshot)
+    if is_forward_only(snapshot):
+        return [fault or "forward passes alone", *["no fault or warning"] * (not problems(verdict))]
     if last_known(snapshot.chi) is None:
         return [fault or "nothing finite was measured"]
     if verdict.phase is None:

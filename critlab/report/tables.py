@@ -104,7 +104,7 @@ def _parts(
         if len(rows) < len(session.layers):
             shown = f"{len(rows)} of {len(session.layers):,} layers are shown."
             yield Text(f"{shown} `critlab export SESSION --to FILE.csv` has them all.", style="dim")
-    elif any(chi is not None for chi in snapshot.chi):
+    elif any(value is not None for value in snapshot.chi or snapshot.q):
         yield brief_table(session, snapshot, verdict, rows)
     if session.fan:
         yield fan_table(session.fan)

@@ -100,6 +100,7 @@ class ShardedWatcher(JointWatcher):
             raise
 
     def before_update(self, optimizer: Any, scale: Any = None) -> None:
+        super().before_update(optimizer, scale)
         self._norm.before_update(optimizer, scale)
 
     def step(self, loss: Any = None, **options: Any) -> list[Finding]:

@@ -143,7 +143,9 @@ def test_training_is_the_same_to_the_bit(fit, build, options):
     assert all(0.5 < loss < 2 for loss in traced(session, "loss").values())
     norm = traced(session, "grad_norm")[5]
     assert norm == pytest.approx(watched.norms[-1].item(), rel=0.01)
-    assert any(each.not_finite for each in session.traces["grad_norm"]) == (options is with_a_scaler)
+    assert any(each.not_finite for each in session.traces["grad_norm"]) == (
+        options is with_a_scaler
+    )
 
 
 class Compilable(Classifier):

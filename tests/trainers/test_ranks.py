@@ -40,7 +40,8 @@ def test_each_rank_trains_the_same_to_the_bit_and_one_records(folder, ranks, cas
     assert session.status == "finished" and not session.alerts
     assert not any("failed" in note for note in session.notes)
     assert [each.step for each in session.snapshots[:3]] == [0, 2, 4]
-    assert traced(session, "loss").keys() == traced(session, "grad_norm").keys()
+    for name in ("lr", "grad_norm"):
+        assert traced(session, name).keys() == traced(session, "loss").keys()
     is_sharded = case in SHARDED
     assert bool(session.snapshots[-1].chi) != is_sharded
     assert any("Left out: chi" in note for note in session.notes) == is_sharded
@@ -86,4 +87,5 @@ def test_a_sharded_transformer_shows_its_attention(folder):
 
 def test_a_session_without_chi_can_be_read(folder, capsys):
     assert main(["replay", str(folder / "fsdp2.json"), "--batch"]) == 0
-    assert "Left out: chi" in capsys.readouterr().out
+    said = " ".join(capsys.readouterr().out.split())
+    assert "Left out: chi" in said and "forward passes alone, no fault or warning" in said

@@ -1,6 +1,7 @@
 """How much the layers stretch a small change: each alone, and all in a row."""
 
 from critlab.formatting import number
+from critlab.report.readout import is_forward_only
 from critlab.session.records import Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.axis import Axis
@@ -39,6 +40,10 @@ def unit_note(view: View) -> list[Span]:
     return [("raw", "accent")] if view.raw else []
 
 
+def has_derivatives(view: View) -> bool:
+    return not any(map(is_forward_only, view.session.snapshots[:1]))
+
+
 @panel(
     "Chi by layer",
     """Chi is the factor by which one layer multiplies the squared size of a small change of its
@@ -51,6 +56,7 @@ def unit_note(view: View) -> list[Span]:
 
     A deep network is drawn as columns from the first layer to the last. Where layers share a
     column, it shows the one furthest from 1.""",
+    shows=has_derivatives,
 )
 def chi(box: Box, view: View) -> None:
     stamp_if_old(box, view)
