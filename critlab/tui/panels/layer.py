@@ -8,9 +8,9 @@ from critlab.session.records import Session, Snapshot, Values
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.box import Box
 from critlab.tui.panels.directions import KEPT_INK, SURVIVING_INK
-from critlab.tui.panels.expansion import unit_note
+from critlab.tui.panels.expansion import has_derivatives, unit_note
 from critlab.tui.panels.panel import Panel, panel
-from critlab.tui.panels.plots import CRITICAL, has_derivatives, Line, at, having, over_time
+from critlab.tui.panels.plots import CRITICAL, Line, at, has_derivatives, having, over_time
 from critlab.tui.view import View
 
 _MOVING = " Up and Down choose another layer, and Escape goes back."
@@ -27,7 +27,11 @@ def _title(box: Box, view: View, what: str) -> str:
     return f"{view.layer_name(view.layer or 0, box.canvas.width - len(what) - 4)}: {what}"
 
 
-@panel("A layer's chi", "This layer's chi over training. The dashed line is 1." + _MOVING, shows=has_derivatives)
+@panel(
+    "A layer's chi",
+    "This layer's chi over training. The dashed line is 1." + _MOVING,
+    shows=has_derivatives,
+)
 def layer_chi(box: Box, view: View) -> None:
     box.title(_title(box, view, "chi"), unit_note(view))
     over_time(box, view, [_line(view, "chi", inks.series(2), view.chi)], "log", CRITICAL)
