@@ -43,7 +43,7 @@ class Watch(WatchCallback, _lightning.Callback):  # type: ignore[name-defined,mi
         self._backward_loss = None
         if self._is_waiting and self._part is None:
             self._stop_listening()
-            self._first_step = FirstStep(module, trainer.strategy.model, batch)
+            self._first_step = FirstStep(module, trainer.strategy.model, batch, index)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def on_before_backward(self, trainer: Any, module: Any, loss: Any) -> None:

@@ -80,8 +80,11 @@ class InParts(Classifier):
         super().__init__()
         self.net, self.more, self.head = self.net[:4], self.net[4], self.net[6]
 
+    def forward(self, x):
+        return self.net(x)
+
     def logits(self, x):
-        return self.head(self.more(self.net(x.view(len(x), -1))).tanh())
+        return self.head(self.more(self(x.view(len(x), -1))).tanh())
 
 
 class Checkpointed(Classifier):

@@ -26,8 +26,9 @@ class FirstStep:
     `wrapper` is what the trainer's strategy has put around the LightningModule `owner`.
     """
 
-    def __init__(self, owner: Any, wrapper: Any, batch: Any) -> None:
+    def __init__(self, owner: Any, wrapper: Any, batch: Any, index: int) -> None:
         self._owner, self._wrapper, self._batch = owner, wrapper, kept(batch)
+        self._index = index
         self._calls: list[Call] = []
         self._listening = contextlib.ExitStack()
         if not owner._compiler_ctx:
@@ -46,13 +47,15 @@ class FirstStep:
             raise InputError("`training_step` was not seen to call a module that gives an output.")
         sizes = {each.module: _size(each.module) for each in self._calls}
         call = max(self._calls, key=lambda each: sizes[each.module])
-        others = set().union(*map(trained_weights, sizes)) - trained_weights(call.module)
+        # The owner's `forward` may use only a part of it, as an autoencoder's often does.
+        covered = set() if call.module is owner else trained_weights(call.module)
+        others = [each for each in sizes.keys() - {call.module} if trained_weights(each) - covered]
         if others and inputs is not None:
             raise InputError(
                 "`training_step` calls several modules: pass that of the `inputs` as `model`."
             )
         if others and can_run_again:
-            return _UpTo(owner, self._calls), (self._batch,)
+            return _UpTo(owner, self._calls, self._index), (self._batch,)
         inputs = call.inputs() if inputs is None else inputs
         if is_fsdp1(self._wrapper):
             return _Within(self._wrapper, owner, call.module), inputs
@@ -82,7 +85,7 @@ class FirstStep:
             _overheard(owner, hear),
             contextlib.suppress(Exception),  # what was heard by then may do
         ):
-            _run_step(owner, kept(self._batch))
+            _run_step(owner, kept(self._batch), self._index)
 
 
 def _overheard(owner: Any, listener: Listener) -> contextlib.AbstractContextManager[None]:
@@ -97,13 +100,13 @@ class _Done(BaseException):
         self.result = result
 
 
-def _run_step(owner: Any, batch: Any) -> Any:
+def _run_step(owner: Any, batch: Any, index: int) -> Any:
     """Gives the result that it was ended with."""
     takes_index = len(inspect.signature(owner.training_step).parameters) > 1
     silent = dict.fromkeys(("log", "log_dict", "print"), lambda *args, **kwargs: None)
     try:
         with replaced(owner, **silent):
-            owner.training_step(batch, *[0] * takes_index)
+            owner.training_step(batch, *[index] * takes_index)
     except _Done as done:
         return done.result
     return None
@@ -112,9 +115,10 @@ def _run_step(owner: Any, batch: Any) -> Any:
 class _UpTo(nn.Module):
     """Several modules with the code between them: `training_step` up to the last of its `calls`."""
 
-    def __init__(self, owner: Any, calls: list[Call]) -> None:
+    def __init__(self, owner: Any, calls: list[Call], index: int) -> None:
         super().__init__()
         last = next(each.module for each in reversed(calls) if trained_weights(each.module))
+        self._index = index
         self._ends_after = last, Counter(each.module for each in calls)[last]
         # The children come first, so that layers have the names that their user knows.
         self._modules.update(owner._modules | {"_owner": owner})
@@ -128,7 +132,7 @@ class _UpTo(nn.Module):
                 raise _Done(call.result)
 
         with _overheard(self._owner, hear):
-            return _run_step(self._owner, batch)
+            return _run_step(self._owner, batch, self._index)
 
 
 class _Within(nn.Module):

@@ -10,7 +10,7 @@ from critlab.tui.drawing.box import Box
 from critlab.tui.panels.directions import KEPT_INK, SURVIVING_INK
 from critlab.tui.panels.expansion import has_derivatives, unit_note
 from critlab.tui.panels.panel import Panel, panel
-from critlab.tui.panels.plots import CRITICAL, Line, at, has_derivatives, having, over_time
+from critlab.tui.panels.plots import CRITICAL, Line, at, having, over_time
 from critlab.tui.view import View
 
 _MOVING = " Up and Down choose another layer, and Escape goes back."
