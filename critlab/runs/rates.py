@@ -25,6 +25,12 @@ def unfinished_warm_up(config: Config, total_steps: int) -> str:
     )
 
 
+def refuse_unfinished_warm_up(config: Config, total_steps: int) -> None:
+    """For a check, whose trials are at rates that such a run never has."""
+    if problem := unfinished_warm_up(config, total_steps):
+        raise InputError(f"{problem} Give the run's --epochs, or a shorter --warmup.")
+
+
 def change_of_course(config: Config, session: Session, step: int, total_steps: int) -> str:
     """A note for a run that goes on from `step` to another end. Empty if its past rates stand."""
     if config.schedule != "cosine" or total_steps == session.total_steps:

@@ -12,7 +12,7 @@ from critlab.measure.rehearsal import Look, Mend, Rehearsal, Setup, TakeStep, Wi
 from critlab.runs.check.driver import Checker, Listener, Restart
 from critlab.runs.check.search import LONGEST
 from critlab.runs.experiment import Experiment
-from critlab.runs.rates import unfinished_warm_up
+from critlab.runs.rates import refuse_unfinished_warm_up
 from critlab.session.records import Session
 
 
@@ -20,8 +20,7 @@ def check_built_in(
     config: Config, steps: int, announce: Callable[[str], None], listener: Listener
 ) -> Session:
     experiment = Experiment(config, announce)
-    if problem := unfinished_warm_up(config, experiment.total_steps):
-        raise InputError(f"{problem} Give the run's --epochs, or a shorter --warmup.")
+    refuse_unfinished_warm_up(config, experiment.total_steps)
     checker = Checker(steps, experiment.total_steps, listener)
     announce("Reading the start")
     session, snapshot = experiment.describe(), experiment.snapshot()

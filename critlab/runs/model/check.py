@@ -14,6 +14,7 @@ from critlab.runs.check.driver import Listener
 from critlab.runs.check.user_model import TUNING, Training, check_model
 from critlab.runs.model.experiment import as_run
 from critlab.runs.model.setup import Setup
+from critlab.runs.rates import refuse_unfinished_warm_up
 from critlab.session.records import Session
 
 
@@ -23,7 +24,8 @@ def check_named_model(
     setup = Setup(config, announce)
     per_epoch = steps_per_epoch(len(setup.y_train), config.batch_size)
     total, optimizer, scheduler = config.epochs * per_epoch, setup.optimizer(), None
-    if config.warmup or config.schedule != "constant":
+    refuse_unfinished_warm_up(config, total)
+    if config.varies_rate:
         unit = dataclasses.replace(config, lr=1.0)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda k: rate_at(unit, k, total))
     training = Training(
