@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import nullcontext
 
+from critlab.api.result import Result
 from critlab.config import given_config
 from critlab.errors import CritlabError
 from critlab.formatting import tell
@@ -13,7 +14,6 @@ from critlab.runs.catalogue import find_session
 from critlab.runs.interrupts import Interrupts
 from critlab.runs.task import code_to_run, file_options, fresh_task
 from critlab.runs.worker import run_task
-from critlab.session.records import Session
 from critlab.session.storage import StrPath
 
 
@@ -23,7 +23,7 @@ def run(
     overwrite: bool = False,
     progress: bool = True,
     **options: object,
-) -> Session:
+) -> Result:
     """Train and measure as `critlab --batch` does, save the session and return it.
 
     `options` are the flags' names with underscores, such as `depth=8` or `out="run.json"`, and
@@ -46,9 +46,9 @@ def run(
             signal.raise_signal(interrupts.signal)
     if session.status == "failed":
         raise CritlabError(f"{session.message} The session so far is in {live.path}.")
-    return session
+    return Result.of(session)
 
 
-def load(path: StrPath) -> Session:
+def load(path: StrPath) -> Result:
     """The session in a file, or with a name from `critlab list`. It may be live or killed."""
-    return feed.load(find_session(os.fspath(path), tell))
+    return Result.of(feed.load(find_session(os.fspath(path), tell)))

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import asdict
 from rich.console import RenderableType
 
+from critlab.api.result import Result
 from critlab.models.model import OwnModel, make_choices
 from critlab.repair.attempts import Method
 from critlab.repair.user_model import tune_model
@@ -29,11 +30,11 @@ class Reading(Snapshot, kw_only=True, dict=True):
     @classmethod
     def _of_session(cls, session: Session) -> "Reading":
         reading = cls(**asdict(session.snapshots[0]))
-        vars(reading)["session"] = session
+        vars(reading)["session"] = Result.of(session)
         return reading
 
     @property
-    def session(self) -> Session:
+    def session(self) -> Result:
         """A finished session with this one snapshot."""
         return vars(self)["session"]  # type: ignore[no-any-return]
 

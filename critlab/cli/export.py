@@ -1,74 +1,69 @@
-"""critlab export: a session or a sweep as a table, a figure, weights or a Keras model."""
+"""critlab export: sessions or a sweep as a page, a table, a figure, weights or a Keras model."""
 
 import argparse
-import importlib.util
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
-import msgspec
-
-from critlab.cli.flags import add_session_argument
+from critlab.cli.flags import add_export_flags
 from critlab.cli.output import json_of
 from critlab.config import input_files
 from critlab.errors import InputError
 from critlab.formatting import tell
-from critlab.runs.catalogue import find_session
+from critlab.report import figures
+from critlab.report.comparison import Comparison
+from critlab.report.names import session_names
+from critlab.runs.catalogue import find_sessions
 from critlab.runs.feed import load
 from critlab.session.claim import would_replace
 from critlab.session.kinds import has_many_runs
-from critlab.session.records import Alert, Session
-from critlab.session.sharing import shared_alerts, shared_snapshots, shared_verdict
+from critlab.session.records import Session
+from critlab.session.sharing import shared_session, shared_text, shared_verdict
 from critlab.session.storage import CHECKPOINT, replacing, session_path
 from critlab.sweeps.feed import SweepFeed
 
-_FIGURES = (".svg", ".png", ".pdf")
-_KINDS = (".csv", *_FIGURES, ".json", ".npz", ".keras")
+if TYPE_CHECKING:
+    from critlab.report.tidy import Source
+
+_FIGURES, _NETWORKS = (".svg", ".png", ".pdf"), (".npz", ".keras")
+_KINDS = (".html", ".csv", *_FIGURES, ".json", *_NETWORKS)
 _MOST_NAMES = 40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_session_argument(parser)
     parser.add_argument(
-        "--to",
-        metavar="FILE",
-        required=True,
-        help="by its extension: .csv, .svg, .png, .pdf, .json, .npz (weights) or .keras",
+        "sessions",
+        metavar="SESSION",
+        nargs="+",
+        help="a file, a sweep, or a name in `critlab list`; several are compared",
     )
-    parser.add_argument("--plot", metavar="NAME", help="one plot, such as chi [all on one sheet]")
-    parser.add_argument(
-        "--table",
-        metavar="NAME",
-        help="layers, findings, alerts, traces, spectrum or fan; of a sweep, runs, findings or"
-        " curves [layers, runs]",
-    )
-    parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+    add_export_flags(parser, required=True)
 
 
 def run(args: argparse.Namespace) -> int:
     kind = Path(args.to).suffix.lower()
     target = session_path(args.to)
     _check_request(args, kind, target)
-    path = find_session(args.session, tell)
-    source = SweepFeed(path) if has_many_runs(path) else load(path)
-    files = _input_files(source)
-    _check_target(args, target, path, files)
-    if isinstance(source, SweepFeed) and source.is_made_of(target):
-        raise InputError(f"{args.to} is a part of this sweep: choose another --to.")
-    if isinstance(source, Session) and not source.snapshots:
-        raise InputError(f"{path} has no snapshots, so there is nothing to export.")
-    _leave_out_private(source, [file for _, file in files])
+    paths = find_sessions(args.sessions, tell)
+    sources = [SweepFeed(path) if has_many_runs(path) else load(path) for path in paths]
+    for source, path in zip(sources, paths, strict=True):
+        _check_target(args, target, path, _input_files(source))
+        if isinstance(source, SweepFeed) and source.is_made_of(target):
+            raise InputError(f"{args.to} is a part of this sweep: choose another --to.")
+        if isinstance(source, Session) and not source.snapshots:
+            raise InputError(f"{path} has no snapshots, so there is nothing to export.")
+    first, *others = sources
     try:
         with replacing(target) as file:
-            if kind == ".csv":
-                _write_table(source, args.table, file)
-            elif kind in _FIGURES:
-                _write_figure(source, args.plot, kind[1:], path.stem, file)
-            elif kind == ".json":
-                file.writelines(json_of(source))
-            elif isinstance(source, Session):
-                _write_network(source, path, kind, file)
+            if kind == ".json" and not others:
+                file.writelines(json_of(first))
+            elif kind not in (".json", *_NETWORKS):
+                _write(_shared(sources, paths, args.each), args, kind, paths, file)
+            elif isinstance(first, Session) and not others:
+                _write_network(first, paths[0], kind, file)
             else:
-                raise InputError(f"A sweep has many networks: name one of the sessions in {path}.")
+                what = "session or sweep" if kind == ".json" else "network"
+                where = "" if others else f" in {paths[0]}"
+                raise InputError(f"{kind} holds one {what}: name one of the sessions{where}.")
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}. Choose another --to.") from None
     tell(f"Wrote {args.to}")
@@ -95,14 +90,16 @@ def _input_files(source: Session | SweepFeed) -> set[tuple[str, str]]:
     return {pair for each in files for pair in each.items()}
 
 
-def _leave_out_private(source: Session | SweepFeed, files: list[str]) -> None:
-    if isinstance(source, Session):
-        source.snapshots = shared_snapshots(source)
-        source.alerts = msgspec.convert(shared_alerts(source), list[Alert])
-        source.verdict = shared_verdict(source.verdict, files)
-    else:
-        for outcome in source.outcomes:
+def _shared(sources: list[Session | SweepFeed], paths: list[Path], each: bool) -> "Source":
+    """Without the user's folders and samples."""
+    if isinstance(feed := sources[0], SweepFeed):
+        files = [file for _, file in _input_files(feed)]
+        for outcome in feed.outcomes:
             outcome.verdict = shared_verdict(outcome.verdict, files)
+            outcome.message = shared_text(outcome.message, files)
+        return feed
+    sessions = [shared_session(source) for source in sources if isinstance(source, Session)]
+    return Comparison.of(session_names(paths), sessions, each) if sessions[1:] else sessions[0]
 
 
 def _check_target(
@@ -118,34 +115,22 @@ def _check_target(
         raise InputError(f"{args.to} already exists: choose another --to{remedy}.")
 
 
-def _write_table(source: Session | SweepFeed, name: str | None, file: BinaryIO) -> None:
-    from critlab.report.tidy import MAY_BE_EMPTY, SESSION_TABLES, SWEEP_TABLES, write_csv
-
-    tables = SESSION_TABLES if isinstance(source, Session) else SWEEP_TABLES
-    name = next(iter(tables)) if name is None else name
-    if name not in tables:
-        raise InputError(f"--table must be one of {', '.join(tables)} here, not {name!r}.")
-    rows = (
-        SESSION_TABLES[name](source) if isinstance(source, Session) else SWEEP_TABLES[name](source)
-    )
-    if write_csv(rows, file):
-        return
-    if name not in MAY_BE_EMPTY:
-        raise InputError(f"Nothing was recorded for --table {name}.")
-    file.write(",".join(MAY_BE_EMPTY[name]).encode() + b"\r\n")
-
-
-def _write_figure(
-    source: Session | SweepFeed, only: str | None, kind: str, name: str, file: BinaryIO
+def _write(
+    source: "Source", args: argparse.Namespace, kind: str, paths: list[Path], file: BinaryIO
 ) -> None:
-    if importlib.util.find_spec("matplotlib") is None:
-        raise InputError("Figures need matplotlib, the `figures` extra: pip install matplotlib")
-    from critlab.report.figures.sheet import write_session_figure, write_sweep_figure
+    if kind == ".csv":
+        from critlab.report.tidy import write_table
 
-    if isinstance(source, Session):
-        write_session_figure(source, name, file, kind, only)
-    else:
-        write_sweep_figure(source, file, kind, only)
+        return write_table(source, args.table, file)
+    figures.require()
+    name = "" if paths[1:] else session_names(paths)[0]
+    if kind == ".html":
+        from critlab.report.page.pages import page
+
+        return file.writelines([page(source, name)])
+    from critlab.report.figures.sheet import write_figure
+
+    return write_figure(source, name, file, kind[1:], args.plot)
 
 
 def _write_network(session: Session, path: Path, kind: str, file: BinaryIO) -> None:

@@ -90,6 +90,24 @@ def add_display_flags(parser: argparse.ArgumentParser, json: bool = True) -> Non
     group.add_argument("--ascii", action="store_true", help="draw with ASCII characters only")
 
 
+def add_export_flags(parser: argparse.ArgumentParser, required: bool) -> None:
+    parser.add_argument(
+        "--to",
+        metavar="FILE",
+        required=required,
+        help="write it, as the extension says: .html, .csv, .svg, .png, .pdf, .json, .npz or .keras",
+    )
+    parser.add_argument("--plot", metavar="NAME", help="one plot, such as chi [all on one sheet]")
+    parser.add_argument(
+        "--table",
+        metavar="NAME",
+        help="layers, findings, alerts, traces, spectrum or fan; of several, runs; of a sweep,"
+        " runs, findings or curves [layers, runs]",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+    parser.add_argument("--each", action="store_true", help="in a comparison, do not group seeds")
+
+
 def add_session_argument(parser: argparse.ArgumentParser, unset: str = "") -> None:
     """SESSION is optional if `unset` says what leaving it out means."""
     meaning = "a session's file, or its name in `critlab list`"

@@ -1,109 +1,110 @@
-"""Several sessions side by side: the options that differ, and how each came out."""
+"""A comparison as it is printed: how each session, or each group of seeds, came out."""
 
-import zlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
 
-import msgspec
-from rich.console import Group
+from rich.console import Group as Parts
 from rich.text import Text
 
-from critlab.config import OPTIONS
-from critlab.diagnose.verdict import last_usable
-from critlab.formatting import MISSING, duration, number, option_value, printable
-from critlab.report.health import codes, current_phase, verdict_at, verdict_by
+from critlab.formatting import MISSING, counted, duration, printable
+from critlab.report.comparison import Comparison, Group
+from critlab.report.health import current_phase, final_snapshot, verdict_at, verdict_by
 from critlab.report.layout import Cell, styled, table
-from critlab.report.traces import bin_by, value_text
-from critlab.session.inputs import identity
-from critlab.session.measures import summarised
-from critlab.session.records import Session
+from critlab.report.traces import NOT_FINITE, final_loss
+from critlab.session.measures import MEASURES, Measure, summarised
 from critlab.session.traces import LOSS, last_step
+from critlab.sweeps.summary import spread
 
-_SESSIONS_PER_TABLE = 5
-_LAYOUT = "layout checksum"  # of the layers' names and sizes, and how they are joined
+OVER_SEEDS = "Figures are the mean over the seeds that finished, above their range."
 
+_PER_TABLE, _GROUPS_PER_TABLE = 5, 3
+_WITH_RANGE = ("net_gain", "accuracy", "loss")
 
-def differing_options(sessions: Sequence[Session]) -> dict[str, list[str]]:
-    """Each option on which the sessions disagree, with its value in each, ready to show."""
-    described = [_described(session) for session in sessions]
-    names = dict.fromkeys(name for options in described for name in options)
-    rows = {printable(name): [options.get(name) for options in described] for name in names}
-    differing = {name: _apart(row) for name, row in rows.items() if row.count(row[0]) < len(row)}
-    # The layout follows from whatever else differs, so it is listed only where nothing does.
-    telling = {name: row for name, row in differing.items() if name != _LAYOUT}
-    return telling or differing
+Rows = list[list[Cell]]
 
 
-def _described(session: Session) -> dict[str, Any]:
-    options = identity(session)
-    if session.origin == "built_in":
-        # alpha only repeats sigma_w2, and every session has its own file.
-        places = [name for name, option in OPTIONS.items() if option.group == "Place"]
-        return {name: value for name, value in options.items() if name not in ("alpha", *places)}
-    layout = zlib.crc32(msgspec.json.encode([session.layers, session.structure]))
-    return {"layers": len(session.layers)} | options | {_LAYOUT: f"{layout:08x}"}
-
-
-def _apart(values: list[Any]) -> list[str]:
-    """As they would be typed, or in full where that would make two look alike."""
-    texts = [option_value(value) for value in values]
-    is_enough = len(set(texts)) > 1 and all(
-        values[texts.index(text)] == value for text, value in zip(texts, values, strict=True)
-    )
-    return texts if is_enough else [printable(repr(value)) for value in values]
-
-
-def what_differs(sessions: Sequence[Session]) -> str:
-    if differing := differing_options(sessions):
-        return f"They differ in {', '.join(differing)}."
-    if all(session.origin == "built_in" for session in sessions):
-        return "The options are the same."
-    return "No recorded option differs. To record your own, pass config= to watch."
-
-
-def comparison(named: Mapping[str, Session]) -> Group:
-    """What `compare --batch` prints. The keys are the names to show, such as the paths."""
-    sessions = list(named.values())
-    options = differing_options(sessions)
-    outcomes = [_outcome(session) for session in sessions]
-    rows: list[list[Cell]] = [[name, *values] for name, values in options.items()]
-    divide = len(rows)
-    for name in max(outcomes, key=len):
-        cells = [outcome.get(name, MISSING) for outcome in outcomes]
-        if any(str(cell) != MISSING for cell in cells):
-            rows.append([name, *cells])
-    parts: list[Text | Group] = [
-        Text(f"{index}: {printable(name)}") for index, name in enumerate(named, start=1)
+def comparison_report(comparison: Comparison) -> Parts:
+    """What `compare --batch` prints."""
+    groups, outcomes, options = comparison.groups, outcome_rows(comparison), option_rows(comparison)
+    parts: list[Text | Parts] = [
+        Text(f"{index}: {group.label}{_seeds(group) if comparison.has_seeds else ''}")
+        for index, group in enumerate(groups, start=1)
     ]
-    for start in range(1, len(sessions) + 1, _SESSIONS_PER_TABLE):
-        columns = range(start, min(start + _SESSIONS_PER_TABLE, len(sessions) + 1))
-        heads = ["", *map(str, columns)]
-        picked = [[row[0], *(row[column] for column in columns)] for row in rows]
-        parts.append(Group(Text(), table("Outcome", heads, picked[divide:])))
-        if divide:
-            parts.append(Group(Text(), table("Options that differ", heads, picked[:divide])))
+    across = _GROUPS_PER_TABLE if comparison.has_seeds else _PER_TABLE
+    for start in range(1, len(groups) + 1, across):
+        columns = range(start, min(start + across, len(groups) + 1))
+        for title, rows in (("Outcome", outcomes), ("Options that differ", options)):
+            if picked := [[row[0], *(row[column] for column in columns)] for row in rows]:
+                parts.append(Parts(Text(), table(title, ["", *map(str, columns)], picked)))
     if not options:
-        parts.append(Text(f"\n{what_differs(sessions)}"))
-    return Group(*parts)
+        parts.append(Text(f"\n{comparison.what_differs()}"))
+    if comparison.has_seeds:
+        parts.append(Text(f"\n{OVER_SEEDS}\n--each lists every session.", style="dim"))
+    return Parts(*parts)
 
 
-def _outcome(session: Session) -> dict[str, Cell]:
-    if not session.snapshots:
-        return {"status": session.status}
-    last = last_usable(session) or session.snapshots[-1]
-    start, end = verdict_by(session, session.snapshots[0].step), verdict_at(session, last)
-    findings = [styled(codes([finding]), finding.severity) for finding in end.findings]
+def _seeds(group: Group) -> str:
+    return f" ({counted(len(group.sessions), 'seed')})"
+
+
+def option_rows(comparison: Comparison) -> Rows:
+    return [[name, *values] for name, values in comparison.options.items()]
+
+
+def outcome_rows(comparison: Comparison) -> Rows:
+    """A name, and a cell for each group."""
+    outcomes = [_outcome(group) for group in comparison.groups]
+    rows: Rows = [[name, *(outcome[name] for outcome in outcomes)] for name in outcomes[0]]
+    return [row for row in rows if any(str(cell) != MISSING for cell in row[1:])]
+
+
+def _outcome(group: Group) -> dict[str, Cell]:
+    measured = [session for session in group.sessions if session.snapshots]
+    starts = [verdict_by(session, session.snapshots[0].step) for session in measured]
+    ends = [verdict_at(session, final_snapshot(session)) for session in measured]
+    findings = [finding for end in ends for finding in end.findings]
+    severities = {printable(finding.code): finding.severity for finding in findings}
+    alerts = [session.alerts[0].step for session in measured if session.alerts]
+    stale = [step for s in group.counted if (step := final_snapshot(s).step) < last_step(s)]
+    times = [session.snapshots[-1].seconds for session in group.counted]
+
+    def tally(words: Iterable[str | None]) -> Cell:
+        counts = Counter(filter(None, words))
+        lines = (
+            styled(
+                f"{count} {word}" if len(group.sessions) > 1 else word, severities.get(word, word)
+            )
+            for word, count in counts.most_common()
+        )
+        return Text("\n").join(lines) or MISSING
+
+    def at_the_end(measure: Measure) -> Cell:
+        values = (measure.value(session, final_snapshot(session)) for session in group.counted)
+        return _over_seeds(measure, values, measure.key in _WITH_RANGE)
+
+    losses = [final_loss(session) for session in group.counted if LOSS in session.traces]
+    is_nan = losses and all(loss is None for loss in losses)
     return {
-        "status": session.status,
-        "health": styled(end.health),
-        "findings": Text("\n").join(findings) or MISSING,
-        "first alert": f"step {session.alerts[0].step:,}" if session.alerts else MISSING,
-        "health at start": styled(start.health),
-        "phase at start": styled(start.phase),
-        "phase": styled(current_phase(session)),
-        "rank": end.rank or MISSING,
-        "net gain at start": number(start.net_gain),
-        **{m.summary_label: m.text(m.value(session, last)) for m in summarised()},
-        "training loss": value_text(bin_by(session, LOSS, last_step(session))),
-        "time": duration(session.snapshots[-1].seconds or None),
+        "status": tally(session.status for session in group.sessions),
+        "health": tally(end.health for end in ends),
+        "findings": tally(printable(finding.code) for finding in findings),
+        "first alert": f"step {min(alerts):,}" if alerts else MISSING,
+        "health at start": tally(start.health for start in starts),
+        "phase at start": tally(start.phase for start in starts),
+        "phase": tally(map(current_phase, measured)),
+        "rank": tally(end.rank for end in ends),
+        "training loss": NOT_FINITE if is_nan else _over_seeds(MEASURES["loss"], losses, True),
+        "last measured": f"step {min(stale):,}" if stale else MISSING,
+        "net gain at start": _over_seeds(MEASURES["net_gain"], (s.net_gain for s in starts), False),
+        **{measure.summary_label: at_the_end(measure) for measure in summarised()},
+        "time": duration(sum(times) / len(times) if any(times) else None),
     }
+
+
+def _over_seeds(measure: Measure, values: Iterable[float | None], with_range: bool) -> Cell:
+    if (found := spread(values, measure.key)) is None:
+        return MISSING
+    if not with_range or found.count == 1:
+        return measure.text(found.mean)
+    extent = f"\n{measure.text(found.low)} to {measure.text(found.high)}"
+    return Text.assemble(measure.text(found.mean), (extent, "dim"))

@@ -21,7 +21,8 @@ _SEEN_IN = {
     "rate_too_high": "update",
     "rate_too_low": "update",
 }
-_HEALTH: dict[str, Health] = {"fault": "failing", "warning": "doubtful", "note": "healthy"}
+RISING: tuple[Health | None, ...] = (None, "healthy", "doubtful", "failing")
+SEVERITY_HEALTH: dict[str, Health] = {"fault": "failing", "warning": "doubtful", "note": "healthy"}
 
 
 def verdict_at(session: Session, snapshot: Snapshot) -> Verdict:
@@ -29,6 +30,10 @@ def verdict_at(session: Session, snapshot: Snapshot) -> Verdict:
     last = last_usable(session)
     is_final = last is None or snapshot.step >= last.step
     return session.verdict if is_final and session.verdict.health else judge(session, snapshot)
+
+
+def final_snapshot(session: Session) -> Snapshot:
+    return last_usable(session) or session.snapshots[-1]
 
 
 def index_by(session: Session, step: int) -> int:
@@ -49,8 +54,10 @@ def verdict_by(session: Session, step: int) -> Verdict:
         findings[alert.finding.code] = alert.finding
         if alert.passed:
             del findings[alert.finding.code]
-    ranked = sorted(findings.values(), key=lambda finding: [*_HEALTH].index(finding.severity))
-    health = _HEALTH[ranked[0].severity if ranked else "note"]
+    ranked = sorted(
+        findings.values(), key=lambda finding: [*SEVERITY_HEALTH].index(finding.severity)
+    )
+    health = SEVERITY_HEALTH[ranked[0].severity if ranked else "note"]
     return replace(verdict, step=since[-1].step, health=health, findings=ranked)
 
 
@@ -83,7 +90,7 @@ def _said_since(session: Session, snapshot: Snapshot, step: int) -> list[Alert]:
 
 def alert_health(alert: Alert) -> Health:
     """Whose sign and colour it is shown in."""
-    return "healthy" if alert.passed else _HEALTH[alert.finding.severity]
+    return "healthy" if alert.passed else SEVERITY_HEALTH[alert.finding.severity]
 
 
 def is_outdated(snapshot: Snapshot, verdict: Verdict) -> bool:

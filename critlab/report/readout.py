@@ -6,7 +6,7 @@ from critlab.diagnose.check.codes import CODES
 from critlab.diagnose.progress import progress
 from critlab.diagnose.rules import RULES
 from critlab.diagnose.verdict import CHAOTIC_ABOVE, ORDERED_BELOW
-from critlab.formatting import counted, number, percent, printable
+from critlab.formatting import counted, number, option_value, percent, printable
 from critlab.report.health import is_outdated, problems
 from critlab.session.derived import expected_surviving, input_size
 from critlab.session.measures import MEASURES, last_known, score_measure
@@ -56,6 +56,21 @@ def age(verdict: Verdict, step: int) -> str:
 def is_forward_only(snapshot: Snapshot) -> bool:
     """As those of a sharded model are."""
     return bool(snapshot.q) and not snapshot.chi
+
+
+def describe(session: Session) -> list[str]:
+    """The network and its data in a few words."""
+    config = session.config
+    if session.origin == "model":
+        file, data = (option_value(config.get(key)).rpartition("/")[2] for key in ("model", "data"))
+        keywords = [option_value(config["set"])] if config.get("set") else []
+        return [f"{file}:{option_value(config.get('builder'))}", *keywords, data]
+    if session.origin != "built_in":
+        model = [option_value(config["model"])] if "model" in config else []
+        return [*model, counted(len(session.layers), "layer")] if session.layers else model
+    shape = f"{config['arch']} x{config.get('depth')}" if config["arch"] != "lenet" else "lenet"
+    data = option_value(config.get("data")).rpartition("/")[2]
+    return [shape, option_value(config.get("activation")), data]
 
 
 def facts(session: Session, snapshot: Snapshot, verdict: Verdict) -> list[str]:

@@ -95,14 +95,14 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
     yield Group(Text(runs), *_health(feed, rows))
     grid = summary.diagram(sweep, rows)
     if grid is None or len(rows) <= _MOST_ROWS:
-        yield _points(feed, rows)
+        yield points_table(feed, rows)
     else:
         yield _chi_diagram(grid)
         yield _health_diagram(grid, summary.health_grid(sweep, rows))
         if summary.score(feed.outcomes) == "accuracy":
             yield _accuracy_diagram(summary.diagram(sweep, rows, "accuracy") or grid)
             best = max(rows, key=lambda row: row.mean("accuracy") or 0)
-            where = _spelt(sweep.settings(best.point))
+            where = spelt(sweep.settings(best.point))
             yield Text(f"The best accuracy is {percent(best.mean('accuracy'))}, at {where}.")
     if line := _critical_line(sweep, rows):
         yield _line_table(sweep, line)
@@ -112,7 +112,7 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
         yield Text("`critlab export SWEEP --to FILE.csv` lists every run.", style="dim")
     if sweep.notes:
         yield Text("\n".join(f"Note: {printable(note)}" for note in sweep.notes))
-    if problems := list(_problems(feed)):
+    if problems := list(problem_lines(feed)):
         yield Text("\n".join(problems))
 
 
@@ -124,7 +124,7 @@ def _health(feed: SweepFeed, rows: list[Row]) -> Iterator[RenderableType]:
         yield Text("Verdicts: ") + Text(", ").join(counts)
     examples = {f.code: f for outcome in feed.outcomes for f in outcome.verdict.findings}
     for code, count in sum((row.findings for row in rows), Counter[str]()).most_common():
-        places = [_spelt(feed.sweep.settings(row.point)) for row in rows if row.findings[code]]
+        places = [spelt(feed.sweep.settings(row.point)) for row in rows if row.findings[code]]
         where = f": {'; '.join(places)}" if feed.sweep.axes and len(places) <= _MOST_PLACES else ""
         yield Padding.indent(Text(f"{title(examples[code])} in {counted(count, 'run')}{where}"), 2)
 
@@ -140,11 +140,11 @@ def _is_flat(sweep: Sweep) -> bool:
         return False
 
 
-def _spelt(settings: dict[str, Value]) -> str:
+def spelt(settings: dict[str, Value]) -> str:
     return " ".join(f"{printable(name)}={option_value(value)}" for name, value in settings.items())
 
 
-def _points(feed: SweepFeed, rows: list[Row]) -> Table:
+def points_table(feed: SweepFeed, rows: list[Row], most: int = _MOST_ROWS) -> Table:
     sweep, seeds = feed.sweep, feed.sweep.seed_counts[1]
     second = summary.score(feed.outcomes)
     # Sessions that were not planned together can differ in more options than fit.
@@ -157,7 +157,7 @@ def _points(feed: SweepFeed, rows: list[Row]) -> Table:
     # The ranges take the phase's room, and the net gain tells it too.
     has_room = seeds == 1 or len(sweep.axes) < 2
     cells: list[list[Cell]] = []
-    for index in spread_out(len(rows), _MOST_ROWS):
+    for index in spread_out(len(rows), most):
         row = rows[index]
         which = [names[row.point]] if by_name else row.point
         cells.append(
@@ -282,7 +282,7 @@ def _line_table(sweep: Sweep, line: list[Crossing]) -> Group:
     return Group(made, Text(f"{worst}, which is for wide, deep, untrained networks."))
 
 
-def _problems(feed: SweepFeed) -> Iterator[str]:
+def problem_lines(feed: SweepFeed) -> Iterator[str]:
     troubled = [outcome for outcome in feed.outcomes if outcome.state in ("failed", "diverged")]
     alike = Counter(outcome.message for outcome in troubled)
     first = {outcome.message: outcome for outcome in reversed(troubled)}

@@ -1,15 +1,18 @@
-"""Sessions and sweeps as tidy tables: one observation a row, one variable a column."""
+"""Sessions, sweeps and comparisons as tidy tables: one observation a row, one variable a column."""
 
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from itertools import chain
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from msgspec.structs import asdict
 
-from critlab.report.health import codes, verdict_by
-from critlab.report.traces import trace_names
-from critlab.session.measures import MEASURES, Measure
+from critlab.errors import InputError
+from critlab.report.comparison import Comparison
+from critlab.report.health import codes, current_phase, final_snapshot, verdict_by
+from critlab.report.traces import final_loss, trace_names
+from critlab.session.measures import MEASURES, Measure, summarised
 from critlab.session.records import (
     Finding,
     Session,
@@ -19,14 +22,20 @@ from critlab.session.records import (
     recorded,
     recorded_list,
 )
+from critlab.session.traces import last_step
 from critlab.sweeps.feed import SweepFeed
 from critlab.sweeps.outcome import Outcome
 from critlab.sweeps.summary import metrics_in
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Record = dict[str, object]
+Source = Session | SweepFeed | Comparison
+_Table = Callable[[Any], Iterator[Record]]
 
 # Tables for which no rows are a result, with their columns.
-MAY_BE_EMPTY = {
+_MAY_BE_EMPTY = {
     "findings": Finding.__struct_fields__,
     "alerts": ("said_at", "passed", *Finding.__struct_fields__),
 }
@@ -34,16 +43,42 @@ MAY_BE_EMPTY = {
 _TOP_SINGULAR_VALUES = 10
 
 
-def write_csv(records: Iterable[Record], file: BinaryIO) -> int:
-    """Write UTF-8 with a header and return the number of rows. A missing value is left empty."""
+def write_table(source: Source, name: str | None, file: BinaryIO) -> None:
+    """As UTF-8 with a header. A missing value is left empty."""
+    columns, rows = _table(source, name)
     text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
-    writer, count = csv.writer(text), 0
-    for count, record in enumerate(records, start=1):
-        if count == 1:
-            writer.writerow(map(_inert, record))
-        writer.writerow([_inert(c) if type(c) is str else c for c in record.values()])
+    writer = csv.writer(text)
+    writer.writerows(
+        [_inert(c) if type(c) is str else c for c in row] for row in chain([columns], rows)
+    )
     text.detach()
-    return count
+
+
+def to_frame(source: Source, name: str | None = None) -> "pd.DataFrame":
+    """The same table for pandas. A missing value is NaN."""
+    import pandas as pd
+
+    columns, rows = _table(source, name)
+    frame = pd.DataFrame(map(tuple, rows), columns=columns)
+    empty = frame.columns[frame.isna().all()] if len(frame) else []
+    return frame.astype(dict.fromkeys(empty, float))
+
+
+def _table(source: Source, name: str | None) -> tuple[list[str], Iterator[Iterable[object]]]:
+    tables = _TABLES[next(kind for kind in _TABLES if isinstance(source, kind))]
+    name = next(iter(tables)) if name is None else name
+    if name not in tables:
+        raise InputError(f"The table must be one of {', '.join(tables)} here, not {name!r}.")
+    records = tables[name](source)
+    if isinstance(source, Comparison):  # its sessions may have different measures
+        listed = list(records)
+        blank = dict.fromkeys(column for record in listed for column in record)
+        records = (blank | record for record in listed)
+    if (first := next(records, None)) is not None:
+        return list(first), (record.values() for record in chain([first], records))
+    if name not in _MAY_BE_EMPTY:
+        raise InputError(f"Nothing was recorded for the table {name}.")
+    return list(_MAY_BE_EMPTY[name]), iter([])
 
 
 def _inert(cell: str) -> str:
@@ -177,8 +212,39 @@ def _curves(feed: SweepFeed) -> Iterator[Record]:
             yield _of_run(feed, outcome, results)
 
 
-# The first of each is the default.
-SESSION_TABLES: dict[str, Callable[[Session], Iterator[Record]]] = {
+def _final(session: Session) -> Iterator[Record]:
+    last, verdict = final_snapshot(session), session.verdict
+    measures = (m for m in summarised() if m.is_standard or m.is_in(session, [last]))
+    yield {
+        "status": session.status,
+        "step": last_step(session),
+        **_health(verdict),
+        "phase": current_phase(session),
+        "rank": verdict.rank,
+        "train_loss": recorded(final_loss(session)),
+        **{measure.key: recorded(measure.value(session, last)) for measure in measures},
+        "seconds": session.snapshots[-1].seconds,
+    }
+
+
+def _of_each(table: _Table) -> _Table:
+    """A session's table for all in a comparison, after the options that differ."""
+
+    def stacked(comparison: Comparison) -> Iterator[Record]:
+        each = zip(comparison.names, comparison.sessions, comparison.places, strict=True)
+        rows = [
+            ({"session": name, "group": comparison.groups[place].label}, list(table(session)))
+            for name, session, place in each
+        ]
+        taken = {"session", "group", *(key for _, own in rows for row in own[:1] for key in row)}
+        for (which, records), options in zip(rows, comparison.values(), strict=True):
+            which |= {f"config.{k}" if k in taken else k: v for k, v in options.items()}
+            yield from (which | record for record in records)
+
+    return stacked
+
+
+_OF_A_SESSION: dict[str, _Table] = {
     "layers": _layers,
     "findings": _findings,
     "alerts": _alerts,
@@ -186,8 +252,11 @@ SESSION_TABLES: dict[str, Callable[[Session], Iterator[Record]]] = {
     "spectrum": _spectrum,
     "fan": _fan,
 }
-SWEEP_TABLES: dict[str, Callable[[SweepFeed], Iterator[Record]]] = {
-    "runs": _runs,
-    "findings": _findings_of_runs,
-    "curves": _curves,
+# The first of each is the default.
+_TABLES: dict[type, dict[str, _Table]] = {
+    Session: _OF_A_SESSION,
+    SweepFeed: {"runs": _runs, "findings": _findings_of_runs, "curves": _curves},
+    Comparison: {
+        name: _of_each(table) for name, table in ({"runs": _final} | _OF_A_SESSION).items()
+    },
 }

@@ -12,6 +12,7 @@ TITLES = {LOSS: "Loss", GRADIENT_NORM: "Gradient norm", RATE: "Learning rate"}
 NOT_FINITE = "NaN"  # stands for the infinities too
 
 _LOG_FROM = 30  # times between the lowest and the highest value
+_FINAL_STEPS = 20
 
 
 def trace_names(*sessions: Session) -> list[str]:
@@ -50,6 +51,14 @@ def bin_by(session: Session, name: str, step: int) -> Bin | None:
     trace = session.traces.get(name, [])
     after = bisect_right(trace, step, key=lambda each: each.first)
     return trace[after - 1] if after else None
+
+
+def final_loss(session: Session) -> float | None:
+    """The mean over the last 20 steps, or as few more as the bins allow: one batch's is noisy."""
+    trace = session.traces.get(LOSS)
+    if not trace or not trace[-1].count:
+        return None
+    return merged([each for each in trace if each.last > trace[-1].last - _FINAL_STEPS]).mean
 
 
 def middle(each: Bin) -> float:

@@ -140,6 +140,16 @@ def find_session(name: str, say: Callable[[str], None] | None = None) -> Path:
     raise InputError(f"There is no session {name!r}.{hint or ' `critlab list` shows them all.'}")
 
 
+def find_sessions(names: Sequence[str], say: Callable[[str], None] | None = None) -> list[Path]:
+    """One session or sweep, or sessions to compare. The pattern SWEEP/*.json means its runs."""
+    paths = [find_session(name, say) for name in names]
+    folders = {path.parent for path in paths}
+    paths = [path for path in paths if path not in folders]
+    if sweep := next((path for path in paths if path.is_dir() and paths[1:]), None):
+        raise InputError(f"{sweep} is a sweep. To compare its runs, name them: {sweep}/*.json")
+    return paths
+
+
 def only_live_run() -> Path:
     """The run that a command with no SESSION means."""
     live = [path for path in _known() if is_alive(path)]

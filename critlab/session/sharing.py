@@ -49,6 +49,14 @@ def shared_head(session: Session) -> dict[str, Any]:
     return head
 
 
+def shared_session(session: Session) -> Session:
+    """As another user would read it from its file."""
+    head = shared_head(session)
+    texts = msgspec.convert({field: head[field] for field in _TEXT_FIELDS}, Session)
+    shared = {field: getattr(texts, field) for field in _TEXT_FIELDS}
+    return replace(session, snapshots=shared_snapshots(session), **shared)
+
+
 def shared_alerts(session: Session) -> Any:
     return _without_folders(msgspec.to_builtins(session.alerts), _paths(session))
 

@@ -45,8 +45,10 @@ def show_replay(path: Path | None, theme: str | None = None, ascii: bool = False
     return _show(screen_of([path], play=True), theme, ascii)
 
 
-def show_compare(paths: Sequence[Path], theme: str | None = None, ascii: bool = False) -> int:
-    return _show(screen_of(paths), theme, ascii)
+def show_compare(
+    paths: Sequence[Path], theme: str | None = None, ascii: bool = False, each: bool = False
+) -> int:
+    return _show(Dashboard([Feed(path) for path in paths], each=each), theme, ascii)
 
 
 def _show(

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from critlab.formatting import MISSING, counted, duration, number, option_value, percent
+from critlab.formatting import MISSING, counted, duration, number, percent
 from critlab.report.readout import NO_VERDICT, age, facts
 from critlab.report.traces import NOT_FINITE, bin_by
 from critlab.runs.feed import Feed
 from critlab.session.live import LIVE_STATES
-from critlab.session.records import Health, Session
+from critlab.session.records import Health
 from critlab.session.traces import LOSS
 from critlab.tui.drawing.box import reading
 from critlab.tui.drawing.canvas import Canvas, Span, fitting, length, shorten
@@ -41,21 +41,6 @@ def draw_title(canvas: Canvas, name: str, about: Sequence[str], *right: Sequence
     x = left.put(1, 0, "critlab", "bold accent") + 2
     x = left.put(x, 0, shorten(name, left.width - x), "bold") + 2
     left.spans(x, 0, fitting(([(fact, "muted")] for fact in about if fact), end - x, " · "))
-
-
-def describe(session: Session) -> list[str]:
-    """The network and its data in a few words."""
-    config = session.config
-    if session.origin == "model":
-        file, data = (option_value(config.get(key)).rpartition("/")[2] for key in ("model", "data"))
-        keywords = [option_value(config["set"])] if config.get("set") else []
-        return [f"{file}:{option_value(config.get('builder'))}", *keywords, data]
-    if session.origin != "built_in":
-        model = [option_value(config["model"])] if "model" in config else []
-        return [*model, counted(len(session.layers), "layer")] if session.layers else model
-    shape = f"{config['arch']} ×{config.get('depth')}" if config["arch"] != "lenet" else "lenet"
-    data = option_value(config.get("data")).rpartition("/")[2]
-    return [shape, option_value(config.get("activation")), data]
 
 
 FINDING_COLUMN = Column("finding", numeric=False, narrowest=20)

@@ -6,14 +6,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from critlab.diagnose.verdict import last_usable
-from critlab.report.health import alert_health, health_by, index_by
+from critlab.report.health import RISING, alert_health, health_by, index_by
 from critlab.session.records import Health, Session
 from critlab.tui.drawing.axis import Axis
 from critlab.tui.drawing.canvas import Canvas
 from critlab.tui.drawing.inks import HEALTH_INKS, HEALTH_SIGNS
 from critlab.tui.view import View
 
-_RISING = (None, "healthy", "doubtful", "failing")
 _SECONDS_PER_UPDATE = 0.008
 # Where colour cannot say it, the line itself does.
 _STROKES = {"doubtful": "~", "failing": "×"}
@@ -76,7 +75,7 @@ class Timeline:
         for at, health in self._marks(session):
             # The worst in its column, so that a short fault is not lost.
             column = axis.cell(at, width)
-            signs[column] = max(health, signs.get(column), key=_RISING.index)
+            signs[column] = max(health, signs.get(column), key=RISING.index)
 
         def latest(column: int) -> int:
             return end if column + 1 >= width else math.ceil(axis.value((column + 1) / width)) - 1

@@ -7,6 +7,7 @@ from typing import get_args
 
 from critlab.diagnose.verdict import last_usable
 from critlab.formatting import number
+from critlab.report.comparison import Comparison
 from critlab.report.health import index_by, layer_index, problems, verdict_by
 from critlab.session.measures import MEASURES, Group, present
 from critlab.session.records import Finding, Session, Severity, Snapshot, Values, Verdict
@@ -25,18 +26,27 @@ class View:
     cursor: int | None = None  # the step in view; None follows the newest
     layer: int | None = None  # the selected one
     code: str | None = None  # of the selected finding
+    each: bool = False  # in a comparison, seeds are not grouped
     raw: bool = False  # chi, its product and the gain with widening counted
     log_time: bool = False
     image: int = 0  # which recorded input's maps
     enlarged: int | None = None  # which of those maps fills its panel
     _verdicts: defaultdict[int, Memo] = field(default_factory=lambda: defaultdict(Memo))
     _measured: Memo = field(default_factory=Memo)
+    _comparison: Memo = field(default_factory=Memo)
     _index: Memo = field(default_factory=Memo)
     _longest: Memo = field(default_factory=Memo)
 
     @property
     def comparing(self) -> bool:
         return len(self.sessions) > 1
+
+    @property
+    def comparison(self) -> Comparison:
+        sessions, names = self.sessions, self.names
+        return self._comparison.get(
+            (*sessions, self.each), lambda: Comparison.of(names, sessions, self.each)
+        )
 
     @property
     def session(self) -> Session:
@@ -86,7 +96,7 @@ class View:
     def history(self) -> tuple[object, ...]:
         """All that a plot of the whole run depends on. The cursor is no part of it."""
         lengths = [(len(session.snapshots), last_step(session)) for session in self.sessions]
-        return (*self.sessions, lengths, self.raw, self.log_time)
+        return (*self.sessions, lengths, self.raw, self.log_time, self.each)
 
     @property
     def trains(self) -> bool:

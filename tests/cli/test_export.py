@@ -107,7 +107,7 @@ def test_a_sweep_as_tables_and_figures(export, tmp_path):
     assert {"Phase diagram", "χ = 1, theory", "Accuracy in training"} <= texts(
         export(folder, "s.svg")
     )
-    assert "many networks" in export(folder, "w.npz", status=2)
+    assert "one network" in export(folder, "w.npz", status=2)
 
 
 def test_exported_weights_start_a_run_where_this_one_ended(export, tmp_path):

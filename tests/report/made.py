@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from critlab.config import make_config
 from critlab.diagnose.verdict import final_verdict
+from critlab.report.comparison import Comparison
 from critlab.session import traces
 from critlab.session.records import (
     Alert,
@@ -113,6 +114,10 @@ def guarded(steps=1000, **scalars):
     for name, value in ({"loss": lambda step: 50.0 if step == 777 else 1.0} | scalars).items():
         traces.extend(made.traces.setdefault(name, []), every, [*map(value, every)])
     return made
+
+
+def compared(*sessions, each=False):
+    return Comparison.of([f"run{index}" for index in range(len(sessions))], sessions, each)
 
 
 def stack():

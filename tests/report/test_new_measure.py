@@ -8,14 +8,14 @@ import pytest
 
 from critlab.cli.main import main
 from critlab.errors import InputError
-from critlab.report.compare import comparison
+from critlab.report.compare import comparison_report
 from critlab.report.sweep import sweep_json
 from critlab.report.tables import as_text, session_report, snapshot_report
 from critlab.runs.feed import load
 from critlab.session.files import save
 from critlab.session.measures import MEASURES, Measure, largest
 from critlab.sweeps.feed import SweepFeed
-from tests.report.made import session, snapshot
+from tests.report.made import compared, session, snapshot
 from tests.report.made_sweep import sweep_folder
 from tests.tui.driving import saved, watching
 
@@ -81,8 +81,8 @@ def test_it_is_in_the_tables_and_the_comparison():
     assert line_with(text, "62.5%").split() == ["dense2", "50.0%", "62.5%"]
     assert line_with(text, "curvature").split() == ["curvature", "11.1", "77.7"]
     assert "62.5%" in as_text(snapshot_report(made, made.snapshots[-1], verbose=True))
-    compared = as_text(comparison({"a": made, "b": session(snapshot([1.0]))}))
-    assert line_with(compared, "sparsity").split() == ["max", "sparsity", "62.5%", "-"]
+    both = as_text(comparison_report(compared(made, session(snapshot([1.0])))))
+    assert line_with(both, "sparsity").split() == ["max", "sparsity", "62.5%", "-"]
 
 
 async def test_it_has_a_panel_with_its_help(tmp_path):
@@ -114,7 +114,7 @@ async def test_where_it_is_absent_or_all_none_it_is_left_out(tmp_path):
         *exported(path, tmp_path / "run.csv")[0],
         *exported(path, tmp_path / "all.svg"),
         as_text(session_report(made, verbose=True)),
-        as_text(comparison({"a": made, "b": made})),
+        as_text(comparison_report(compared(made, made))),
     ]
     async with watching(path, size=(200, 50)) as user:
         texts += [await user.press(page) for page in "123456"]

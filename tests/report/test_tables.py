@@ -6,14 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from critlab.report.compare import comparison, differing_options
+from critlab.report.compare import comparison_report
 from critlab.report.sweep import sweep_json, sweep_report
 from critlab.report.tables import as_html, as_text, session_report, snapshot_report
 from critlab.runs.catalogue import find_session
 from critlab.session.records import Layer, RangeFault, Session
 from critlab.session.sweep import Axis, Sweep, write_sweep
 from critlab.sweeps.feed import SweepFeed
-from tests.report.made import everything, session, snapshot, stack
+from tests.report.made import compared, everything, session, snapshot, stack
 from tests.report.made_sweep import sweep_folder
 
 AWKWARD = {
@@ -40,7 +40,7 @@ def test_any_session_fits_80_columns_of_ascii(name):
     console = Console(file=stream, width=80)
     console.print(session_report(AWKWARD[name]), crop=False)
     console.print(session_report(AWKWARD[name], verbose=True), crop=False)
-    console.print(comparison({"a": AWKWARD[name], "b": stack()}), crop=False)
+    console.print(comparison_report(compared(AWKWARD[name], stack())), crop=False)
     stream.seek(0)
     lines = stream.read().splitlines()
     assert len(as_text(session_report(AWKWARD[name])).splitlines()) < 36
@@ -90,8 +90,8 @@ def test_compare_lists_only_the_options_that_differ():
     first = session(snapshot([1.0]), options={"alpha": 0.5, "out": "a.json"})
     second = session(snapshot([20.0]), options={"out": "b.json", "standardize": False})
     differing = {"sigma_w2": ["1", "2"], "standardize": ["true", "false"]}
-    assert differing_options([first, second]) == differing
-    assert row(as_text(comparison({"a": first, "b": second})), "phase", 1) == [
+    assert compared(first, second).options == differing
+    assert row(as_text(comparison_report(compared(first, second))), "phase", 1) == [
         "critical",
         "chaotic",
     ]

@@ -9,14 +9,13 @@ from msgspec.structs import replace
 
 import critlab
 from critlab.cli.main import main
-from critlab.report.compare import differing_options, what_differs
 from critlab.report.health import health_by, verdict_by
 from critlab.report.traces import coarsened, merged
 from critlab.runs.recorder import attach_verdict
 from critlab.session.files import save
 from critlab.session.records import Layer, RangeFault, Snapshot
 from critlab.session.storage import sessions_folder
-from tests.report.made import guarded, session, snapshot
+from tests.report.made import compared, guarded, session, snapshot
 
 
 def exported(made, tmp_path, name, *flags):
@@ -93,13 +92,13 @@ def test_traces_and_alerts_as_csv_and_in_a_figure(tmp_path):
 def test_compare_tells_users_models_and_options_apart():
     one = session(snapshot([1.0] * 2), config={"alpha": 8, "device": "a", "lr": 0.1})
     other = replace(one, config={"alpha": 16, "device": "b", "lr": 0.1000000001})
-    assert differing_options([one, other]) == {
+    assert compared(one, other).options == {
         "alpha": ["8", "16"],
         "device": ["a", "b"],
         "lr": ["0.1", "0.1000000001"],
     }
     deeper = session(snapshot([1.0] * 3), config=one.config)
     wider = replace(one, layers=[Layer("dense1", 256, 9), Layer("dense2", 9, 256)])
-    assert what_differs([one, deeper]) == "They differ in layers."
-    assert what_differs([one, wider]) == "They differ in layout checksum."
-    assert "same" not in what_differs([one, one])
+    assert compared(one, deeper).what_differs() == "They differ in layers."
+    assert compared(one, wider).what_differs() == "They differ in layout checksum."
+    assert "same" not in compared(one, one).what_differs()

@@ -128,6 +128,17 @@ async def test_compare_overlays_sessions_and_lists_what_differs(tmp_path):
         assert user.line_with("│ lr").split()[1:4] == ["lr", "0.001", "0.5"]
 
 
+async def test_compare_groups_seeds_until_a_key_parts_them(tmp_path):
+    runs = [(1, 0, 1.0), (1, 1, 2.0), (1, 2, 6.0), (2, 0, 3.0)]
+    paths = [
+        saved(tmp_path, session(snapshot([chi]), config={"lr": lr, "seed": seed}), f"r{lr}{seed}")
+        for lr, seed, chi in runs
+    ]
+    async with watching(*paths) as user:
+        assert "3/3" in user.line_with("A lr=1") and "━ A 2.00  ━ B 3.00" in user.text
+        assert "D r20" in await user.press("g") and "They differ in lr, seed" in user.text
+
+
 async def test_the_original_scripts_file_shows_what_it_has_and_no_verdict():
     async with watching(Path(__file__).parents[1] / "session" / "criticality.json") as user:
         assert "NO VERDICT" in user.text and "by probes" in user.text

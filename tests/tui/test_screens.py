@@ -25,8 +25,8 @@ async def test_the_browser_filters_sorts_opens_and_compares():
         await user.press("slash", *"zq- tanh", "enter")
         assert "zq-c" not in user.text
         await user.click("net gain")
-        assert "▸zq-b" in user.text
-        assert "▸zq-a" in await user.press("r")
+        assert user.app.screen.entry.name == "zq-b" and "zq-b" in user.lines[4]
+        assert "zq-a.json" in await user.press("r")
         assert "ordered phase" in await user.press("enter")
         assert "B zq-b" in await user.press("escape", "space", "space", "c")
         await user.press("b", "slash", "backspace", *"broken", "enter", "enter")
@@ -42,6 +42,24 @@ async def test_the_form_is_prefilled_and_validates_as_you_type(tmp_path):
         # The session's own depth is not held against the new network.
         assert "--arch lenet --norm" in await user.press("down", "backspace", "4")
         assert "Chi by layer" in await user.press("escape")
+
+
+async def test_the_form_lists_an_options_choices_and_shows_the_end_of_a_path(tmp_path):
+    options = {"arch": "mlp", "weights": "a-long-name-for-weights-17.npz"}
+    async with watching(saved(tmp_path, rising(options=options))) as user:
+        await user.press("n")
+        assert "17.npz" in user.line_with(" weights ")
+        assert "│lenet" in await user.press("down", "space")
+        assert "--arch" not in (await user.press("home", "enter")).partition("│ critlab")[2]
+
+
+async def test_the_browser_keeps_the_part_of_a_name_that_differs():
+    for seed in (1, 2):
+        saved(
+            sessions_folder(), rising(2), f"zq-sweep-of-many-things-seed{seed}-on-some-large-data"
+        )
+    async with watching(screen=Browser()) as user:
+        assert "finished" in user.line_with("…seed1") and "finished" in user.line_with("…seed2")
 
 
 async def test_the_form_starts_a_real_run_and_keeps_a_refused_one_to_mend(tmp_path):

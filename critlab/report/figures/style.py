@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
-from matplotlib.colors import LinearSegmentedColormap, ListedColormap, LogNorm
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap, LogNorm, to_hex
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
@@ -32,6 +32,7 @@ VIOLET = "#7B3294"
 # Red and orange belong to health, so curves take them last.
 HEALTH = {"healthy": GREEN, "doubtful": ORANGE, "failing": RED}
 CATEGORIES = (BLUE, PURPLE, GREEN, SKY, ORANGE, RED)
+NAMED_CURVES = 2 * len(CATEGORIES)
 DIVERGING = LinearSegmentedColormap.from_list(
     "diverging", ["#01665E", "#5AB4AC", "#F7F7F7", "#B68FCF", "#5B1A80"]
 ).with_extremes(bad="#BBBBBB")
@@ -86,6 +87,14 @@ def positive(values: Iterable[float | None]) -> Floats:
 
 def has_any(*arrays: Floats) -> bool:
     return any(np.isfinite(array).any() for array in arrays)
+
+
+def series(index: int, count: int) -> tuple[str, str]:
+    """The colour and the dashes of one of `count` curves."""
+    if count > NAMED_CURVES:
+        return to_hex(SEQUENTIAL(index / (count - 1))), "-"
+    dashed, hue = divmod(index, len(CATEGORIES))
+    return CATEGORIES[hue], "--" if dashed else "-"
 
 
 def marker(count: int) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import to_hex, to_rgb
+from matplotlib.colors import to_rgb
 from matplotlib.patheffects import withStroke
 
 from critlab.formatting import option_value, shortened
@@ -16,7 +16,6 @@ from critlab.sweeps.feed import SweepFeed
 from critlab.sweeps.metrics import metrics
 
 _SYMBOLS = {"sigma_w2": "σw²", "sigma_b2": "σb²", "alpha": "α"}
-_NAMED_CURVES = 12
 _MOST_CURVES = 60
 
 
@@ -138,18 +137,14 @@ def in_training(axes: Axes, feed: SweepFeed, metric: str) -> bool:
 
 def _draw(axes: Axes, curves: list[summary.Curve], metric: str) -> None:
     curves = [curves[index] for index in spread_out(len(curves), _MOST_CURVES)]
-    few = len(curves) <= _NAMED_CURVES
-    named = spread_out(len(curves), _NAMED_CURVES if few else 5)
+    few = len(curves) <= style.NAMED_CURVES
+    named = spread_out(len(curves), style.NAMED_CURVES if few else 5)
     scale = positive if metrics()[metric].scale == "log" else floats
     drawn: list[Floats] = []
     for index, curve in enumerate(curves):
         mean = scale(spread.mean for spread in curve.y)
         low, high = scale(spread.low for spread in curve.y), scale(s.high for s in curve.y)
-        if few:
-            dashed, hue = divmod(index, len(style.CATEGORIES))
-            colour, dashes = style.CATEGORIES[hue], "--" if dashed else "-"
-        else:
-            colour, dashes = to_hex(style.SEQUENTIAL(index / (len(curves) - 1))), "-"
+        colour, dashes = style.series(index, len(curves))
         settings = (f"{_name(name)} = {_tick(value)}" for name, value in curve.settings.items())
         dot = style.marker(len(mean)) if few or len(mean) == 1 else ""
         label = ", ".join(settings) if index in named else ""

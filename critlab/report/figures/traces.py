@@ -27,7 +27,7 @@ def trace(axes: Axes, session: Session, name: str) -> bool:
     unit = session.steps_per_epoch or 1
     tested = [s for s in session.snapshots if s.loss is not None and name == LOSS]
     bins = to_columns(session, name)
-    drawn = band(axes, bins, unit, PURPLE if tested else BLUE, "training" if tested else "")
+    drawn = _band(axes, bins, unit, PURPLE if tested else BLUE, "training" if tested else "")
     if tested:
         drawn.append(floats(each.loss for each in tested))
         times = [each.step / unit for each in tested]
@@ -38,12 +38,12 @@ def trace(axes: Axes, session: Session, name: str) -> bool:
     return lost or has_any(*drawn)
 
 
-def to_columns(session: Session, name: str) -> list[Bin]:
-    edges = np.linspace(session.snapshots[0].step, last_step(session), _COLUMNS)
+def to_columns(session: Session, name: str, count: int = _COLUMNS) -> list[Bin]:
+    edges = np.linspace(session.snapshots[0].step, last_step(session), count)
     return coarsened(session.traces[name], edges.tolist())
 
 
-def band(axes: Axes, bins: list[Bin], unit: int, colour: str, label: str) -> list[Floats]:
+def _band(axes: Axes, bins: list[Bin], unit: int, colour: str, label: str) -> list[Floats]:
     times = floats(middle(each) / unit for each in bins)
     mean, low, high = (floats(getattr(b, key) for b in bins) for key in ("mean", "low", "high"))
     axes.fill_between(times, low, high, color=colour, alpha=0.25, lw=0)
@@ -52,11 +52,13 @@ def band(axes: Axes, bins: list[Bin], unit: int, colour: str, label: str) -> lis
     return [low, high]
 
 
-def mark_not_finite(axes: Axes, bins: list[Bin], unit: int, colour: str) -> bool:
+def mark_not_finite(
+    axes: Axes, bins: list[Bin], unit: int, colour: str, label: str = "not finite"
+) -> bool:
     """Along the top. False if there are none."""
     if times := [middle(each) / unit for each in bins if each.not_finite]:
         top = axes.get_xaxis_transform()
-        marks = {"ms": 3, "mew": 0.6, "clip_on": False, "label": "not finite"}
+        marks = {"ms": 3, "mew": 0.6, "clip_on": False, "label": label}
         axes.plot(times, [1] * len(times), "x", color=colour, transform=top, **marks)  # type: ignore[arg-type]
     return bool(times)
 

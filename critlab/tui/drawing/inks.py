@@ -94,6 +94,11 @@ class Inks:
             self._styles[ink] = base + Style.parse(" ".join(words))
         return self._styles[ink]
 
+    def text(self, ink: str) -> Style:
+        """Without a background, for a widget that has its own."""
+        style = self.style(ink)
+        return Style(color=style.color, bold=style.bold, dim=style.dim)
+
     def _colour(self, word: str) -> str:
         theme = self.theme
         scale, _, number = word.partition(":")

@@ -12,7 +12,6 @@ _GAP = 2
 class Column:
     title: str
     numeric: bool = True
-    action: str = ""  # what a click on the title runs
     narrowest: int = 12  # to which its text may be shortened
 
 
@@ -39,8 +38,6 @@ def draw_table(
             text = shorten(text, width)
             indent = width - length([(text, ink)]) if column.numeric else 0
             canvas.put(x + indent, y, text, ink + shade)
-            if y == 0 and column.action:
-                canvas.part(x, 0, width, 1).link(column.action)
             x += width + _GAP
     if selectable:
         canvas.part(0, 1, height=len(rows)).link(lambda _, y: f"select({first + y})")

@@ -15,7 +15,7 @@ from critlab.tui.drawing.canvas import Canvas, Span
 from critlab.tui.drawing.inks import Inks
 
 
-class _Inked(Protocol):
+class Inked(Protocol):
     inks: Inks
     shaded: bool
 
@@ -43,7 +43,7 @@ class Drawing(Widget):
             self.refresh(*changes)
 
     def _fresh(self) -> Canvas:
-        canvas = Canvas(*self.size, shaded=cast(_Inked, self.app).shaded)
+        canvas = Canvas(*self.size, shaded=cast(Inked, self.app).shaded)
         self._draw(canvas)
         return canvas
 
@@ -53,7 +53,7 @@ class Drawing(Widget):
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        canvas, style = self._canvas, cast(_Inked, self.app).inks.style
+        canvas, style = self._canvas, cast(Inked, self.app).inks.style
         if y >= canvas.height:
             return Strip.blank(canvas.width)
         runs = _runs(canvas.chars[y], canvas.inks[y])

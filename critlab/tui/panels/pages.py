@@ -84,7 +84,7 @@ _COMPARED = [
         [
             [words.runs],
             [_CHI, _PRODUCT, _DIRECTIONS],
-            [history.accuracy, history.net_gain, signal.signal],
+            [history.accuracy, history.loss, history.net_gain, signal.signal],
         ],
     ),
     Page(

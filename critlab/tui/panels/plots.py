@@ -4,7 +4,8 @@ Each is given lines to draw for one session. In a comparison it draws the first 
 session instead, and that is all that a panel needs in order to compare.
 """
 
-from collections.abc import Callable, Sequence
+import statistics
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Generic, TypeVar
@@ -70,7 +71,7 @@ def over_time(
             if line.label:
                 chart.mark(view.time(view.snapshot), value, line.ink)
     link_time(chart.area, view)
-    legend(box, [(line, on_scale(value, scale)) for line, value in now])
+    _legend(box, now, scale)
 
 
 def over_depth(
@@ -104,7 +105,7 @@ def over_depth(
     if chart := _chart(box, curves, depth_axis(view), x_name, scale, rules, span):
         layer_cursor(chart, view)
         read = [(line, last_known(ys) if at_ends else at(ys, layer)) for line, ys in drawn]
-        legend(box, [(line, on_scale(value, scale)) for line, value in read])
+        _legend(box, read, scale)
 
 
 def stamp_if_old(box: Box, view: View) -> None:
@@ -168,7 +169,7 @@ def _per_session(view: View, lines: Sequence[Line[T]]) -> list[tuple[Session, Li
         return [(view.session, line) for line in lines]
     return [
         (session, replace(lines[0], label=run_tag(index), ink=inks.series(index)))
-        for index, session in enumerate(view.sessions)
+        for index, session in zip(view.comparison.places, view.sessions, strict=True)
         if session.snapshots
     ]
 
@@ -205,9 +206,19 @@ def _chart(
     return chart
 
 
-def legend(box: Box, values: Sequence[tuple[Line[T], str]]) -> None:
+def median_of(values: Iterable[float | None]) -> float | None:
+    """What the screen reads out for a group of seeds."""
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else None
+
+
+def _legend(box: Box, values: Sequence[tuple[Line[T], float | None]], scale: Scale) -> None:
     """Where room is short, each label takes its line's colour in place of a sample of the line."""
-    named = [(line, value) for line, value in values if line.label]
+    lines = {line.label: line for line, _ in values if line.label}
+    named = [
+        (line, on_scale(median_of(value for own, value in values if own.label == label), scale))
+        for label, line in lines.items()
+    ]
     keys = [reading(ln.label, value, ln.ink, "━" if ln.joined else "·") for ln, value in named]
     if sum(length(key) + 2 for key in keys) - 2 > box.canvas.width:
         keys = [[(f"{line.label} ", line.ink), (value, "")] for line, value in named]

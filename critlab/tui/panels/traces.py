@@ -1,10 +1,11 @@
 """Every step of training: the traces of the loss and other scalars, and the alerts."""
 
 import functools
+from collections import defaultdict
 from dataclasses import dataclass
 
 from critlab.formatting import number
-from critlab.report.health import alert_health
+from critlab.report.health import RISING, alert_health
 from critlab.report.readout import alert_title
 from critlab.report.traces import (
     bin_by,
@@ -22,7 +23,7 @@ from critlab.tui.drawing.box import Box, reading
 from critlab.tui.drawing.canvas import Span, shorten
 from critlab.tui.drawing.chart import Chart, Curve
 from critlab.tui.panels.panel import Panel, panel
-from critlab.tui.panels.plots import link_time, run_tag
+from critlab.tui.panels.plots import link_time, median_of, run_tag
 from critlab.tui.view import View
 
 _ABOUT = {
@@ -87,7 +88,8 @@ def _draw(name: str, box: Box, view: View) -> None:
 def _sample(view: View, name: str, dots: int) -> tuple[list[_Course], list[Curve]]:
     """Each session's course, and the test loss."""
     axis, courses = view.time_axis(), []
-    for index, session in enumerate(view.sessions):
+    places = view.comparison.places if view.comparing else [0]
+    for index, session in zip(places, view.sessions, strict=True):
         if session.snapshots and (trace := session.traces.get(name)):
             edges = (view.step_at(session, axis.value(dot / dots)) for dot in range(1, dots))
             bins = coarsened(trace, edges)
@@ -108,7 +110,8 @@ def _draw_extremes(chart: Chart, view: View, course: _Course, alarm: str) -> Non
         for each in course.bins
         if each.low is not None and each.high is not None
     )
-    chart.ranges(ranges, inks.haze(course.series))
+    if not (view.comparing and view.comparison.has_seeds):  # those are a band already
+        chart.ranges(ranges, inks.haze(course.series))
     ink = course.curve.ink if view.comparing else alarm
     for each in course.bins:
         if each.not_finite:
@@ -117,8 +120,7 @@ def _draw_extremes(chart: Chart, view: View, course: _Course, alarm: str) -> Non
 
 def _flag_alerts(chart: Chart, view: View) -> None:
     """The worst last, so that it stays where two share a column."""
-    rising = ["healthy", "doubtful", "failing"]
-    for alert in sorted(view.session.alerts, key=lambda each: rising.index(alert_health(each))):
+    for alert in sorted(view.session.alerts, key=lambda each: RISING.index(alert_health(each))):
         health, time = alert_health(alert), view.time_at(view.session, alert.step)
         chart.flag(time, inks.HEALTH_SIGNS[health], f"bold {inks.HEALTH_INKS[health]}")
 
@@ -126,10 +128,10 @@ def _flag_alerts(chart: Chart, view: View) -> None:
 def _readings(view: View, name: str, courses: list[_Course], tested: bool) -> list[list[Span]]:
     now = [bin_by(course.session, name, view.step_of(course.session)) for course in courses]
     if view.comparing:
-        return [
-            [(f"{course.curve.tag} ", course.curve.ink), (value_text(each), "")]
-            for course, each in zip(courses, now, strict=True)
-        ]
+        groups: defaultdict[Span, list[Bin]] = defaultdict(list)
+        for course, each in zip(courses, now, strict=True):
+            groups[f"{course.curve.tag} ", course.curve.ink] += [each] if each else []
+        return [[tag, (_median_text(bins), "")] for tag, bins in groups.items()]
     (course,), (each,) = courses, now
     keys = [reading("train" if tested else "", value_text(each), course.curve.ink, "━")]
     if tested:
@@ -138,6 +140,11 @@ def _readings(view: View, name: str, courses: list[_Course], tested: bool) -> li
         extent = f"{number(each.low)} to {number(each.high)}"
         keys.append(reading("", extent, inks.haze(course.series), "⣿"))
     return keys
+
+
+def _median_text(bins: list[Bin]) -> str:
+    median = median_of(each.mean for each in bins)
+    return value_text(bins[0]) if bins and median is None else number(median)
 
 
 @panel(

@@ -1,13 +1,18 @@
 """Panels of sentences and numbers: the readout, the layers' table and the run's facts."""
 
+import sys
+
 from critlab.config import command_line
 from critlab.diagnose.remedies import run_config
 from critlab.diagnose.verdict import CHAOTIC_ABOVE
 from critlab.formatting import MISSING, number, option_value, percent
-from critlab.report.compare import differing_options, what_differs
-from critlab.report.health import top_code
+from critlab.report.health import RISING, top_code
+from critlab.report.names import cut_apart
 from critlab.report.readout import summary
+from critlab.report.traces import bin_by
 from critlab.session.measures import Measure, in_group
+from critlab.session.records import Session
+from critlab.session.traces import LOSS
 from critlab.tui import findings
 from critlab.tui.drawing import inks
 from critlab.tui.drawing.box import Box
@@ -15,7 +20,7 @@ from critlab.tui.drawing.canvas import Span, length, wrap
 from critlab.tui.drawing.table import Column, draw_table
 from critlab.tui.panels.expansion import CHI_FACTOR, unit_note
 from critlab.tui.panels.panel import panel
-from critlab.tui.panels.plots import run_tag
+from critlab.tui.panels.plots import median_of, run_tag
 from critlab.tui.status import FINDING_COLUMN, health_word
 from critlab.tui.view import View
 
@@ -130,42 +135,55 @@ def facts(box: Box, view: View) -> None:
     "Runs",
     """The sessions being compared, with the letter and colour of each one's curves, its verdict at
     the cursor and the options in which it differs. A run that has ended stays at its last
-    snapshot.""",
-    rows=lambda view: min(len(view.sessions), _MOST_RUNS_LISTED) + 1,
+    snapshot.
+
+    Sessions that differ only in their seeds share a row, a letter and a colour. The row has the
+    worst health, in how many of the seeds, and the median of each figure, as the legends do.""",
+    rows=lambda view: min(len(view.comparison.groups), _MOST_RUNS_LISTED) + 1,
 )
 def runs(box: Box, view: View) -> None:
-    box.title("Runs")
-    differing = differing_options(view.sessions)
+    comparison = view.comparison
+    groups, options = comparison.groups, comparison.options
+    hidden = len(groups) - max(box.canvas.height - 1, 0)
+    box.title("Runs", [(f"{hidden} more: z", "muted")] if hidden > 0 else [])
+    labels = cut_apart([group.label for group in groups], max(12, box.canvas.width - 54))
+    has_accuracy = view.has(["accuracy"])
 
     def cells(index: int) -> list[Span]:
-        session = view.sessions[index]
         outcome = [(MISSING, "muted")] * 4
-        if session.snapshots:
-            verdict = view.verdict_of(session)
+        if sessions := [session for session in groups[index].sessions if session.snapshots]:
+            verdicts = [view.verdict_of(session) for session in sessions]
+            worst = max(verdicts, key=lambda verdict: RISING.index(verdict.health))
+            word, ink = health_word(worst.health)
+            share = f" {sum(v.health == worst.health for v in verdicts)}/{len(verdicts)}"
             outcome = [
-                health_word(verdict.health),
-                (top_code(verdict), "" if verdict.findings else "muted"),
-                (number(verdict.net_gain), ""),
-                (percent(view.now(session).accuracy), ""),
+                (word + share if comparison.has_seeds else word, ink),
+                (top_code(worst), "" if worst.findings else "muted"),
+                (number(median_of(verdict.net_gain for verdict in verdicts)), ""),
+                (score(sessions), ""),
             ]
-        name = (f"{run_tag(index)} {view.names[index]}", f"bold {inks.series(index)}")
-        return [name, *outcome, *((values[index], "") for values in differing.values())]
+        name = (f"{run_tag(index)} {labels[index]}", f"bold {inks.series(index)}")
+        return [name, *outcome, *((values[index], "") for values in options.values())]
 
-    columns = [Column("session", False), Column("health", False), FINDING_COLUMN]
-    columns += [
-        Column("net gain"),
-        Column("accuracy"),
-        *(Column(name, numeric=False) for name in differing),
-    ]
-    draw_table(box.canvas, columns, len(view.sessions), cells)
+    def score(sessions: list[Session]) -> str:
+        if has_accuracy:
+            return percent(median_of(view.now(session).accuracy for session in sessions))
+        bins = (bin_by(session, LOSS, view.step_of(session)) for session in sessions)
+        return number(median_of(each.mean for each in bins if each))
+
+    first = Column("setting" if comparison.has_seeds else "session", False, narrowest=sys.maxsize)
+    columns = [first, Column("health", False, narrowest=16), FINDING_COLUMN, Column("net gain")]
+    columns.append(Column("accuracy" if has_accuracy else "loss"))
+    columns += [Column(name, numeric=False) for name in options]
+    draw_table(box.canvas, columns, len(groups), cells)
 
 
 @panel("Options that differ", "Each option on which the sessions disagree, with all its values.")
 def differences(box: Box, view: View) -> None:
     box.title("Options that differ")
-    differing = differing_options(view.sessions)
+    differing = view.comparison.options
     if not differing:
-        return box.canvas.message(what_differs(view.sessions))
+        return box.canvas.message(view.comparison.what_differs())
     names = max(length([(name, "")]) for name in differing) + 2
     widths = [max(map(len, column)) + 2 for column in zip(*differing.values(), strict=True)]
     tags = [run_tag(index) for index in range(len(widths))]

@@ -1,26 +1,29 @@
 """The session browser."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from rich.console import JustifyMethod
+from rich.text import Text
 from textual.app import ComposeResult
-from textual.widgets import Input
+from textual.widgets import DataTable, Input
 
 from critlab.config import command_line
 from critlab.diagnose.remedies import run_config
-from critlab.formatting import MISSING, counted, duration, number, percent
+from critlab.formatting import MISSING, counted, duration, number, option_value, percent
 from critlab.report.health import codes, current_phase, top_code
+from critlab.report.names import cut_apart, session_names
+from critlab.report.readout import describe
 from critlab.runs.catalogue import Listing, list_sessions
 from critlab.session.records import Session
 from critlab.tui import status
 from critlab.tui.actions import bindings
 from critlab.tui.drawing.box import Box
-from critlab.tui.drawing.canvas import Canvas, Span, shorten
-from critlab.tui.drawing.table import Column, draw_table
-from critlab.tui.drawing.widget import Drawing
+from critlab.tui.drawing.canvas import Canvas, Span, length, shorten
+from critlab.tui.drawing.widget import Drawing, Inked
 from critlab.tui.screens.base import BenchScreen
 
 _ABOUT = """Live runs come first, then saved sessions and sweeps from the newest, then the examples.
@@ -29,6 +32,9 @@ Health and the finding are those of the last snapshot: +2 says that two more fin
 The filter keeps the sessions that have all its words somewhere in their row, their path or their
 command, such as "tanh failing". Mark two or more sessions to compare them."""
 _REFRESH_SECONDS = 2.0
+_FRAME, _PADDING = 3, 2  # columns: the border with the scroll bar, and around each cell
+_OF_PROBING = ("model", "framework", "probes", "probe_inputs", "probe_every")
+_NARROWEST_NAME, _WIDEST_CELL = 18, 40
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,10 @@ class _Field:
     title: str
     cell: Callable[[Listing], Span]
     size: Callable[[Listing], float | None] | None = None  # what a numeric column sorts by
+
+    @property
+    def justify(self) -> JustifyMethod:
+        return "right" if self.size else "left"
 
     def sort_key(self, entry: Listing) -> Any:
         if self.size is None:
@@ -50,8 +60,12 @@ def _age(entry: Listing) -> Span:
 
 
 def _network(entry: Listing) -> Span:
-    about = entry.session.notes if entry.is_sweep else status.describe(entry.session)
+    about = entry.session.notes if entry.is_sweep else describe(entry.session)
     return " · ".join(about), "muted"
+
+
+def _net_gain(entry: Listing) -> float | None:
+    return entry.session.verdict.net_gain if current_phase(entry.session) else None
 
 
 _FIELDS = (
@@ -59,12 +73,8 @@ _FIELDS = (
     _Field("status", lambda e: (e.status, status.STATE_INKS.get(e.status, "muted"))),
     _Field("health", lambda e: status.health_word(e.session.verdict.health)),
     _Field("finding", lambda e: (top_code(e.session.verdict), "muted")),
-    _Field(
-        "net gain",
-        lambda e: (number(e.session.verdict.net_gain), ""),
-        lambda e: e.session.verdict.net_gain,
-    ),
-    _Field("accuracy", lambda e: (percent(e.accuracy), ""), lambda e: e.accuracy),
+    _Field("net gain", lambda e: (number(_net_gain(e)), ""), _net_gain),
+    _Field("acc", lambda e: (percent(e.accuracy), ""), lambda e: e.accuracy),
     _Field("age", _age, lambda e: e.modified),
     _Field("network", _network),
     _Field("phase", lambda e: (current_phase(e.session) or MISSING, "muted")),
@@ -75,12 +85,16 @@ _FIELDS = (
 class Browser(BenchScreen):
     SCOPES = ("every", "browser")
     BINDINGS = bindings(SCOPES)
+    AUTO_FOCUS = "DataTable"
 
     def __init__(self) -> None:
         super().__init__()
         self._entries = list_sessions()
         self._shown = self._entries
-        self._selected = 0
+        self._table: DataTable[Text] = DataTable(
+            cursor_type="row", cursor_foreground_priority="renderable"
+        )
+        self._filled: object = None
         self._marked: dict[Path, None] = {}
         self._order: int | None = None  # index into _FIELDS
         self._reversed = False
@@ -88,14 +102,23 @@ class Browser(BenchScreen):
 
     @property
     def entry(self) -> Listing | None:
-        return self._shown[self._selected] if self._shown else None
+        return (
+            self._shown[min(self._table.cursor_row, len(self._shown) - 1)] if self._shown else None
+        )
 
     def compose(self) -> ComposeResult:
         yield Drawing(self._draw_title, id="title")
         yield Input(placeholder="Filter by any words", id="filter")
-        yield Drawing(self._draw_table, id="board")
+        yield self._table
         yield Drawing(self._draw_preview, id="preview")
         yield Drawing(self.draw_footer, id="footer")
+
+    def on_mount(self) -> None:
+        self._table.border_title = "Sessions"
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._arrange(keep_place=True))
+
+    def on_resize(self) -> None:
+        self._arrange(keep_place=True)
 
     def poll(self) -> float:
         started = time.process_time()
@@ -132,8 +155,49 @@ class Browser(BenchScreen):
             self._shown.reverse()
         paths = [entry.path for entry in self._shown]
         stays = keep_place and before and before.path in paths
-        self._selected = paths.index(before.path) if stays and before else 0
+        self._fill()
+        self._table.move_cursor(row=paths.index(before.path) if stays and before else 0)
         self.redraw()
+
+    def _fill(self) -> None:
+        table, inks = self._table, cast(Inked, self.app).inks
+        heads, rows = self._cells()
+        table.border_subtitle = f"{len(self._marked)} marked" if self._marked else None
+        if (heads, rows, inks) == self._filled:
+            return
+        self._filled, scrolled = (heads, rows, inks), table.scroll_offset
+        table.clear(columns=True)
+        for column, (head, field) in enumerate(zip(heads, _FIELDS, strict=False)):
+            width = _width(head, (row[column] for row in rows))
+            table.add_column(Text(head, justify=field.justify), width=width)
+        for row in rows:
+            cells = zip(row, _FIELDS, strict=False)
+            table.add_row(
+                *(Text(text, inks.text(ink), justify=f.justify) for (text, ink), f in cells)
+            )
+        table.scroll_to(*scrolled, animate=False)
+
+    def _cells(self) -> tuple[list[str], list[list[Span]]]:
+        """The heads and the rows. The last columns give way, so that no number is cut short."""
+        arrow = " ↑" if self._reversed else " ↓"
+        heads = [f.title + (arrow if i == self._order else "") for i, f in enumerate(_FIELDS)]
+        columns = [
+            [(shorten(text, _WIDEST_CELL), ink) for text, ink in map(field.cell, self._shown)]
+            for field in _FIELDS[1:]
+        ]
+        widths = [
+            _width(head, cells) + _PADDING for head, cells in zip(heads[1:], columns, strict=True)
+        ]
+        names = session_names([entry.path for entry in self._shown])
+        room = self.app.size.width - _FRAME - _PADDING
+        while len(widths) > 2 and room - sum(widths) < _NARROWEST_NAME:
+            del widths[-1], columns[-1]
+        width = max(room - sum(widths), _NARROWEST_NAME) - (2 if self._marked else 0)
+        first = [
+            (f"◆ {name}", "accent") if entry.path in self._marked else (name, "")
+            for entry, name in zip(self._shown, cut_apart(names, width), strict=True)
+        ]
+        return heads[: len(columns) + 1], [[*row] for row in zip(first, *columns, strict=True)]
 
     def _matches(self, entry: Listing) -> bool:
         if not self._words:
@@ -149,29 +213,6 @@ class Browser(BenchScreen):
         about = f"{len(self._shown)} of {count}" if self._words else count
         status.draw_title(canvas, "browse", [about], [(f"{live} live", "accent")] if live else [])
 
-    def _draw_table(self, canvas: Canvas) -> None:
-        box = Box(canvas, focused=True)
-        box.title("Sessions", [(f"{len(self._marked)} marked", "accent")] if self._marked else [])
-        if not self._shown:
-            reason = (
-                "No session has these words" if self._words else "No sessions yet: n starts one"
-            )
-            return box.canvas.message(reason)
-        arrow = " ↑" if self._reversed else " ↓"
-        columns = [
-            Column(
-                field.title + (arrow if i == self._order else ""), bool(field.size), f"order({i})"
-            )
-            for i, field in enumerate(_FIELDS)
-        ]
-
-        def cells(index: int) -> list[Span]:
-            entry = self._shown[index]
-            name, *rest = (field.cell(entry) for field in _FIELDS)
-            return [(f"◆ {entry.name}", "accent") if entry.path in self._marked else name, *rest]
-
-        return draw_table(box.canvas, columns, len(self._shown), cells, self._selected, True)
-
     def _draw_preview(self, canvas: Canvas) -> None:
         if entry := self.entry:
             box = Box(canvas)
@@ -182,13 +223,26 @@ class Browser(BenchScreen):
             else:
                 box.canvas.put(0, 0, shorten(_command(entry), box.canvas.width), "accent")
             box.canvas.put(0, 1, shorten(str(entry.path), box.canvas.width), "muted")
+        else:
+            canvas.message(
+                "No session has these words" if self._words else "No sessions yet: n starts one"
+            )
+
+    def on_data_table_row_highlighted(self) -> None:
+        self.redraw()
+
+    def on_data_table_row_selected(self) -> None:
+        self.action_open()
+
+    def on_data_table_header_selected(self, event: DataTable.HeaderSelected) -> None:
+        self.action_order(event.column_index)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self._words = event.value.casefold().split()
         self._arrange()
 
     def on_input_submitted(self) -> None:
-        self.set_focus(None)
+        self._table.focus()
 
     def action_filter(self) -> None:
         self.query_one(Input).add_class("-shown").focus()
@@ -198,14 +252,10 @@ class Browser(BenchScreen):
         if not field.has_class("-shown"):
             return super().action_back()
         field.remove_class("-shown").clear()
-        return self.set_focus(None)
+        return self.set_focus(self._table)
 
     def action_move(self, step: int) -> None:
-        self.action_select(self._selected + step)
-
-    def action_select(self, index: int) -> None:
-        self._selected = max(0, min(index, len(self._shown) - 1))
-        self.redraw()
+        self._table.move_cursor(row=max(self._table.cursor_row + step, 0))
 
     def action_order(self, column: int) -> None:
         self._reversed = column == self._order and not self._reversed
@@ -220,20 +270,29 @@ class Browser(BenchScreen):
         self._arrange()
 
     def action_mark(self) -> None:
-        path = self._shown[self._selected].path
-        if path in self._marked:
-            del self._marked[path]
-        else:
-            self._marked[path] = None
-        self.action_move(1)
+        if entry := self.entry:
+            if entry.path in self._marked:
+                del self._marked[entry.path]
+            else:
+                self._marked[entry.path] = None
+            self._arrange(keep_place=True)
+            self.action_move(1)
 
     def action_open(self) -> None:
-        self.bench.open(self._shown[self._selected].path)
+        if entry := self.entry:
+            self.bench.open(entry.path)
 
     def action_compare(self) -> None:
         self.bench.open(*self._marked)
 
 
+def _width(head: str, cells: Iterable[Span]) -> int:
+    return max([len(head), *(length([cell]) for cell in cells)])
+
+
 def _command(entry: Listing) -> str:
-    config = run_config(entry.session)
-    return command_line(config) if config else ""
+    """For a user's own model, its options."""
+    if config := run_config(entry.session):
+        return command_line(config)
+    own = {k: v for k, v in entry.session.config.items() if k not in _OF_PROBING and v is not None}
+    return " ".join(f"{name}={option_value(value)}" for name, value in own.items())

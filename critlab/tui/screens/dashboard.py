@@ -6,8 +6,8 @@ from pathlib import Path
 
 from critlab.formatting import counted, printable
 from critlab.report import readout
-from critlab.report.compare import what_differs
 from critlab.report.health import layer_index, measure_behind, problems
+from critlab.report.names import session_names
 from critlab.runs.feed import Feed
 from critlab.session.live import LIVE_STATES
 from critlab.session.records import Finding, Session
@@ -38,8 +38,9 @@ class Dashboard(PlaybackScreen):
     SCOPES = ("every", "panels", "session")
     BINDINGS = bindings(SCOPES)
 
-    def __init__(self, feeds: Sequence[Feed], play: bool = False) -> None:
-        super().__init__(View([feed.session for feed in feeds], [feed.path.stem for feed in feeds]))
+    def __init__(self, feeds: Sequence[Feed], play: bool = False, each: bool = False) -> None:
+        names = session_names([feed.path for feed in feeds])
+        super().__init__(View([feed.session for feed in feeds], names, each=each))
         self.feeds = feeds
         self._play_at_once = play
         self._in_layer = False
@@ -146,6 +147,7 @@ class Dashboard(PlaybackScreen):
         offered = {
             "play": not live and not self.playing and view.has_history,
             "halt": self.playing,
+            "flip_seeds": view.comparing and (view.each or view.comparison.has_seeds),
             "follow": live and view.cursor is not None,
             "last": not live and view.has_history,
             "back": self._in_layer or view.layer is not None or super().offers("back"),
@@ -203,9 +205,9 @@ class Dashboard(PlaybackScreen):
         if view.comparing:
             about = [counted(len(view.sessions), "session")]
             status.draw_title(canvas, "compare", about, status.badge(state) if self.playing else [])
-            canvas.put(1, 1, shorten(what_differs(view.sessions), canvas.width - 2))
+            canvas.put(1, 1, shorten(view.comparison.what_differs(), canvas.width - 2))
             return
-        about = status.describe(view.session)
+        about = readout.describe(view.session)
         status.draw_title(
             canvas, feed.path.stem, about, status.badge(state), status.device_words(feed)
         )
@@ -303,6 +305,10 @@ class Dashboard(PlaybackScreen):
 
     def action_swap_unit(self) -> None:
         self.view.raw = not self.view.raw
+        self.redraw()
+
+    def action_flip_seeds(self) -> None:
+        self.view.each = not self.view.each
         self.redraw()
 
     def action_flip_time(self) -> None:

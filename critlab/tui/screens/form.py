@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from itertools import groupby
 
+from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.containers import Container, HorizontalGroup, VerticalGroup
 from textual.suggester import SuggestFromList
-from textual.widgets import Input, Label
+from textual.widgets import Input, Label, Select
 
 from critlab.config import (
     NAMED_DATA,
@@ -38,10 +39,28 @@ _COLUMNS = (("Preset", "Network"), ("Start", "Data"), ("Training", "Probing", "P
 _NOT_OFFERED = ("new_run", "browse", "next_theme", "quit", "help")
 
 
+class Choice(Select[str], inherit_bindings=False):
+    """The arrows and Enter stay the form's."""
+
+
+class Text(Input):
+    """Where its text is too long, the end shows, since that is where paths differ."""
+
+    def on_resize(self) -> None:
+        self._show_end()
+
+    def on_blur(self) -> None:
+        self._show_end()
+
+    def _show_end(self) -> None:
+        if not self.has_focus:
+            self.scroll_to(x=cell_len(self.value) - self.size.width, animate=False, force=True)
+
+
 class Form(BenchScreen):
     SCOPES = ("every", "form")
     BINDINGS = bindings(SCOPES)
-    AUTO_FOCUS = "Input"
+    AUTO_FOCUS = "Choice, Input"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (72, "-wide")]  # noqa: RUF012 (Textual's own type)
 
     def __init__(self, like: Session | None, to_mend: bool = False) -> None:
@@ -71,9 +90,15 @@ class Form(BenchScreen):
         yield Drawing(self.draw_footer, id="footer")
 
     def _field(self, option: Option) -> HorizontalGroup:
-        suggester = SuggestFromList(_choices(option), case_sensitive=False)
-        field = Input(self._texts.get(option.name), name=option.name, suggester=suggester)
-        field.cursor_blink = False
+        name, choices = option.name, _choices(option)
+        field: Choice | Text
+        if option.choices or option.kind is bool:
+            value = self._texts.get(name) or Select.NULL
+            field = Choice(zip(choices, choices, strict=True), value=value, name=name, compact=True)
+        else:
+            suggester = SuggestFromList(choices, case_sensitive=False)
+            field = Text(self._texts.get(name), name=name, suggester=suggester)
+            field.cursor_blink = False
         return HorizontalGroup(Label(option.flag.removeprefix("--")), field, classes="field")
 
     def on_mount(self) -> None:
@@ -83,19 +108,28 @@ class Form(BenchScreen):
         return "New run", _ABOUT
 
     def offers(self, action: str) -> bool:
+        if action == "list_choices":
+            return isinstance(self.focused, Choice)
         if action == "choose":
             return bool(self._option and _choices(self._option))
         return action not in _NOT_OFFERED
 
     @property
     def _option(self) -> Option | None:
-        return OPTIONS.get(self.focused.name or "") if self.focused else None
+        nodes = self.focused.ancestors_with_self if self.focused else []
+        return next((OPTIONS[node.name] for node in nodes if node.name in OPTIONS), None)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self._texts[event.input.name or ""] = event.value.strip()
         self._validate()
 
+    def on_select_changed(self, event: Select.Changed) -> None:
+        self._texts[event.select.name or ""] = str(event.select.selection or "")
+        self._validate()
+
     def on_descendant_focus(self) -> None:
+        for field in self.query(".field"):
+            field.set_class(field.has_focus_within, "-current")
         self.redraw()
 
     def on_input_submitted(self) -> None:
@@ -111,9 +145,14 @@ class Form(BenchScreen):
         self._config = None if self._problem else given_config(*sources)
         for field in self.query(Input):
             field.set_class(bool(wrong.get(field.name or "")), "-wrong")
-            if self._config:
-                field.placeholder = _text(getattr(self._config, field.name or "")) or "-"
+            field.placeholder = self._unset(field.name) or field.placeholder
+        for choice in self.query(Choice):
+            choice.prompt = self._unset(choice.name) or choice.prompt
         self.redraw()
+
+    def _unset(self, name: str | None) -> str:
+        """The value that an empty field stands for, if the options are valid."""
+        return (_text(getattr(self._config, name or "")) or "-") if self._config else ""
 
     def _draw_outcome(self, canvas: Canvas) -> None:
         box, option = Box(canvas), self._option
@@ -127,13 +166,20 @@ class Form(BenchScreen):
         box.lines([*[*hints, []][: max(0, box.canvas.height - len(lines))], *lines])
 
     def action_move(self, step: int) -> None:
-        (self.focus_next if step > 0 else self.focus_previous)(Input)
+        (self.focus_next if step > 0 else self.focus_previous)("Choice, Input")
 
     def action_choose(self, step: int) -> None:
-        if isinstance(field := self.focused, Input) and self._option:
-            choices, now = _choices(self._option), field.value or field.placeholder
+        if isinstance(field := self.focused, Input | Choice) and (option := self._option):
+            choices, now = (
+                _choices(option),
+                self._texts.get(option.name) or self._unset(option.name),
+            )
             index = choices.index(now) + step if now in choices else 0
             field.value = choices[index % len(choices)]
+
+    def action_list_choices(self) -> None:
+        if isinstance(self.focused, Choice):
+            self.focused.action_show_overlay()
 
     def action_start(self) -> None:
         try:
