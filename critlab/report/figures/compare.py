@@ -137,7 +137,7 @@ def _curves(
         (line,) = axes.plot(x, mean, style.marker(len(x)) + dashes, color=colour, lw=1.1, ms=2.5)
         # matplotlib hides a label that starts with an underscore.
         line.set_label(f"\u200b{shortened(group.label, _LABEL_WIDTH)}" if place in named else "")
-        if len(seeds) > 1:
+        if len(seeds) > 1 and len(groups) <= style.NAMED_CURVES:  # more bands would be a blur
             axes.fill_between(x, *drawn[-2:], color=colour, alpha=0.18, lw=0)
     return drawn
 

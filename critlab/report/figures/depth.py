@@ -69,8 +69,13 @@ def chi(axes: Axes, session: Session) -> bool:
     with np.errstate(invalid="ignore"):
         raw, error = (drawable(MEASURES[key], session, last) for key in ("chi", "chi_error"))
         errors = values * error / raw
-    colours = np.where(values > 1, style.ABOVE, style.BELOW)
-    axes.bar(layers, values - 1, 0.7 if few else 1, bottom=1, color=colours, alpha=0.85, lw=0)
+    if few:
+        colours = np.where(values > 1, style.ABOVE, style.BELOW)
+        axes.bar(layers, values - 1, 0.7, bottom=1, color=colours, alpha=0.85, lw=0)
+    else:  # a thousand bars would take longer to draw than all the other plots
+        edges = np.arange(len(values) + 1) + 0.5
+        for side, colour in ((np.fmax, style.ABOVE), (np.fmin, style.BELOW)):
+            axes.stairs(side(values, 1), edges, baseline=1, fill=True, color=colour, alpha=0.85, lw=0)
     if few and has_any(errors):
         axes.errorbar(layers, values, errors, fmt="none", ecolor=INK, elinewidth=0.7)
     style.unit_line(axes)

@@ -89,7 +89,9 @@ class Browser(BenchScreen):
 
     def __init__(self) -> None:
         super().__init__()
-        self._entries = list_sessions()
+        self._entries: list[Listing] = []
+        self._next_listing = 0.0
+        self._list()
         self._shown = self._entries
         self._table: DataTable[Text] = DataTable(
             cursor_type="row", cursor_foreground_priority="renderable"
@@ -120,12 +122,21 @@ class Browser(BenchScreen):
     def on_resize(self) -> None:
         self._arrange(keep_place=True)
 
-    def poll(self) -> float:
+    def _list(self) -> None:
         started = time.process_time()
         self._entries = list_sessions()
-        self._arrange(keep_place=True)
         # Listing costs in proportion to the sessions, so many are listed less often.
-        return max(_REFRESH_SECONDS, 300 * (time.process_time() - started))
+        rest = max(_REFRESH_SECONDS, 300 * (time.process_time() - started))
+        self._next_listing = time.monotonic() + rest
+
+    def poll(self) -> float:
+        if time.monotonic() >= self._next_listing:
+            self._list()
+            self._arrange(keep_place=True)
+        return _REFRESH_SECONDS
+
+    def on_screen_suspend(self) -> None:
+        self._next_listing = 0.0  # a run may be started from the next screen
 
     def on_screen_resume(self) -> None:
         self.poll()
