@@ -95,7 +95,7 @@ def add_export_flags(parser: argparse.ArgumentParser, required: bool) -> None:
         "--to",
         metavar="FILE",
         required=required,
-        help="write it, as the extension says: .html, .csv, .svg, .png, .pdf, .json, .npz or .keras",
+        help="by its extension: .html, .csv, .svg, .png, .pdf, .json, .npz or .keras",
     )
     parser.add_argument("--plot", metavar="NAME", help="one plot, such as chi [all on one sheet]")
     parser.add_argument(

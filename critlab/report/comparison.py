@@ -9,7 +9,10 @@ from typing import Any
 
 import msgspec
 
-from critlab.config import OPTIONS
+from critlab.config import OPTIONS, keywords
+from critlab.config.resolve import has_effect
+from critlab.config.schema import BUILT_IN_ONLY
+from critlab.diagnose.remedies import run_config
 from critlab.formatting import option_value, printable
 from critlab.session.inputs import identity
 from critlab.session.records import Session
@@ -71,7 +74,7 @@ class Comparison:
     def what_differs(self) -> str:
         if self.options:
             return f"They differ in {', '.join(self.options)}."
-        if all(session.origin == "built_in" for session in self.sessions):
+        if all(session.is_run for session in self.sessions):
             return "The options are the same."
         return "No recorded option differs. To record your own, pass config= to watch."
 
@@ -86,7 +89,8 @@ class Comparison:
         """The options on which all agree."""
         first, *others = map(_described, self.sessions)
         same = (name for name in first if all(each.get(name) == first[name] for each in others))
-        return {name: first[name] for name in same if name != _LAYOUT}
+        idle = idle_options(self.sessions[0]) - _keywords(self.sessions[0]).keys()
+        return {name: first[name] for name in same if name not in {_LAYOUT, *idle}}
 
 
 def _without_seeds(described: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -143,14 +147,28 @@ def _differing(described: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
 
 def _described(session: Session) -> dict[str, Any]:
     options = identity(session)
-    if session.origin == "built_in":
+    if session.is_run:
         # alpha only repeats sigma_w2, and every session has its own file.
         places = [name for name, option in OPTIONS.items() if option.group == "Place"]
-        return {name: value for name, value in options.items() if name not in ("alpha", *places)}
+        unused = {"alpha", "set", *places, *(BUILT_IN_ONLY if session.origin == "model" else ())}
+        own = {name: value for name, value in options.items() if name not in unused}
+        return own | {f"set.{k}" if k in own else k: v for k, v in _keywords(session).items()}
     layout = zlib.crc32(
         msgspec.json.encode([session.layers, session.normalised, session.structure.skips])
     )
     return {"layers": len(session.layers)} | options | {_LAYOUT: f"{layout:08x}"}
+
+
+def _keywords(session: Session) -> dict[str, Any]:
+    """Those of `--set`, each an option of its own."""
+    config = run_config(session) if session.config.get("set") else None
+    return keywords.parse(config.set) if config else {}
+
+
+def idle_options(session: Session) -> set[str]:
+    """A run stores every option, also those of other kinds of network."""
+    config = run_config(session)
+    return {name for name in OPTIONS if not has_effect(name, config)} if config else set()
 
 
 def _apart(values: list[Any]) -> list[str]:

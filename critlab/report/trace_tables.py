@@ -23,7 +23,7 @@ def course_parts(session: Session, verbose: bool) -> Iterator[RenderableType]:
     has_news = any(alert.step > session.snapshots[0].step for alert in alerts)
     if has_news or (alerts and verbose):
         yield _alerts(alerts, len(alerts) if verbose else _BRIEF_ALERTS)
-    if names and (verbose or has_news or session.origin != "built_in"):
+    if names and (verbose or has_news or not session.is_run):
         yield _traces(session, names, len(names) if verbose else _BRIEF_TRACES)
 
 

@@ -145,8 +145,9 @@ def find_sessions(names: Sequence[str], say: Callable[[str], None] | None = None
     paths = [find_session(name, say) for name in names]
     folders = {path.parent for path in paths}
     paths = [path for path in paths if path not in folders]
-    if sweep := next((path for path in paths if path.is_dir() and paths[1:]), None):
-        raise InputError(f"{sweep} is a sweep. To compare its runs, name them: {sweep}/*.json")
+    if sweep := next((path for path in paths if paths[1:] and has_many_runs(path)), None):
+        runs = f" To compare its runs, name them: {sweep}/*.json" if sweep.is_dir() else ""
+        raise InputError(f"{sweep} is a sweep, which is shown and exported alone.{runs}")
     return paths
 
 

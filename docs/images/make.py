@@ -7,6 +7,7 @@ It needs the `test` extra.
 import io
 import os
 import re
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,12 +19,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 import critlab
 from benchmarks.guard.runs import runs
+from critlab.cli.main import main
 
-# File, command, columns, rows and the keys to press.
+# File, command, columns, rows and the keys to press. The page has none.
 SHOTS = [
     ("dashboard.png", "replay stack", 160, 48, "\x1b[F"),
     ("diagnosis.png", "replay {failing}", 100, 30, "\x1b[F"),
     ("traces.png", "replay {watched}", 130, 34, "\x1b[F"),
+    ("page.png", None),
     ("maps.png", "replay lenet", 180, 56, "\x1b[F4"),
     ("fan.png", "replay relu50", 130, 40, "3"),
 ]
@@ -104,6 +107,19 @@ def paint(screen):
     return image
 
 
+def page_top(session):
+    """Needs chromium on the PATH."""
+    page, picture = session.with_suffix(".html"), session.with_suffix(".png")
+    main(["export", str(session), "--to", str(page), "--overwrite"])
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync hide-scrollbars window-size=1200,1420"
+    flags += " no-sandbox" if os.geteuid() == 0 else ""
+    places = [f"--user-data-dir={session.parent / 'profile'}", f"--screenshot={picture}"]
+    command = ["chromium", *(f"--{flag}" for flag in flags.split()), *places, page.as_uri()]
+    subprocess.run(command, check=True, capture_output=True)
+    return Image.open(picture).convert("RGB")
+
+
 def watch(name, out):
     run = next(run for run in runs("fit") if run.name == name)
     training = run.start()
@@ -121,6 +137,9 @@ if __name__ == "__main__":
         for name, command, *shot in SHOTS:
             if name not in (sys.argv[1:] or [name]):
                 continue
-            picture = paint(capture(command.format(failing=failing, watched=watched), *shot))
+            if command is None:
+                picture = page_top(watched)
+            else:
+                picture = paint(capture(command.format(failing=failing, watched=watched), *shot))
             picture = picture.quantize(256, Image.Quantize.MAXCOVERAGE)
             picture.save(Path(__file__).with_name(name), optimize=True)

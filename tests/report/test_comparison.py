@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from critlab.cli.main import main
+from critlab.config import given_config
 from critlab.report.compare import comparison_report
 from critlab.report.figures.sheet import draw
 from critlab.report.names import cut_apart, session_names
@@ -31,6 +32,16 @@ def test_only_sessions_that_differ_in_nothing_but_the_seed_are_grouped():
     assert compared(grid[0], grid[2]).places == [0, 1], "the seeds are what is compared"
     again = [run(lr=1, seed=0), run(lr=1, seed=0), run(lr=2, seed=0)]
     assert compared(*again).places == [0, 1, 2], "they differ in something unrecorded"
+
+
+def test_each_keyword_of_a_users_function_is_an_option():
+    def built(keywords, seed):
+        options = {"model": "/p/nets.py:build", "set": keywords, "seed": seed}
+        return replace(run(), origin="model", config=given_config(options).to_dict())
+
+    both = compared(*(built(f"depth={depth} lr=1", seed) for depth in (4, 8) for seed in (0, 1)))
+    assert both.options == {"depth": ["4", "8"]} and both.places == [0, 0, 1, 1]
+    assert both.shared()["set.lr"] == 1 and "channels" not in both.shared()
 
 
 def test_a_group_has_the_mean_and_range_of_its_finished_seeds():

@@ -75,7 +75,9 @@ def chi(axes: Axes, session: Session) -> bool:
     else:  # a thousand bars would take longer to draw than all the other plots
         edges = np.arange(len(values) + 1) + 0.5
         for side, colour in ((np.fmax, style.ABOVE), (np.fmin, style.BELOW)):
-            axes.stairs(side(values, 1), edges, baseline=1, fill=True, color=colour, alpha=0.85, lw=0)
+            axes.stairs(
+                side(values, 1), edges, baseline=1, fill=True, color=colour, alpha=0.85, lw=0
+            )
     if few and has_any(errors):
         axes.errorbar(layers, values, errors, fmt="none", ecolor=INK, elinewidth=0.7)
     style.unit_line(axes)

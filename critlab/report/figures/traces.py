@@ -47,6 +47,9 @@ def _band(axes: Axes, bins: list[Bin], unit: int, colour: str, label: str) -> li
     times = floats(middle(each) / unit for each in bins)
     mean, low, high = (floats(getattr(b, key) for b in bins) for key in ("mean", "low", "high"))
     axes.fill_between(times, low, high, color=colour, alpha=0.25, lw=0)
+    # A spike is narrower than a pixel, and only an outline shows it.
+    for edge in (low, high):
+        axes.plot(times, edge, color=colour, lw=0.5, alpha=0.45)
     dot = style.marker(int(np.isfinite(mean).sum()))
     axes.plot(times, mean, color=colour, lw=0.9, marker=dot, ms=2, label=label)
     return [low, high]

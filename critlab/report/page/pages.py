@@ -1,23 +1,23 @@
 """The page of a session, of a comparison, and of a sweep."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from rich.text import Text
 
 from critlab.config import command_line
-from critlab.diagnose.remedies import built_in_config
-from critlab.formatting import MISSING, counted, duration, option_value
+from critlab.diagnose.remedies import run_config
+from critlab.formatting import MISSING, counted, duration, listed, option_value
 from critlab.report import readout
 from critlab.report.check import check_parts
 from critlab.report.compare import OVER_SEEDS, option_rows, outcome_rows
-from critlab.report.comparison import Comparison
+from critlab.report.comparison import Comparison, idle_options
 from critlab.report.health import final_snapshot, measure_behind, problems, verdict_at
 from critlab.report.layer_tables import brief_table, full_tables, rows_to_show
 from critlab.report.layout import severity_heading, styled
 from critlab.report.page import parts
 from critlab.report.page.markup import Child, document, from_rich, grid, pairs, section, tag
-from critlab.report.sweep import points_table, problem_lines, spelt
+from critlab.report.sweep import points_table, problem_lines, seeds_counted, spelt
 from critlab.report.tidy import Source
 from critlab.report.trace_tables import TRACE_HEADS, trace_row
 from critlab.report.traces import trace_names
@@ -27,7 +27,7 @@ from critlab.sweeps import summary
 from critlab.sweeps.feed import SweepFeed
 
 _BRIEF_ROWS, _MOST_LAYERS, _MOST_POINTS = 24, 100, 1000
-_LONGEST_NAME = 80
+_LONGEST_NAME, _MOST_VALUES = 80, 12
 _OF_TRACES = "A band around a curve reaches from the lowest value to the highest in those steps."
 _OF_SEEDS = "A line is the mean over the seeds, and a band their range."
 
@@ -111,9 +111,10 @@ def _layers(session: Session) -> Iterator[Element]:
 
 
 def _options(session: Session) -> Iterator[Child]:
-    if config := built_in_config(session):
+    if config := run_config(session):
         yield tag("pre.command", command_line(config))
-    yield pairs(session.config)
+    idle = idle_options(session)
+    yield pairs({name: value for name, value in session.config.items() if name not in idle})
     if session.environment:
         yield tag("h3", "Where it ran")
         yield pairs(session.environment)
@@ -148,27 +149,33 @@ def _comparison(comparison: Comparison) -> bytes:
     return document(name, header, sections)
 
 
+def _some(values: Sequence[object]) -> str:
+    texts = [option_value(value) for value in values]
+    return ", ".join(texts) if len(texts) <= _MOST_VALUES else f"{listed(texts)} ({len(texts):,})"
+
+
 def _sweep(feed: SweepFeed, name: str) -> bytes:
     sweep, rows = feed.sweep, summary.rows(feed.outcomes)
     about = [
-        " × ".join(f"{len(axis.values)} {axis.name}" for axis in sweep.axes),
-        counted(len(sweep.seeds), "seed"),
+        f"A sweep over {listed([axis.name for axis in sweep.axes]) or 'seeds'}",
+        seeds_counted(sweep),
         *(f"{count:,} {state}" for state, count in feed.counts().most_common()),
     ]
     runs = [(spelt(sweep.settings(o.run.point)), o.verdict) for o in feed.outcomes if o.complete]
     header = parts.header(name, about, *parts.badges(verdict for _, verdict in runs))
-    swept = {axis.name: ", ".join(map(option_value, axis.values)) for axis in sweep.axes}
+    swept = {axis.name: _some(axis.values) for axis in sweep.axes}
     points = [*from_rich(points_table(feed, rows, _MOST_POINTS))]
     if len(rows) > _BRIEF_ROWS:
-        shown = f"{len(points[0].findall('.//tbody/tr')):,} of {len(rows):,} settings"
+        thinned = ", thinned" if len(rows) > _MOST_POINTS else ""
+        shown = f"The table of {len(rows):,} settings{thinned}"
         points = [tag("details", tag("summary", shown), *points)]
     sections = [
         parts.findings_of_runs(runs),
-        parts.plots(feed, legend=_OF_SEEDS if len(sweep.seeds) > 1 else ""),
+        parts.plots(feed, legend=_OF_SEEDS if sweep.seed_counts[1] > 1 else ""),
         section("Outcome", *points, *(tag("p", line) for line in problem_lines(feed))),
         section(
             "Options",
-            pairs(swept | {"seeds": ", ".join(map(str, sweep.seeds))} | sweep.options),
+            pairs(swept | {"seeds": _some(sweep.seeds)} | sweep.options),
             *(tag("p.muted", f"Note: {note}") for note in sweep.notes),
         ),
     ]

@@ -15,7 +15,7 @@ from critlab.session.measures import MEASURES
 from critlab.session.records import Finding, Verdict
 from critlab.sweeps.summary import WORST_FIRST
 
-_MOST_PLACES = 12
+_MOST_PLACES = 9
 _TRAINING = ("loss", "test-loss", "accuracy", "grad-norm", "lr")
 # For a reader who has never seen critlab. The other plots take their measure's own words.
 _CAPTIONS = {
@@ -24,6 +24,8 @@ _CAPTIONS = {
     "loss": "How far the outputs are from the targets. Lower is better.",
     "final-loss": "The mean over the last 20 steps. Each dot is a run, and a bar is their mean.",
     "final-accuracy": "On the test set. Each dot is a run, and a bar is their mean.",
+    "top-singular-value": "How strongly the outputs respond to the input, at most.",
+    "effective-rank": "The number of directions of the input to which the outputs respond.",
     "test-loss": "The loss on the test set.",
     "grad-norm": "The norm of the whole gradient, as the optimiser received it.",
     "lr": "The optimiser's learning rate.",

@@ -111,7 +111,7 @@ def pages(view: View) -> list[Page[View]]:
 
 
 def _overview(view: View) -> Page[View]:
-    if view.session.traces and view.session.origin != "built_in":
+    if view.session.traces and not view.session.is_run:
         return _GUARDED_OVERVIEW
     return _OVERVIEW if view.trains else _UNTRAINED_OVERVIEW
 
