@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from critlab.errors import CritlabError, InputError, describe_failure
 from critlab.models import framework_of
@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from critlab.models.torch.sharded import ShardedModel
 
 _JOIN_A_PASS = "pass"
+
+
+class _News(NamedTuple):
+    findings: tuple[Finding, ...] = ()
+    fault: Finding | None = None  # to act on
+    stopped: bool = False
 
 
 def watcher_for(
@@ -42,7 +48,7 @@ class JointWatcher(Watcher):
         from critlab.models.torch.peers import Peers
 
         self._peers = Peers()
-        self._fault: Finding | None = None
+        self._news = _News()
         with self._together():
             super().__init__(model, starts=False, **options)
         if starts:
@@ -54,16 +60,18 @@ class JointWatcher(Watcher):
         self.steps = self._peers.share(self.steps)
 
     def step(self, loss: Any = None, **options: Any) -> list[Finding]:
+        """Every rank gets the new findings, so that all may leave the loop together."""
         with self._together():
             new = super().step(loss, **options)
-        fault, self._fault = self._fault, None
+            self._news = self._news._replace(findings=tuple(new), stopped=self.stopped)
+        (findings, fault, self.stopped), self._news = self._news, _News()
         if fault:
             super()._answer(fault)
-        return new
+        return list(findings)
 
     def _answer(self, fault: Finding) -> None:
         """Not before the others know of it: saving a checkpoint, say, takes them all."""
-        self._fault = fault
+        self._news = _News(fault=fault)
 
     @contextlib.contextmanager
     def _together(self) -> Iterator[None]:
@@ -75,13 +83,13 @@ class JointWatcher(Watcher):
             failure = kind(describe_failure(error))
             raise
         finally:
-            outcome = self._peers.share(failure or self._fault)
+            outcome = self._peers.share(failure or (self._news if any(self._news) else None))
             while outcome == _JOIN_A_PASS:
                 self._join_a_pass()
                 outcome = self._peers.share()
         if isinstance(outcome, Exception):
             raise outcome
-        self._fault = outcome
+        self._news = outcome or _News()
 
     def _join_a_pass(self) -> None:
         """Only a sharded model is asked to."""

@@ -114,9 +114,10 @@ class Monitor:
         snapshot_is_due = readings.snapshot_is_due(before, step)
         light_is_due = readings.light_is_due(step)
         startled = self._take_in(wait=snapshot_is_due or light_is_due)
-        if step == before == readings.attempted and self.session.snapshots:
+        if step == before and [step] == [each.step for each in self.session.snapshots[-1:]]:
             self._take_in(wait=True)  # validation has followed this step's snapshot
-            self._add_scores(self.session.snapshots[-1])
+            if self._scores:
+                self._add_scores(self.session.snapshots[-1])
         if time.monotonic() >= self._next_report:
             self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
             self._write()

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.util.tensor_util import make_ndarray
 
 
 def traced(session, name):
@@ -19,6 +20,8 @@ def assert_same_bits(model, other):
 
 def in_tensorboard(folder, tag):
     events = EventAccumulator(str(next(folder.rglob("events.out.*")))).Reload()
+    if tag in events.Tags()["tensors"]:  # as TensorFlow writes scalars
+        return {each.step: make_ndarray(each.tensor_proto).item() for each in events.Tensors(tag)}
     return {each.step: each.value for each in events.Scalars(tag)}
 
 

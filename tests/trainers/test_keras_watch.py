@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import critlab
-from tests.trainers.checks import trace_of, traced
+from tests.trainers.checks import in_tensorboard, trace_of, traced
 
 pytestmark = pytest.mark.filterwarnings("error:critlab")
 X, Y = np.random.default_rng(0).normal(size=(2, 12, 4)).astype("float32")
@@ -26,11 +26,17 @@ def regressor():
 
 def test_loggers_get_the_figures_in_any_order_and_the_progress_bar_does_not(tmp_path, capsys):
     model, watch, table = regressor(), Watch(), tmp_path / "log.csv"
-    history = model.fit(X, Y, 4, 2, callbacks=[keras.callbacks.CSVLogger(table), watch]).history
+    loggers = (
+        keras.callbacks.CSVLogger(table),
+        keras.callbacks.TensorBoard(tmp_path, write_graph=False),
+    )
+    history = model.fit(X, Y, 4, 2, callbacks=[*loggers, watch]).history
     assert "loss" in (said := capsys.readouterr().out) and "critlab" not in said
     session = critlab.load(watch.path)
     for logs in (pd.read_csv(table), pd.DataFrame(history)):
         assert logs["critlab/net_gain"][1] == pytest.approx(session.verdict.net_gain)
+    gains = in_tensorboard(tmp_path / "train", "epoch_critlab/net_gain")
+    assert gains == trace_of(history["critlab/net_gain"], first=0)
     assert traced(session, "lr") == trace_of(0.1 * 0.9**step for step in range(6))
     assert (session.config["optimizer"], session.config["momentum"]) == ("SGD", 0.5)
 

@@ -166,7 +166,7 @@ class Compilable(Classifier):
         return self.loss(batch)
 
 
-@pytest.mark.parametrize("what", ["module", "child", "child in place"])
+@pytest.mark.parametrize("what", ["module", "method", "child", "child in place"])
 def test_watching_compiles_nothing_more(fit, what):
     def compiled(*callbacks):
         backend = CountingCompiler()
@@ -175,6 +175,8 @@ def test_watching_compiles_nothing_more(fit, what):
             model = Compilable()
             if what == "child":
                 model.net = torch.compile(model.net, backend=backend)
+            elif what == "method":
+                model.loss = torch.compile(model.loss, backend=backend)
             elif what == "child in place":
                 model.net.compile(backend=backend)
             return torch.compile(model, backend=backend) if what == "module" else model
@@ -204,6 +206,7 @@ def test_a_checkpoint_continues_the_session_from_its_own_step(fit, tmp_path):
     assert traced(after, "loss") == trace_of([*kept, *map(float, losses)])
     with pytest.raises(critlab.InputError, match="cannot continue it"):
         fit(InParts, Watch(out=out, resume=True))
+    assert critlab.load(out) == after
 
 
 def test_an_interrupt_stops_the_session(fit, monkeypatch):

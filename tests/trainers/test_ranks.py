@@ -51,13 +51,13 @@ def test_each_rank_trains_the_same_to_the_bit_and_one_records(folder, ranks, cas
 def test_every_rank_acts_on_a_fault_or_a_mistake(ranks):
     first, second = ranks
     for seen in ranks:
-        assert seen["fsdp2 fault"] == 3 and seen["lightning stop"] in (3, 4)
+        assert seen["fsdp2 fault"] == seen["fsdp2 break"] == seen["lightning stop"] == 3
         assert "step 3" in seen["transformers raise"] and "fsdp2 taken" not in seen
-    for case in ("lightning stop", "lightning function"):
-        assert first[case] == second[case]
+    assert first["lightning function"] == second["lightning function"]
 
 
-def test_a_model_that_talks_to_other_ranks_is_left_alone(ranks):
+def test_a_model_that_talks_to_other_ranks_is_left_alone(folder, ranks):
+    assert not (folder / "gathering.json").exists()
     assert all(watched == plain for watched, plain in (seen["gathering"] for seen in ranks))
 
 

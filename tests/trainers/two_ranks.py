@@ -69,8 +69,8 @@ def loop(wrap, out=None, breaks_at=None, **options):
             norms.append(float(norm.full_tensor() if isinstance(norm, DTensor) else norm))
             optimizer.step()
             optimizer.zero_grad()
-            if lab:
-                lab.step(loss)
+            if lab and lab.step(loss):
+                break
     return state(model), norms
 
 
@@ -125,6 +125,7 @@ def work(rank, folder):
     for name, wrap in {"fsdp2": fsdp2, "fsdp2 bf16": in_bf16, "fsdp1": fsdp1}.items():
         seen[name] = loop(wrap, folder / f"{name}.json"), loop(wrap)
     seen["fsdp2 fault"] = len(loop(fsdp2, folder / "fault.json", 3, on_fault="raise")[1])
+    seen["fsdp2 break"] = len(loop(fsdp2, folder / "break.json", 3)[1])
     with contextlib.suppress(critlab.InputError):
         seen["fsdp2 taken"] = loop(fsdp2, folder / "taken.json")
 

@@ -95,7 +95,7 @@ def overheard(
             listening.enter_context(replaced(module, **{name: stand_in}))
 
     def through(module: nn.Module, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or not places:  # a deep copy keeps its stand-in
             return original(*args, **kwargs)
         listening.close()
         arguments = kept(args), kept(kwargs)

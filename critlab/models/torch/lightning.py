@@ -31,7 +31,7 @@ class FirstStep:
         self._index = index
         self._calls: list[Call] = []
         self._listening = contextlib.ExitStack()
-        if not owner._compiler_ctx:
+        if not _has_compiled_methods(owner):
             self._listening.enter_context(_overheard(owner, self._hear))
 
     def close(self) -> None:
@@ -86,6 +86,18 @@ class FirstStep:
             contextlib.suppress(Exception),  # what was heard by then may do
         ):
             _run_step(owner, kept(self._batch), self._index)
+
+
+def _has_compiled_methods(owner: nn.Module) -> bool:
+    """A listener would be compiled into one, and its removal would compile it again."""
+    members = {k: v for holder in (*type(owner).__mro__, owner) for k, v in vars(holder).items()}
+    methods = (
+        each for name, each in members.items() if inspect.isfunction(each) and name != "forward"
+    )
+    return any(
+        hasattr(each, "_torchdynamo_orig_callable") and not hasattr(each, "_torchdynamo_disable")
+        for each in methods
+    )
 
 
 def _overheard(owner: Any, listener: Listener) -> contextlib.AbstractContextManager[None]:
