@@ -28,7 +28,9 @@ def progress(session: Session, snapshot: Snapshot) -> float | None:
     if session.config.get("data") == "noise":  # its labels cannot be learned
         return None
     if (share := r_squared(session, snapshot)) is not None:
-        return share
+        # Random weights may fit a simple target by luck.
+        luck = 0 if session.config.get("weights") else r_squared(session, session.snapshots[0])
+        return (share - luck) / (1 - luck) if luck and 0 < luck < 1 else share
     share = _by_accuracy(session, snapshot)
     if share is None:
         share = loss_fall(session, snapshot)

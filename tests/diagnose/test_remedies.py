@@ -204,6 +204,8 @@ def run(words, out):
         ("--norm none --depth 4 --lr 3", "rate_too_high"),
         ("--norm none --depth 4 --optimizer sgd --lr 1000", "rate_too_high"),
         ("--norm none --depth 2 --lr 1e-9", "rate_too_low"),
+        ("--norm none --depth 4 --weight-decay 100", "decay_too_high"),
+        ("--norm none --depth 4 --lr 3 --weight-decay 0.1", "rate_too_high"),
         ("--norm none --depth 6 --width 1", "dead_units"),
     ],
 )

@@ -24,6 +24,7 @@ RULES = {
         wiring.input_scale,
         wiring.output_activation,
         units.heavy_dropout,
+        training.decay_too_high,
         training.no_warm_up,
         training.rate_too_high,
         units.saturation,

@@ -2,11 +2,12 @@
 
 import math
 
+from critlab.config.rates import USUAL_RATES
 from critlab.diagnose import progress
-from critlab.diagnose.remedies import Remedy, built_in_config, lower_rate, raise_rate, rerun
+from critlab.diagnose.remedies import Remedy, built_in_config, lower_rate, raise_rate, rerun, run_config
 from critlab.diagnose.rules import attention, finite, gain, geometry, units
 from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, first_where, rule
-from critlab.formatting import counted, number, percent
+from critlab.formatting import counted, number, option_value, percent
 from critlab.session.derived import r_squared
 from critlab.session.measures import largest, last_known
 from critlab.session.records import Severity
@@ -29,6 +30,9 @@ _FIRST_JUMP, _FIRST_DIP, _FIRST_FALL = 25, 35, 45
 _LEVEL = 0.95  # of the starting loss
 _NO_WARM_UP, _LONG_WARM_UP = 10, 1000  # steps
 _MERGED, _FALLEN = 0.03, 0.1  # 1 less the cosine, and as a share of that at the start
+# The share of the weights that a decay would take in one step at the optimiser's usual rate.
+_HEAVY_DECAY, _USUAL_DECAY = 1e-2, 1e-4
+_SHRUNK = 10  # times
 _CHECK_LABELS = "Check that the labels belong to the inputs"
 
 _Found = tuple[Severity, int | None, str]  # and its layer and evidence
@@ -191,6 +195,40 @@ def _weights_grew(reading: Reading, past: float = _LARGE_WEIGHT) -> float | None
     return now / first if now and first and grew else None
 
 
+@rule(
+    "The weight decay is too high",
+    explains=("rate_too_high", *rate_too_high.explains),
+    forecast=False,
+    light=True,
+)
+def decay_too_high(reading: Reading) -> Hit | None:
+    """A heavy decay has wiped out the weights, and training has failed."""
+    session, now = reading.session, reading.now
+    config = run_config(session) if session.config.get("weight_decay") else None
+    # Any decay shrinks the weights of a network that has died of something else.
+    if not config or config.weight_decay * USUAL_RATES[config.optimizer] < _HEAVY_DECAY:
+        return None
+    size, first = largest(now.weight), largest(reading.start.now.weight)
+    evidence = f"A decay of {option_value(config.weight_decay)}"
+    if config.lr * config.weight_decay > 2:
+        evidence += " takes more than twice the weights off them in a step, which makes them grow."
+    elif size is not None and first and size < first / _SHRUNK:
+        evidence += f" has left the weights {number(size / first, 2)} of their size."
+    else:
+        return None
+    if not (symptom := rate_too_high.hit(reading) or stalled.hit(reading)):
+        return None
+    decay = float(f"{_USUAL_DECAY / USUAL_RATES[config.optimizer]:.1g}")
+    return Hit(
+        symptom.severity,
+        None,
+        evidence,
+        lambda: rerun(session, "Lower the weight decay.", weight_decay=decay),
+        ("rate_too_high", "rate_too_low", "inputs_scatter", *NO_SIGNAL),
+        in_training=True,
+    )
+
+
 @rule("The learning rate is too low", explains=("stalled",), forecast=False, light=True)
 def rate_too_low(reading: Reading) -> Hit | None:
     """Training has stalled, and its steps hardly move the weights."""
@@ -229,6 +267,8 @@ def stalled(reading: Reading) -> Hit | None:
 
     if r2 is not None:
         evidence = f"{after} R² on the test set is {number(r2, 2)}, and a constant gets 0"
+        if (first := r_squared(session, session.snapshots[0]) or 0) > 0:
+            evidence = f"{after} R² on the test set is {number(r2, 2)}, from {number(first, 2)}"
     elif now.accuracy is None or baseline is None:
         evidence = f"{after} the loss is {number(now.last_loss)}, from {number(session.first_loss)}"
         if progress.predicts_a_constant(now):
