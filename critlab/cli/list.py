@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from critlab.formatting import MISSING, duration, percent, printable
+from critlab.formatting import MISSING, duration, printable
 from critlab.report.health import current_phase, top_code
 from critlab.report.traces import trace_names, value_text
 from critlab.runs.catalogue import Listing, list_sessions
 from critlab.session.traces import LOSS, latest
 
-_HEADS = "NAME STATUS STEP HEALTH FINDING PHASE ACCURACY LOSS ALERTS UPDATED FOLDER"
+_HEADS = "NAME STATUS STEP HEALTH FINDING PHASE SCORE LOSS ALERTS UPDATED FOLDER"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +43,7 @@ def _record(entry: Listing) -> dict[str, Any]:
         "total_steps": entry.progress.total_steps,
         "pid": entry.progress.pid if entry.live else None,
         "accuracy": entry.accuracy,
+        "r2": entry.r2,
         "verdict": entry.session.verdict,
         "alerts": entry.session.alerts,
         "scalars": {
@@ -64,7 +65,7 @@ def _row(entry: Listing) -> list[str]:
         verdict.health or MISSING,
         top_code(verdict),
         current_phase(session) or MISSING,
-        percent(entry.accuracy),
+        entry.score,
         value_text(next(reversed(session.traces.get(LOSS, [])), None)),
         str(said or MISSING),
         MISSING if entry.example else f"{duration(time.time() - entry.modified).split()[0]} ago",

@@ -1,5 +1,6 @@
 """A sweep as tables that fit 80 columns, and as one JSON document."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from critlab.diagnose.remedies import ignores_scale
 from critlab.errors import InputError
 from critlab.formatting import (
     MISSING,
+    capitalised,
     counted,
     number,
     option_value,
@@ -26,6 +28,7 @@ from critlab.report.layout import Cell, spaced, spread_out, styled, table
 from critlab.report.readout import title
 from critlab.runs.feed import load
 from critlab.session.codec import encode_session
+from critlab.session.measures import SCORES
 from critlab.session.records import Health
 from critlab.session.sharing import shared_text
 from critlab.session.sweep import Sweep, Value
@@ -99,11 +102,12 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
     else:
         yield _chi_diagram(grid)
         yield _health_diagram(grid, summary.health_grid(sweep, rows))
-        if summary.score(feed.outcomes) == "accuracy":
-            yield _accuracy_diagram(summary.diagram(sweep, rows, "accuracy") or grid)
-            best = max(rows, key=lambda row: row.mean("accuracy") or 0)
+        if (score := summary.score(feed.outcomes)) in SCORES:
+            measure = metrics()[score]
+            yield _score_diagram(summary.diagram(sweep, rows, score) or grid, measure.name)
+            best = max(rows, key=lambda row: row.mean(score) or -math.inf)
             where = spelt(sweep.settings(best.point))
-            yield Text(f"The best accuracy is {percent(best.mean('accuracy'))}, at {where}.")
+            yield Text(f"The best {measure.name} is {measure.text(best.mean(score))}, at {where}.")
     if line := _critical_line(sweep, rows):
         yield _line_table(sweep, line)
     if _is_flat(sweep):
@@ -208,14 +212,14 @@ def _chi_diagram(grid: Diagram) -> Text:
     return _diagram(grid, "The later layers' chi per unit", key, mark)
 
 
-def _accuracy_diagram(grid: Diagram) -> Text:
+def _score_diagram(grid: Diagram, name: str) -> Text:
     def mark(x: int, y: int) -> Text:
-        accuracy, start = grid.cells[y][x], grid.warned.get((x, y))
-        tenths = "?" if accuracy is None else str(min(9, int(10 * accuracy)))
+        score, start = grid.cells[y][x], grid.warned.get((x, y))
+        tenths = "?" if score is None else str(min(9, int(10 * max(score, 0))))
         return Text.assemble(styled(_HEALTH_MARKS[start], start) if start else " ", tenths)
 
     marks = ", ".join(f"{_HEALTH_MARKS[health]} {health}" for health in ("doubtful", "failing"))
-    return _diagram(grid, "Accuracy in tenths", f"the start was {marks}", mark)
+    return _diagram(grid, f"{capitalised(name)} in tenths", f"the start was {marks}", mark)
 
 
 def _health_diagram(grid: Diagram, cells: list[list[Health | None]]) -> Text:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from critlab.config.option import did_you_mean
 from critlab.errors import InputError
-from critlab.formatting import counted
+from critlab.formatting import counted, number, percent
 from critlab.paths import example_sessions
 from critlab.runs.feed import Feed
+from critlab.session.derived import r_squared
 from critlab.session.index import indexed_runs
 from critlab.session.kinds import has_many_runs, sessions_level
 from critlab.session.live import LIVE_STATES, Progress, State, is_alive, read_live
@@ -56,6 +57,16 @@ class Listing:
     @property
     def accuracy(self) -> float | None:
         return self.session.snapshots[-1].accuracy if self.session.snapshots else None
+
+    @property
+    def r2(self) -> float | None:
+        snapshots = self.session.snapshots
+        return r_squared(self.session, snapshots[-1]) if snapshots else None
+
+    @property
+    def score(self) -> str:
+        """The accuracy, or a regression's R², for a column that holds both."""
+        return percent(self.accuracy) if self.r2 is None else f"R² {number(self.r2, 2)}"
 
 
 def _name(path: Path) -> str:

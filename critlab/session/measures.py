@@ -373,6 +373,9 @@ _ROWS = [
 MEASURES = {measure.key: measure for measure in _ROWS}
 
 
+SCORES = ("accuracy", "r2")  # of a classifier and of a regression: 1 is perfect
+
+
 def score_measure(*sessions: Session) -> Measure:
     """What says best how these runs did."""
     return MEASURES["r2" if all(map(derived.is_regression, sessions)) else "accuracy"]

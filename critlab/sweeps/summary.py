@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from critlab.diagnose.verdict import phase_of
-from critlab.session.measures import Measure
+from critlab.session.measures import SCORES, Measure
 from critlab.session.records import Health, Phase, Values
 from critlab.session.sweep import Axis, Point, Sweep, Value
 from critlab.sweeps.metrics import metrics
@@ -109,11 +109,13 @@ def _by_point(outcomes: Iterable[Outcome]) -> dict[Point, list[Outcome]]:
 
 
 def metrics_in(outcomes: Sequence[Outcome]) -> list[str]:
-    """The standard metrics, and the others that some run has."""
+    """The standard metrics, and the others that some run has. R² takes the accuracy's place."""
+    replaced = "accuracy" if score(outcomes) == "r2" else None
     return [
         key
         for key, measure in metrics().items()
-        if measure.is_standard or any(outcome.latest(key) is not None for outcome in outcomes)
+        if (measure.is_standard and key != replaced)
+        or any(outcome.latest(key) is not None for outcome in outcomes)
     ]
 
 
@@ -146,7 +148,7 @@ def rows(outcomes: Sequence[Outcome]) -> list[Row]:
 
 def score(outcomes: Sequence[Outcome]) -> str:
     """The metric that says best how trained runs came out. A user's loop may log few."""
-    for metric in ("accuracy", "loss", "train_loss"):
+    for metric in (*SCORES, "loss", "train_loss"):
         if any(len(o.history) > 1 and o.latest(metric) is not None for o in outcomes):
             return metric
     return "chi"
@@ -251,7 +253,7 @@ def diagram(sweep: Sweep, table: Sequence[Row], metric: str = "chi") -> Diagram 
     x, y = sweep.axes
     means = {row.point: row.mean(metric) for row in table}
     cells = [[means.get((across, up)) for across in x.values] for up in y.values]
-    if metric != "accuracy":
+    if metric not in SCORES:
         measured = _line(sweep, crossings(sweep, table))
         return Diagram(x, y, cells, _line(sweep, sweep.critical), measured)
     warned: dict[tuple[int, int], Health] = {

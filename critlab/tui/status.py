@@ -6,6 +6,7 @@ from critlab.formatting import MISSING, counted, duration, number, percent
 from critlab.report.readout import NO_VERDICT, age, facts
 from critlab.report.traces import NOT_FINITE, bin_by
 from critlab.runs.feed import Feed
+from critlab.session.derived import r_squared
 from critlab.session.live import LIVE_STATES
 from critlab.session.records import Health
 from critlab.session.traces import LOSS
@@ -77,11 +78,12 @@ def _scores(view: View) -> list[list[Span]]:
         return [reading("loss", NOT_FINITE, "bold failing")]
     losses = (snapshot.loss, traced.mean if traced else None, snapshot.train_loss)
     loss = next((each for each in losses if each is not None), None)
-    return [
-        reading(name, show(value), "bold")
-        for name, show, value in (("acc", percent, snapshot.accuracy), ("loss", number, loss))
-        if value is not None
-    ]
+    scores = (
+        ("acc", percent, snapshot.accuracy),
+        ("R²", number, r_squared(view.session, snapshot)),
+        ("loss", number, loss),
+    )
+    return [reading(name, show(value), "bold") for name, show, value in scores if value is not None]
 
 
 def progress_words(feed: Feed, view: View) -> list[list[Span]]:

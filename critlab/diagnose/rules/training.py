@@ -4,7 +4,14 @@ import math
 
 from critlab.config.rates import USUAL_RATES
 from critlab.diagnose import progress
-from critlab.diagnose.remedies import Remedy, built_in_config, lower_rate, raise_rate, rerun, run_config
+from critlab.diagnose.remedies import (
+    Remedy,
+    built_in_config,
+    lower_rate,
+    raise_rate,
+    rerun,
+    run_config,
+)
 from critlab.diagnose.rules import attention, finite, gain, geometry, units
 from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, first_where, rule
 from critlab.formatting import counted, number, option_value, percent

@@ -23,7 +23,7 @@ from critlab.report.readout import headline
 from critlab.report.sweep import seeds_counted
 from critlab.report.tidy import Source
 from critlab.report.traces import TITLES, trace_names
-from critlab.session.measures import MEASURES, in_group
+from critlab.session.measures import MEASURES, SCORES, in_group
 from critlab.session.records import Session
 from critlab.session.traces import GRADIENT_NORM, LOSS, RATE
 from critlab.sweeps.feed import SweepFeed
@@ -76,11 +76,11 @@ def sweep_plots() -> dict[str, Plot[SweepFeed]]:
     return {
         "diagram": partial(sweep.diagram, metric="chi"),
         "health-diagram": sweep.health_diagram,
-        "accuracy-diagram": partial(sweep.diagram, metric="accuracy"),
+        **{f"{key}-diagram": partial(sweep.diagram, metric=key) for key in SCORES},
         **{_flag(key): partial(sweep.at_the_end, metric=key) for key in metrics()},
         **{
             f"{_flag(key)}-history": partial(sweep.in_training, metric=key)
-            for key in ("net_gain", "accuracy", "loss", "train_loss")
+            for key in ("net_gain", *SCORES, "loss", "train_loss")
         },
     }
 

@@ -6,10 +6,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import to_rgb
 from matplotlib.patheffects import withStroke
 
-from critlab.formatting import option_value, shortened
+from critlab.formatting import capitalised, option_value, shortened
 from critlab.report.figures import style
 from critlab.report.figures.style import INK, Floats, floats, has_any, positive
 from critlab.report.layout import spread_out
+from critlab.session.measures import SCORES
 from critlab.session.sweep import Axis, Value
 from critlab.sweeps import summary
 from critlab.sweeps.feed import SweepFeed
@@ -32,7 +33,7 @@ def _tick(value: Value) -> str:
 
 
 def _shows(feed: SweepFeed, metric: str) -> bool:
-    return metric not in ("accuracy", "loss") or feed.trained
+    return metric not in (*SCORES, "loss") or feed.trained
 
 
 def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
@@ -46,7 +47,10 @@ def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
         colours = ScalarMappable(style.around_one(cells), style.DIVERGING)
     else:
         colours = ScalarMappable(None, style.SEQUENTIAL.with_extremes(bad="#BBBBBB"))
-        colours.set_clim(np.nanmin(cells) - 0.005, np.nanmax(cells) + 0.005)
+        # R² has no floor, and one failed run would leave the others a single colour.
+        colours.set_clim(
+            min(max(np.nanmin(cells), 0), np.nanmax(cells)) - 0.005, np.nanmax(cells) + 0.005
+        )
     axes.imshow(colours.to_rgba(cells), origin="lower", aspect="auto", interpolation="none")
     if grid.theory:
         axes.plot(*zip(*grid.theory, strict=True), color=INK, label="χ = 1, theory")
@@ -56,7 +60,9 @@ def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
     _draw_forecasts(axes, grid)
     for direction, axis in (("x", grid.x), ("y", grid.y)):
         _cell_axis(axes, direction, axis)
-    axes.set_title("Phase diagram" if metric == "chi" else "Accuracy after training")
+    axes.set_title(
+        "Phase diagram" if metric == "chi" else f"{capitalised(_label(metric))} after training"
+    )
     bar = style.colour_bar(axes, colours, _label(metric))
     if metric == "accuracy":
         bar.ax.yaxis.set_major_formatter(style.PERCENT)

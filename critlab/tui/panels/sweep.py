@@ -33,6 +33,7 @@ class SweepView:
     feed: SweepFeed
     trains: bool  # or only measures each network at its start
     metric: str
+    score: str = "accuracy"  # or what the runs have in its place
     selected: int = 0  # index into the feed's outcomes
     rows: list[summary.Row] = field(default_factory=list)
 
@@ -52,7 +53,7 @@ class SweepView:
 def runs(box: Box, view: SweepView) -> None:
     feed = view.feed
     box.title("Runs", [(f"{view.selected + 1:,} of {len(feed.outcomes):,}", "muted")])
-    others = [metric for metric in ("net_gain", "accuracy", "chi") if metric != view.metric]
+    others = [metric for metric in ("net_gain", view.score, "chi") if metric != view.metric]
 
     def cells(index: int) -> list[Span]:
         outcome = feed.outcomes[index]

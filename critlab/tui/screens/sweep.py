@@ -32,9 +32,11 @@ class SweepScreen(PagedScreen[SweepView]):
         feed = SweepFeed(folder)
         trains = _trains(feed)
         is_phase_diagram = feed.sweep.scale_axis is not None and not feed.sweep.trainable
-        score = sweep_summary.score(feed.outcomes) if feed.trained else "accuracy"
+        planned = "r2" if feed.sweep.options.get("loss") == "squared" else "accuracy"
+        score = sweep_summary.score(feed.outcomes) if feed.trained else planned
         metric = score if trains and not is_phase_diagram else "chi"
-        super().__init__(SweepView(feed, trains, metric, rows=sweep_summary.rows(feed.outcomes)))
+        rows = sweep_summary.rows(feed.outcomes)
+        super().__init__(SweepView(feed, trains, metric, score if trains else planned, rows=rows))
 
     def poll(self) -> float:
         view, feed, selected = self.view, self.view.feed, self.view.outcome
