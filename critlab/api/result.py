@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict
 
-from critlab.formatting import counted, percent
+from critlab.formatting import counted
 from critlab.report import figures
 from critlab.report.health import top_code
+from critlab.session.measures import score_measure
 from critlab.session.records import Session
 from critlab.session.traces import last_step
 
@@ -48,9 +49,11 @@ class Result(Session, kw_only=True):
     def __repr__(self) -> str:
         verdict, last = self.verdict, next(reversed(self.snapshots), None)
         found = f" ({top_code(verdict)})" if verdict.findings else ""
+        measure = score_measure(self)
+        score = measure.value(self, last) if last else None
         facts = [
             f"{verdict.health or 'no verdict'}{found}",
-            f"accuracy {percent(last.accuracy)}" if last and last.accuracy is not None else "",
+            f"{measure.label} {measure.text(score)}" if score is not None else "",
             counted(len(self.layers), "layer"),
             counted(last_step(self), "step"),
         ]

@@ -8,7 +8,13 @@ from critlab.diagnose.findings import findings_at, weighed_hits
 from critlab.diagnose.limits import LIMITS, Limits
 from critlab.diagnose.progress import has_learned
 from critlab.diagnose.rules.rule import leading
-from critlab.session.derived import chi_per_unit, expected_surviving, input_size, net_gains
+from critlab.session.derived import (
+    chi_per_unit,
+    expected_surviving,
+    input_size,
+    is_regression,
+    net_gains,
+)
 from critlab.session.records import (
     Health,
     Phase,
@@ -134,12 +140,14 @@ def _rank(session: Session, snapshot: Snapshot) -> Rank | None:
     last, depth = surviving[-1], len(surviving)
     narrowest = min(input_size(session), *(layer.n_out for layer in session.layers[:depth]))
     # A classifier that has learned keeps only the directions that part its classes, so random
-    # layers are no yardstick for it, and with two or three classes one direction may be enough.
+    # layers are no yardstick for it, and with two or three classes, or a target to
+    # regress, one direction may be enough.
     learned = has_learned(session, snapshot)
     # Nor are they for a user's model, whose blocks may be anything.
     comparable = not learned and session.origin == "built_in"
     too_few = comparable and last < expected_surviving(session, depth) / 3
-    single = last < 2 and narrowest > 10 and not (learned and 0 < len(session.classes) <= 3)
+    needs_few = 0 < len(session.classes) <= 3 or is_regression(session)
+    single = last < 2 and narrowest > 10 and not (learned and needs_few)
     if too_few or single:
         return "collapses"
     return "thins" if surviving[0] > 3 * last else "holds"

@@ -18,7 +18,7 @@ from critlab.sweeps.summary import spread
 OVER_SEEDS = "Figures are the mean over the seeds that finished, above their range."
 
 _PER_TABLE, _GROUPS_PER_TABLE = 5, 3
-_WITH_RANGE = ("net_gain", "accuracy", "loss")
+_WITH_RANGE = ("net_gain", "accuracy", "r2", "loss")
 
 Rows = list[list[Cell]]
 

@@ -137,7 +137,7 @@ def _spectrum(moments: Moments) -> Table:
         for moment, snapshot in moments.items()
     )
     heads = ["", *(f"s{rank + 1}" for rank in ranks), "effective rank"]
-    return table("Singular values of the logits' Jacobian", heads, rows)
+    return table("Singular values of the outputs' Jacobian", heads, rows)
 
 
 def _start(session: Session, rows: Sequence[int]) -> Table:

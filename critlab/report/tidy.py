@@ -103,7 +103,7 @@ def _findings(session: Session) -> Iterator[Record]:
 def _layers(session: Session) -> Iterator[Record]:
     """A row for each layer at each snapshot. Measures of the whole network repeat down it."""
     snapshots = session.snapshots
-    measures = [m for m in MEASURES.values() if m.is_standard or m.is_in(session, snapshots)]
+    measures = [m for m in MEASURES.values() if m.has_column(session, snapshots)]
     top = min(_TOP_SINGULAR_VALUES, max((len(s.singular_values) for s in snapshots), default=0))
     for snapshot in snapshots:
         columns = {m.key: _values(m, session, snapshot) for m in measures if m.per_layer}

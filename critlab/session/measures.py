@@ -76,6 +76,11 @@ class Measure(Struct, frozen=True):
         """Whether CSV and JSON have a place for it even if it was not measured."""
         return self.group not in ("general", "evidence")
 
+    def has_column(self, session: Session, snapshots: Iterable[Snapshot]) -> bool:
+        if self.key == "accuracy" and derived.is_regression(session):
+            return False
+        return self.is_standard or self.is_in(session, snapshots)
+
     def values(self, session: Session, snapshot: Snapshot) -> Values:
         """One for each layer, or just one for the whole network. None where it is absent."""
         found = self.derive(session, snapshot) if self.derive else getattr(snapshot, self.key)

@@ -131,3 +131,21 @@ def test_a_check_knows_the_warm_up_and_a_regression_s_baseline(table):
     assert not check(warmup=3).check.warms_up
     with pytest.raises(InputError, match="a shorter --warmup"):
         check(warmup=1000)
+
+
+def test_a_regression_is_shown_by_its_r2_and_never_an_accuracy(path, table, tmp_path, capsys):
+    run(path, **table() | {"epochs": 2})
+    run(tmp_path / "other.json", **table() | {"epochs": 2, "depth": 1})
+    for words in (
+        ["replay", path, "--verbose"],
+        ["compare", path, tmp_path / "other.json"],
+        ["list"],
+    ):
+        assert main([*map(str, words)]) == 0
+        said = capsys.readouterr().out
+        assert "R²" in said
+        assert "accuracy" not in said.lower().replace(tmp_path.name, "")
+    for source in (path, tmp_path):  # a folder is a sweep
+        assert main(["export", str(source), "--to", str(tmp_path / "t.csv"), "--overwrite"]) == 0
+        columns = (tmp_path / "t.csv").read_text().splitlines()[0].split(",")
+        assert ("r2" in columns, "accuracy" in columns) == (True, False)

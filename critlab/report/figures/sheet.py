@@ -89,9 +89,13 @@ def comparison_plots(comparison: Comparison) -> dict[str, Plot[Comparison]]:
     by_layer = {"chi": MEASURES["chi_per_unit"], "net-gain": MEASURES["net_gain"]}
     by_layer |= {"directions": MEASURES["surviving"], "q": MEASURES["q"]}
     by_layer |= {_flag(m.key): m for m in in_group("general") if m.per_layer}
-    over_time = {"test-loss": "loss", "accuracy": "accuracy", "net-gain-history": "net_gain"}
+    over_time = {
+        "test-loss": "loss",
+        **{key: key for key in SCORES},
+        "net-gain-history": "net_gain",
+    }
     return {
-        "final-accuracy": partial(compare.at_the_end, key="accuracy"),
+        **{f"final-{key}": partial(compare.at_the_end, key=key) for key in SCORES},
         "final-loss": partial(compare.at_the_end, key="train_loss"),
         "loss": partial(compare.trace, name=LOSS),
         **{

@@ -17,6 +17,7 @@ from critlab.sweeps.feed import SweepFeed
 from critlab.sweeps.metrics import metrics
 
 _SYMBOLS = {"sigma_w2": "σw²", "sigma_b2": "σb²", "alpha": "α"}
+_LEGEND_CHARACTERS = 62  # that fit across a plot
 _MOST_CURVES = 60
 
 
@@ -126,6 +127,15 @@ def at_the_end(axes: Axes, feed: SweepFeed, metric: str) -> bool:
     if 0 < 30 * values.min() <= values.max():
         style.log_scale(axes, positive(values), direction="x")
     elif len(values) <= 8:
+        # As with weight_decay=0,0.01,1, whose first ticks would lie on each other.
+        if (
+            values.min()
+            == 0
+            < 30 * (least := values[values > 0].min(initial=np.inf))
+            <= values.max()
+        ):
+            axes.set_xscale("symlog", linthresh=least)
+            axes.minorticks_off()
         axes.set_xticks(values, map(_tick, axis.values))
     axes.set_xlabel(_name(axis.name))
     return True
@@ -157,7 +167,8 @@ def _draw(axes: Axes, curves: list[summary.Curve], metric: str) -> None:
         axes.plot(curve.x, mean, dot + dashes, color=colour, label=label, lw=1.1, ms=3)
         axes.fill_between(curve.x, low, high, color=colour, alpha=0.2, lw=0)
         drawn += [mean, low, high]
-    style.legend(axes, columns={1: 3, 2: 2}.get(len(curves[0].settings), 1))
+    longest = max(map(len, axes.get_legend_handles_labels()[1]), default=1)
+    style.legend(axes, columns=max(1, min(3, _LEGEND_CHARACTERS // (longest + 4))))
     if metric == "net_gain":
         drawn.append(style.critical_band(axes))
     elif metric == "chi":

@@ -89,7 +89,7 @@ def spectrum(axes: Axes, session: Session) -> bool:
         bar.set_ticks(sorted({1, (count + 1) // 2, count}))
         bar.ax.invert_yaxis()
     style.log_scale(axes, values)
-    axes.set(title="Singular values", ylabel="of ∂logits / ∂input")
+    axes.set(title="Singular values", ylabel="of ∂outputs / ∂input")
     return has_any(values)
 
 

@@ -16,7 +16,7 @@ from critlab.session.records import Finding, Verdict
 from critlab.sweeps.summary import WORST_FIRST
 
 _MOST_PLACES = 9
-_TRAINING = ("loss", "test-loss", "accuracy", "grad-norm", "lr")
+_TRAINING = ("loss", "test-loss", "accuracy", "r2", "grad-norm", "lr")
 # For a reader who has never seen critlab. The other plots take their measure's own words.
 _CAPTIONS = {
     "rates": "How far a copy of the model got in a few steps, at each learning rate.",
@@ -24,6 +24,7 @@ _CAPTIONS = {
     "loss": "How far the outputs are from the targets. Lower is better.",
     "final-loss": "The mean over the last 20 steps. Each dot is a run, and a bar is their mean.",
     "final-accuracy": "On the test set. Each dot is a run, and a bar is their mean.",
+    "final-r2": "On the test set: a constant gets 0. Each dot is a run, and a bar is their mean.",
     "top-singular-value": "How strongly the outputs respond to the input, at most.",
     "effective-rank": "The number of directions of the input to which the outputs respond.",
     "test-loss": "The loss on the test set.",
@@ -105,8 +106,8 @@ def findings_of_runs(runs: Sequence[tuple[str, Verdict]]) -> Element | None:
 
 def plots(source: Source, first: Sequence[str] = (), legend: str = "") -> Element | None:
     """Those named `first`, then how training went, then the layers. Users' scalars come last."""
-    leading = ["rates", "trials", "diagram", "health-diagram", "accuracy-diagram"]
-    leading += ["final-accuracy", "final-loss", *first, *_TRAINING]
+    leading = ["rates", "trials", "diagram", "health-diagram", "accuracy-diagram", "r2-diagram"]
+    leading += ["final-accuracy", "final-r2", "final-loss", *first, *_TRAINING]
 
     def place(tile: Tile) -> tuple[bool, bool, int]:
         rank = leading.index(tile.name) if tile.name in leading else len(leading)

@@ -5,12 +5,12 @@ import sys
 from critlab.config import command_line
 from critlab.diagnose.remedies import run_config
 from critlab.diagnose.verdict import CHAOTIC_ABOVE
-from critlab.formatting import MISSING, number, option_value, percent
+from critlab.formatting import MISSING, number, option_value
 from critlab.report.health import RISING, top_code
 from critlab.report.names import cut_apart
 from critlab.report.readout import summary
 from critlab.report.traces import bin_by
-from critlab.session.measures import Measure, in_group
+from critlab.session.measures import Measure, in_group, score_measure
 from critlab.session.records import Session
 from critlab.session.traces import LOSS
 from critlab.tui import findings
@@ -147,7 +147,8 @@ def runs(box: Box, view: View) -> None:
     hidden = len(groups) - max(box.canvas.height - 1, 0)
     box.title("Runs", [(f"{hidden} more: z", "muted")] if hidden > 0 else [])
     labels = cut_apart([group.label for group in groups], max(12, box.canvas.width - 54))
-    has_accuracy = view.has(["accuracy"])
+    measure = score_measure(*view.sessions)
+    has_score = view.has([measure.key])
 
     def cells(index: int) -> list[Span]:
         outcome = [(MISSING, "muted")] * 4
@@ -166,14 +167,14 @@ def runs(box: Box, view: View) -> None:
         return [name, *outcome, *((values[index], "") for values in options.values())]
 
     def score(sessions: list[Session]) -> str:
-        if has_accuracy:
-            return percent(median_of(view.now(session).accuracy for session in sessions))
+        if has_score:
+            return measure.text(median_of(measure.value(each, view.now(each)) for each in sessions))
         bins = (bin_by(session, LOSS, view.step_of(session)) for session in sessions)
         return number(median_of(each.mean for each in bins if each))
 
     first = Column("setting" if comparison.has_seeds else "session", False, narrowest=sys.maxsize)
     columns = [first, Column("health", False, narrowest=16), FINDING_COLUMN, Column("net gain")]
-    columns.append(Column("accuracy" if has_accuracy else "loss"))
+    columns.append(Column(measure.label if has_score else "loss"))
     columns += [Column(name, numeric=False) for name in options]
     draw_table(box.canvas, columns, len(groups), cells)
 

@@ -13,7 +13,7 @@ from textual.widgets import DataTable, Input
 
 from critlab.config import command_line
 from critlab.diagnose.remedies import run_config
-from critlab.formatting import MISSING, counted, duration, number, option_value, percent
+from critlab.formatting import MISSING, counted, duration, number, option_value
 from critlab.report.health import codes, current_phase, top_code
 from critlab.report.names import cut_apart, session_names
 from critlab.report.readout import describe
@@ -74,7 +74,7 @@ _FIELDS = (
     _Field("health", lambda e: status.health_word(e.session.verdict.health)),
     _Field("finding", lambda e: (top_code(e.session.verdict), "muted")),
     _Field("net gain", lambda e: (number(_net_gain(e)), ""), _net_gain),
-    _Field("acc", lambda e: (percent(e.accuracy), ""), lambda e: e.accuracy),
+    _Field("score", lambda e: (e.score, ""), lambda e: e.accuracy or e.r2),
     _Field("age", _age, lambda e: e.modified),
     _Field("network", _network),
     _Field("phase", lambda e: (current_phase(e.session) or MISSING, "muted")),
