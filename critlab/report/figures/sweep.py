@@ -119,7 +119,7 @@ def at_the_end(axes: Axes, feed: SweepFeed, metric: str) -> bool:
         return False
     axis = feed.sweep.axes[0]
     _draw(axes, curves, metric)
-    axes.set(title=_label(metric).partition(",")[0].replace("χ per unit", "expansion").capitalize())
+    axes.set(title=capitalised(_label(metric).partition(",")[0].replace("χ per unit", "expansion")))
     if not axis.numeric:
         _cell_axis(axes, "x", axis)
         return True
@@ -135,6 +135,7 @@ def at_the_end(axes: Axes, feed: SweepFeed, metric: str) -> bool:
             <= values.max()
         ):
             axes.set_xscale("symlog", linthresh=least)
+            axes.set_xlim(-least / 5, 1.5 * values.max())
             axes.minorticks_off()
         axes.set_xticks(values, map(_tick, axis.values))
     axes.set_xlabel(_name(axis.name))
@@ -147,7 +148,7 @@ def in_training(axes: Axes, feed: SweepFeed, metric: str) -> bool:
         return False
     _draw(axes, curves, metric)
     unit = summary.time_unit(feed.outcomes, metric)
-    axes.set(title=f"{_label(metric).capitalize()} in training", xlabel=unit)
+    axes.set(title=f"{capitalised(_label(metric))} in training", xlabel=unit)
     return True
 
 
