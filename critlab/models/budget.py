@@ -27,6 +27,7 @@ _SPARSENESS = 16
 
 # Unless probes are asked for, they and the spectrum get so many training steps, or seconds.
 _STEPS, _STEPS_IF_COUPLED, _SECONDS = 8, 15, 0.45
+_BRIEF = 0.25  # of those
 _SPECTRUM_SHARE = 0.2
 _FEWEST_PROBES = 10
 _RATIO_ERROR = 0.04  # no more is spent than brings the participation ratios to this
@@ -36,10 +37,12 @@ class ModelBudget:
     """`coupled` says that samples affect each other, as under batch statistics.
 
     With no `probes`, it takes all that a small model can afford, and what a large one needs.
+    A `brief` snapshot is one of many in a run that should hardly be slowed.
     """
 
-    def __init__(self, adapter: Adapter, probes: int | None, coupled: bool) -> None:
+    def __init__(self, adapter: Adapter, probes: int | None, coupled: bool, brief: bool) -> None:
         outline = self._outline = adapter.outline
+        self._effort = _BRIEF if brief else 1
         self._adapter, self.coupled, free = adapter, coupled, adapter.free_bytes()
         self._held = int((free_memory() if free is None else free) * _SHARE_OF_FREE_BYTES) or 1
         if free is None:  # on a CPU, larger chunks are no faster
@@ -60,13 +63,15 @@ class ModelBudget:
 
         # A large model's probe inputs are often one training batch, of which a part is enough.
         is_large = outline.cost.of_pass(LIGHT_INPUTS) > _LIGHT_SECONDS
-        part = max(_SMALLEST_BATCH if coupled else _FEWEST_LIGHT, self.inputs // 2)
+        share = 4 if outline.structure.embedded else 2  # each token is a sample too
+        part = max(_SMALLEST_BATCH if coupled else _FEWEST_LIGHT, self.inputs // share)
         self.light_inputs = min(LIGHT_INPUTS, self.observed, part if is_large else LIGHT_INPUTS)
 
         self._probes_asked = probes or Config.probes
         self._plan_fully()
         self.is_thrifty = (
-            probes is None and self._products_cost() + self._spectrum_cost() > _SECONDS
+            probes is None
+            and self._products_cost() + self._spectrum_cost() > self._effort * _SECONDS
         )
         if self.is_thrifty:
             self._plan_thriftily()
@@ -117,6 +122,7 @@ class ModelBudget:
         """Cuts the spectrum, then the probes, then the inputs that get them all."""
         step = self._outline.cost.of_training_step(self.inputs)
         allowed = max(_SECONDS, step * (_STEPS_IF_COUPLED if self.coupled else _STEPS))
+        allowed *= self._effort
         while self._spectrum_cost() > _SPECTRUM_SHARE * allowed and self.spectrum_inputs > 1:
             self.spectrum_inputs //= 2
         while self._spectrum_cost() > _SPECTRUM_SHARE * allowed and self._can_cut_passes():
@@ -131,7 +137,7 @@ class ModelBudget:
                 self.fully_probed = self._gram_chunk = _clamp(2 * self._gram_rows(), most_inputs)
             # The ratios' relative error is about 2 / (probes · √inputs).
             precise = 2 / ((self.probes - 1) * math.sqrt(self.fully_probed)) < _RATIO_ERROR
-            if self._products_cost() <= (_SECONDS if precise else allowed):
+            if self._products_cost() <= (self._effort * _SECONDS if precise else allowed):
                 return
             if self.probes > _FEWEST_PROBES:
                 self.probes -= 1

@@ -82,6 +82,7 @@ class OwnModel:
         with blaming_the_model():
             self.adapter = self._adapt(model, inputs, choices)
         self.original, self.choices = model, choices
+        self.brief = False  # see `ModelBudget`
         # Not by `isinstance`, which would read every property, and so trace the model.
         self.weights = cast(HasWeights, self.adapter) if framework_of(model) else None
         is_list = isinstance(model, list | tuple | dict)
@@ -120,7 +121,7 @@ class OwnModel:
 
     def _snapshot(self, maps: bool, spectrum: bool) -> tuple[Snapshot, Session]:
         with self.adapter.held():
-            subject = ModelSubject(self.adapter, self.choices)
+            subject = ModelSubject(self.adapter, self.choices, self.brief)
             outline, notes = subject.outline, subject.budget.notes()
             if not spectrum:
                 subject.budget.spectrum_inputs, notes = 0, []

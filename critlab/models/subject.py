@@ -24,12 +24,13 @@ Product = Callable[[Array], Iterable[Array]]
 class ModelSubject:
     """Made and used inside `adapter.held()`."""
 
-    def __init__(self, adapter: Adapter, choices: Choices) -> None:
+    def __init__(self, adapter: Adapter, choices: Choices, brief: bool = False) -> None:
         self._adapter, self._seed = adapter, choices.seed
         self.outline = adapter.outline
         self._latest: tuple[range, ForwardPass] | None = None
         interact = self._samples_interact()
-        self.budget = ModelBudget(adapter, choices.probes, interact or not self.outline.divisible)
+        coupled = interact or not self.outline.divisible
+        self.budget = ModelBudget(adapter, choices.probes, coupled, brief)
         normalised, structure = self.outline.normalised, self.outline.structure
         if choices.normalised is not None:
             normalised, depth = choices.normalised, len(self.outline.layers)

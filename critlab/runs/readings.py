@@ -20,6 +20,7 @@ class Readings:
         total_steps: int | None,
     ) -> None:
         self._model, self._every, self._total_steps = model, every, total_steps
+        model.brief = every is None
         self.measure_more: Callable[[], dict[str, Values]] = dict  # for each snapshot
         self.pace, self._trends = Pace(), Trends()
         self.in_float16: Callable[[], bool] = bool

@@ -12,12 +12,14 @@ from critlab.config import Config
 _SHORT_EPOCH_STEPS = 100
 _MAP_EPOCHS = (1, 4, 16)
 LONGEST_GAP = 200  # steps between readings
+_FIRST_LIGHT = (2, 6, 13, 22)
 _USUAL_BATCH = 64
 
 
 def light_gap(steps_taken: int, longest: int = LONGEST_GAP) -> int:
     """From any reading to the next light one: short at first, when most runs that fail do."""
-    return min(max(2, steps_taken // 3), longest)
+    first = next((step for step in _FIRST_LIGHT if step > steps_taken), None)
+    return first - steps_taken if first else min(steps_taken // 3, longest)
 
 
 @dataclass(frozen=True)

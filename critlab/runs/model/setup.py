@@ -58,6 +58,7 @@ class Setup:
         )
         inputs = self.x_test[: config.probe_inputs].to(self.device)
         self.subject = OwnModel(self.model, inputs, choices)
+        self.subject.brief = config.epochs > 0 and not config.probe_every
 
     def start(self, announce: Callable[[str], None]) -> tuple[Snapshot, Session]:
         """Tunes the start if --init asks for that, and measures it."""
