@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from critlab.models.torch.updates import Updates
 
 _SECONDS_BETWEEN_REPORTS = 0.2
+_ATTENTIVE_STEPS = 1000  # before any is deferred
 _SCORES = ("test_loss", "accuracy")
 
 
@@ -46,6 +47,8 @@ class Monitor:
         self._alerts: list[Alert] = []
         self._looked_into: set[str] = set()  # the findings that have had a snapshot of their own
         self._step, self._calls, self._next_report = 0, 0, 0.0
+        self._deferred: list[tuple[int, float, dict[str, Any], dict[str, Any]]] = []
+        self._quiet_until, self._ceiling = 0, math.inf  # the step and the loss that end a quiet
         self._is_broken = False  # the latest loss or gradient was not finite
         self._before_nan: Snapshot | None = None  # taken within the step that is running
         self.relapsed = False  # a NaN has come again after finite steps
@@ -71,6 +74,7 @@ class Monitor:
             self._updates.listen()
 
     def detach(self) -> None:
+        self._quiet_until = 0
         self._readings.close()
         if self._updates:
             self._updates.close()
@@ -100,10 +104,33 @@ class Monitor:
         self._readings.prepare(self._step, self._step + 1)
         return self._step
 
+    def defers(self, step: int, loss: Any, scalars: dict[str, Any]) -> bool:
+        """True if this step is like any other, and has been put by for the next report.
+
+        Training has just emptied the caches, so even plain Python is dear here.
+        """
+        if step >= self._quiet_until or time.monotonic() >= self._next_report or self._before_nan:
+            return False
+        if getattr(loss, "is_cpu", False) and not loss.ndim:
+            loss = loss.item()
+        if type(loss) is not float or not -math.inf < loss < self._ceiling:
+            return False
+        if scalars and not all(type(value) in (int, float) for value in scalars.values()):
+            return False
+        self._step = step
+        self._deferred.append((step, loss, self._updates.take() if self._updates else {}, scalars))
+        return True
+
+    def _catch_up(self) -> None:
+        for step, loss, found, scalars in self._deferred:
+            self._scalars.add(step, {LOSS: loss} | found | scalars)
+        self._deferred.clear()
+
     def step(self, before: int, step: int, loss: Any, scalars: dict[str, Any]) -> bool:
         """False if a viewer has asked for a stop."""
         readings, self._step = self._readings, step
-        self._calls += 1
+        self._calls, self._quiet_until = self._calls + 1, 0
+        self._catch_up()
         if step != before or self._calls == 1:
             readings.stepped()
         if self._updates:
@@ -131,6 +158,11 @@ class Monitor:
                 self._light(step)
         if step != before:
             readings.prepare(step, step + max(1, step - before))
+        if self._calls > _ATTENTIVE_STEPS and not self._is_broken:
+            self._quiet_until, self._ceiling = (
+                readings.quiet_until(step),
+                self._spikes.ceiling(LOSS),
+            )
         return True
 
     def finish(self, step: int) -> None:
@@ -163,6 +195,7 @@ class Monitor:
     def _take_in(self, wait: bool) -> bool:
         """The scalars that have arrived. True if one of them calls for a reading."""
         startled = False
+        self._catch_up()
         for step, values in self._scalars.arrived(wait):
             for name, value in values.items():
                 self._unwritten[name].append((step, value))
@@ -189,6 +222,7 @@ class Monitor:
     def _on_nan(self) -> None:
         if self._readings.is_possible and not self._is_broken and not self._before_nan:
             with self._failures:
+                self._take_in(wait=False)
                 self._before_nan = self._readings.before_nan(self._step + 1)
 
     def _write(self, wait: bool = False) -> None:

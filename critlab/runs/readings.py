@@ -56,6 +56,17 @@ class Readings:
         elif self.light_is_due(following):
             self.meter_next_step(step, light=True)
 
+    def quiet_until(self, step: int) -> int:
+        """The first step after this one that has a reading, or must prepare for one."""
+        if self._paced or self._meter or not self.is_possible:
+            return step + 1
+        due = [self._next_light]
+        if self._every:
+            due.append((step // self._every + 1) * self._every)
+        if self._total_steps and self._total_steps > step:
+            due.append(self._total_steps)
+        return min(due) - 1
+
     def meter_next_step(self, step: int, light: bool = False) -> None:
         """Keep the weights, so that a reading after the next step has its update."""
         if self.is_possible and (not self._meter or self._meter.light > light):

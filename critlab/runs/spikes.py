@@ -21,11 +21,15 @@ class Spikes:
     def is_spike(self, step: int, name: str, value: float) -> bool:
         if not math.isfinite(value):
             return False
-        level, deviation = self._recent.get(name) or (value, abs(value) / _DEVIATIONS)
-        jump = value - level
+        level, deviation = self._recent.setdefault(name, (value, abs(value) / _DEVIATIONS))
+        jump, jumped = value - level, value > self.ceiling(name)
         self._recent[name] = level + _MEMORY * jump, deviation + _MEMORY * (abs(jump) - deviation)
-        jumped = jump > max(_DEVIATIONS * deviation, _LEAST_JUMP * abs(level))
         return (jumped | (name == LOSS and self._has_drifted(level))) and self.counts(step)
+
+    def ceiling(self, name: str) -> float:
+        """Above which the next value is a spike."""
+        level, deviation = self._recent.get(name, (0, 0))
+        return level + max(_DEVIATIONS * deviation, _LEAST_JUMP * abs(level))
 
     def _has_drifted(self, level: float) -> bool:
         if math.isnan(self._first_loss):

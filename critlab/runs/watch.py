@@ -123,6 +123,11 @@ class Watcher:
         `test_loss` and `accuracy` (from 0 to 1) count as evidence. `step` is the loop's own number
         for it; unset, the count goes up by `steps`.
         """
+        following = self.steps + 1
+        is_next = steps == 1 if step is None else step == following - self._offset
+        if is_next and self._monitor.defers(following, loss, scalars):
+            self.steps = following
+            return []
         if self._undecided:
             self._decide()
         before = self.steps

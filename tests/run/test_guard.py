@@ -11,11 +11,21 @@ from torch import nn
 import critlab
 from benchmarks.guard.runs import runs
 from benchmarks.guard.score import CODES
+from critlab.models.torch import updates
+from critlab.runs import monitor
 from critlab.runs.feed import Feed
 from critlab.runs.scalars import Scalars
 from tests.diagnose.training import images, mlp
 
 RUNS = {run.name: run for run in runs("fit")}
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """From step 30 on, the guard is as sparing as in a long run."""
+    monkeypatch.setattr(monitor, "_ATTENTIVE_STEPS", 30)
+    monkeypatch.setattr(monitor, "_SECONDS_BETWEEN_REPORTS", 1e3)
+    monkeypatch.setattr(updates, "_NORM_SHARE", 1e-9)
 
 
 class Loop:
@@ -130,8 +140,11 @@ class Root(nn.Linear):
 @pytest.mark.parametrize(
     ("broken", "says"), [("value", "first layer"), ("derivative", "gradient"), (None, "batch")]
 )
-@pytest.mark.parametrize("step", [7, 300])
-def test_a_nan_is_traced_to_its_layer_and_step_and_not_blamed_on_the_rate(broken, says, step):
+@pytest.mark.parametrize("step", [7, 70])
+def test_a_nan_is_traced_to_its_layer_and_step_and_not_blamed_on_the_rate(
+    broken, says, step, hurried, monkeypatch
+):
+    monkeypatch.setattr(updates, "_DENSE_STEPS", 30)
     torch.manual_seed(0)
     parts = [nn.Linear(49, 16), nn.Linear(16, 16), Root(16, 16), nn.Linear(16, 16)]
     loop = Loop(
@@ -148,7 +161,7 @@ def test_a_nan_is_traced_to_its_layer_and_step_and_not_blamed_on_the_rate(broken
     assert critlab.load(lab.path).verdict.findings == [finding]
 
 
-def test_traces_hold_the_loops_own_figures_and_training_is_the_same_to_the_bit():
+def test_traces_hold_the_loops_own_figures_and_training_is_the_same_to_the_bit(hurried):
     def dropping():
         return Loop(nn.Sequential(mlp(2), nn.BatchNorm1d(10), nn.Dropout(0.1)))
 
@@ -168,6 +181,16 @@ def test_traces_hold_the_loops_own_figures_and_training_is_the_same_to_the_bit()
     assert (means["loss"], means["lr"]) == (losses, [3e-3] * 250)
     assert means["grad_norm"] == pytest.approx(norms, rel=1e-5)
     assert means["tokens"] == list(range(1, 251))
+
+
+def test_a_spike_is_read_at_once_however_quiet_the_run_has_been(hurried):
+    loop = Loop()
+    with loop.watch() as lab:
+        for _ in range(100):
+            lab.step(loop.step())
+        assert lab.verdict.step < 100
+        lab.step(10 * loop.step())
+        assert lab.verdict.step == 101
 
 
 def test_an_optimiser_of_another_model_is_refused():

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import unserializable_hook
 
@@ -16,7 +17,8 @@ from critlab.models.torch.state import is_sharded
 from critlab.session.traces import GRADIENT_NORM, RATE
 
 # After the first steps, the norm is taken only as often as keeps it to this share of the time.
-_DENSE_STEPS, _NORM_SHARE = 256, 0.003
+_DENSE_STEPS, _NORM_SHARE = 256, 0.0015
+_SHORT = 512
 _STEPS_TO_SEE_PRECISION, _SAMPLE = 30, 4096
 
 
@@ -24,7 +26,10 @@ def before_each_update(call: Callable[[Any], None]) -> Callable[[], None]:
     """Through a global hook, so that no optimiser is changed. Returns what removes it."""
 
     def hook(optimizer: Any, args: Any, kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if is_compiling():
+            return None
+        if len(args) == 1 and not kwargs:
+            call(optimizer)
             return None
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
@@ -65,6 +70,8 @@ class Updates:
         self._given, self._is_sharded = optimizer, is_sharded(model)
         trained = [weight for weight in self._weights if weight.requires_grad]
         self._first = min(trained[:2], key=torch.numel, default=torch.zeros(0))
+        # For a short one, a list is quicker than a call of PyTorch's.
+        self._is_bias = self._first.ndim == 1 and len(self._first) <= _SHORT
         self._follows: dict[int, bool] = {}
         self._found: dict[str, Any] = {}
         self._steps, self._next_norm = 0, 0.0
@@ -141,7 +148,9 @@ class Updates:
     def _first_is_broken(self) -> bool:
         """A NaN anywhere spreads back to the first layer's gradient."""
         gradient = self._first.grad
-        return gradient is not None and gradient.is_cpu and not math.isfinite(gradient.sum().item())
+        if gradient is None or not gradient.is_cpu:
+            return False
+        return not math.isfinite(sum(gradient.tolist()) if self._is_bias else gradient.sum().item())
 
 
 def held_by(optimizer: Any) -> set[int]:
@@ -150,7 +159,9 @@ def held_by(optimizer: Any) -> set[int]:
 
 def _rate(optimizer: Any) -> Any:
     """The largest, unless comparing them would wait for a device."""
-    rates = [group.get("lr") for group in optimizer.param_groups]
+    if len(groups := optimizer.param_groups) == 1:
+        return groups[0].get("lr")
+    rates = [group.get("lr") for group in groups]
     return max(rates) if all(isinstance(rate, float) for rate in rates) else rates[0]
 
 
