@@ -6,6 +6,7 @@ from critlab.runs.schedule import LONGEST_GAP
 from critlab.session.traces import LOSS
 
 _DEVIATIONS, _LEAST_JUMP = 6, 0.5  # above the recent level, and as a share of it
+_MATERIAL = 0.1  # of the first value, since near 0 every value is a jump
 _MEMORY = 0.1  # the weight of the newest value in both
 _DRIFT, _LEAST_FALL = 0.4, 0.2  # back from the lowest level, as a share of the fall to it
 
@@ -15,12 +16,14 @@ class Spikes:
 
     def __init__(self) -> None:
         self._recent: dict[str, tuple[float, float]] = {}  # the level, and the mean deviation
-        self._first_loss, self._lowest = math.nan, math.inf
+        self._firsts: dict[str, float] = {}
+        self._lowest = math.inf
         self._last, self._rest = -math.inf, 1
 
     def is_spike(self, step: int, name: str, value: float) -> bool:
         if not math.isfinite(value):
             return False
+        self._firsts.setdefault(name, value)
         level, deviation = self._recent.setdefault(name, (value, abs(value) / _DEVIATIONS))
         jump, jumped = value - level, value > self.ceiling(name)
         self._recent[name] = level + _MEMORY * jump, deviation + _MEMORY * (abs(jump) - deviation)
@@ -29,14 +32,13 @@ class Spikes:
     def ceiling(self, name: str) -> float:
         """Above which the next value is a spike."""
         level, deviation = self._recent.get(name, (0, 0))
-        return level + max(_DEVIATIONS * deviation, _LEAST_JUMP * abs(level))
+        least = max(_LEAST_JUMP * abs(level), _MATERIAL * abs(self._firsts.get(name, 0)))
+        return level + max(_DEVIATIONS * deviation, least)
 
     def _has_drifted(self, level: float) -> bool:
-        if math.isnan(self._first_loss):
-            self._first_loss = level
-        self._lowest = min(self._lowest, level)
-        fall = self._first_loss - self._lowest
-        return fall > _LEAST_FALL * abs(self._first_loss) and level > self._lowest + _DRIFT * fall
+        first, self._lowest = self._firsts[LOSS], min(self._lowest, level)
+        fall = first - self._lowest
+        return fall > _LEAST_FALL * abs(first) and level > self._lowest + _DRIFT * fall
 
     def counts(self, step: int) -> bool:
         since = abs(step - self._last)

@@ -1,9 +1,10 @@
 """What a PyTorch training step shows by itself: its rate, its gradient's norm and its precision."""
 
 import math
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from math import isfinite
+from time import monotonic
 from typing import Any
 
 import torch
@@ -70,8 +71,9 @@ class Updates:
         self._given, self._is_sharded = optimizer, is_sharded(model)
         trained = [weight for weight in self._weights if weight.requires_grad]
         self._first = min(trained[:2], key=torch.numel, default=torch.zeros(0))
-        # For a short one, a list is quicker than a call of PyTorch's.
-        self._is_bias = self._first.ndim == 1 and len(self._first) <= _SHORT
+        is_short = self._first.ndim == 1 and len(self._first) <= _SHORT
+        self._total = _sum_of_list if is_short else _sum
+        self._latest: Any = None
         self._follows: dict[int, bool] = {}
         self._found: dict[str, Any] = {}
         self._steps, self._next_norm = 0, 0.0
@@ -117,40 +119,50 @@ class Updates:
 
     def before_update(self, optimizer: Any, scale: Tensor | None = None) -> None:
         """The first call of a step counts. `scale` is what the gradients are multiplied by."""
-        if id(optimizer) not in self._follows:
-            self._follows[id(optimizer)] = not self._ours.isdisjoint(held_by(optimizer))
-        if self._found or not self._follows[id(optimizer)]:
+        if self._found or not (optimizer is self._latest or self._is_followed(optimizer)):
             return
         try:
-            self.optimizer_name = type(optimizer).__name__
             self._found = {RATE: _rate(optimizer)}
-            if not self._is_sharded:  # or it takes every rank
-                self._look_at_gradients(getattr(optimizer, "grad_scale", scale))
+            if self._is_sharded:  # it would take every rank
+                return
+            # A fused optimiser gets the scale of a GradScaler, and skips a step that overflowed.
+            scale = optimizer.__dict__.get("grad_scale", scale)
+            if monotonic() >= self._next_norm:
+                broken = self._take_norm(scale)
+            else:  # a NaN anywhere spreads back to the first layer
+                first = self._first.grad
+                broken = first is not None and first.is_cpu and not isfinite(self._total(first))
+            if broken and scale is None:
+                self._on_nan()
         except Exception:  # this runs inside the user's optimiser, which must go on
             self._next_norm = math.inf
 
-    def _look_at_gradients(self, scale: Tensor | None) -> None:
-        """A fused optimiser gets the `scale` of a GradScaler, and skips a step that overflowed."""
-        start = time.monotonic()
-        if start >= self._next_norm:
-            if not (gradients := _gradients(self._weights)):
-                return
-            norm = nn.utils.get_total_norm(gradients)
-            self._found[GRADIENT_NORM] = norm if scale is None else norm / scale
-            if self._steps >= _DENSE_STEPS:
-                self._next_norm = start + (time.monotonic() - start) / _NORM_SHARE
-            broken = norm.is_cpu and not math.isfinite(norm.item())
-        else:
-            broken = self._first_is_broken()
-        if broken and scale is None:
-            self._on_nan()
+    def _is_followed(self, optimizer: Any) -> bool:
+        if id(optimizer) not in self._follows:
+            self._follows[id(optimizer)] = not self._ours.isdisjoint(held_by(optimizer))
+        if self._follows[id(optimizer)]:
+            self._latest, self.optimizer_name = optimizer, type(optimizer).__name__
+        return self._follows[id(optimizer)]
 
-    def _first_is_broken(self) -> bool:
-        """A NaN anywhere spreads back to the first layer's gradient."""
-        gradient = self._first.grad
-        if gradient is None or not gradient.is_cpu:
+    def _take_norm(self, scale: Tensor | None) -> bool:
+        """True if it is known not to be finite."""
+        start = monotonic()
+        if not (gradients := _gradients(self._weights)):
             return False
-        return not math.isfinite(sum(gradient.tolist()) if self._is_bias else gradient.sum().item())
+        norm = nn.utils.get_total_norm(gradients)
+        self._found[GRADIENT_NORM] = norm if scale is None else norm / scale
+        if self._steps >= _DENSE_STEPS:
+            self._next_norm = start + (monotonic() - start) / _NORM_SHARE
+        return norm.is_cpu and not isfinite(norm.item())
+
+
+def _sum_of_list(values: Tensor) -> float:
+    """For a short vector, this is quicker than PyTorch's own."""
+    return float(sum(values.tolist()))
+
+
+def _sum(values: Tensor) -> float:
+    return float(values.sum())
 
 
 def held_by(optimizer: Any) -> set[int]:
