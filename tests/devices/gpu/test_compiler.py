@@ -81,15 +81,31 @@ def test_a_kernel_compiles_to_float32_in_registers(kernel, monkeypatch):
     assert re.search(rf"\.maxntid {kernel.threads}\b.*\s+\.minnctapersm {kernel.resident}\b", ptx)
 
 
-def test_a_cubin_is_compiled_once_for_each_variant_card_and_compiler(tmp_path, monkeypatch):
+@pytest.fixture
+def new_process(monkeypatch):
+    """Call it to forget what is not on disk."""
+
+    def forget():
+        monkeypatch.setattr(compiler, "_in_memory", {})
+        compiler._lower_once.cache_clear()
+
+    forget()
+    return forget
+
+
+def test_a_cubin_is_compiled_once_for_each_variant_card_and_compiler(
+    tmp_path, monkeypatch, new_process
+):
     monkeypatch.setattr(kernel_cache, "cache_folder", lambda device: tmp_path)
     first = compiler.compiled(training.update("sgd"), H100)
     other_card = compiler.compiled(training.update("sgd"), (8, 6))
     other_rule = compiler.compiled(training.update("momentum"), H100)
     assert len({each.cubin for each in (first, other_card, other_rule)}) == 3
 
+    new_process()
     monkeypatch.delattr(compiler, "_lower")
     assert compiler.compiled(training.update("sgd"), H100) == first
+    new_process()
     monkeypatch.setitem(compiler.compiler_versions(), "NVVM", "1.0")
     with pytest.raises(NameError, match="_lower"):
         compiler.compiled(training.update("sgd"), H100)
@@ -104,14 +120,15 @@ def test_ptx_from_a_newer_nvvm_is_assembled_all_the_same():
         toolkit.assemble(ptx.replace("fma.rn", "nonsense"), H100)
 
 
-def test_new_shapes_are_compiled_together_and_without_numba(tmp_path, monkeypatch):
-    ir, lowered = compiler._ir_of(convolve(STACK, False), H100), []
-    monkeypatch.setattr(kernel_cache, "cache_folder", lambda device: tmp_path)
-    monkeypatch.setattr(compiler, "_lower", lambda *job: lowered.append(job) or ir)
+def test_new_shapes_need_no_numba_and_are_compiled_once_though_no_cache_can_be_written(
+    monkeypatch, new_process
+):
+    compiler._ir_of(convolve(STACK, False), H100)
+    monkeypatch.delattr(compiler, "_lower")
+    monkeypatch.setattr(compiler, "keep", lambda *entry: None)
     monkeypatch.setattr(compiler.machine, "threads", lambda: 2)
     kernels = [convolve(Geometry((1, 1, 2), (1, 1, size), 1, 0), False) for size in (1, 2)]
     compiler.compile_all(kernels, H100)
-    assert len(lowered) == 1
 
     monkeypatch.delattr(compiler, "_finish")
     assert len({compiler.compiled(kernel, H100).cubin for kernel in kernels}) == 2

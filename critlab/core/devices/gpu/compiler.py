@@ -27,6 +27,8 @@ from critlab.core.devices.gpu.kernel import Kernel, collector_paused
 from critlab.core.devices.gpu.toolkit import Capability
 from critlab.core.devices.kernel_cache import cached, keep, recall
 
+_in_memory: dict[tuple[Kernel, Capability], bytes] = {}  # since the cache may be read-only
+
 
 class Compiled(NamedTuple):
     ptx: str
@@ -39,30 +41,28 @@ def compiler_versions() -> dict[str, str]:
 
 
 def compiled(kernel: Kernel, capability: Capability) -> Compiled:
-    def build() -> bytes:
-        with _announced():
-            return _finish(kernel, _ir_of(kernel, capability), capability)
-
-    return msgspec.msgpack.decode(cached(*_key(kernel, capability), build), type=Compiled)
+    compile_all([kernel], capability)
+    return msgspec.msgpack.decode(_in_memory[kernel, capability], type=Compiled)
 
 
 def compile_all(kernels: Iterable[Kernel], capability: Capability) -> None:
-    """Fill the cache. Kernels with plans go first, as they give the other threads most to do."""
-    missing = [kernel for kernel in kernels if recall(*_key(kernel, capability)) is None]
+    """Kernels with plans go first, as they give the other threads most to do."""
+    missing = []
+    for kernel in sorted(kernels, key=lambda kernel: not kernel.plan):
+        if code := _in_memory.get((kernel, capability)) or recall(*key_of(kernel, capability)):
+            _in_memory[kernel, capability] = code
+        else:
+            missing.append(kernel)
     if not missing:
         return
-    with _announced(), _pool() as pool:
-        builds = {
-            kernel: pool.submit(_finish, kernel, _ir_of(kernel, capability), capability)
-            for kernel in sorted(missing, key=lambda kernel: not kernel.plan)
-        }
-        for kernel, build in builds.items():
-            keep(*_key(kernel, capability), build.result())
-
-
-def _announced() -> Any:
-    """So that the user is told what the wait is for."""
-    return event.trigger_event("numba:compile")
+    with event.trigger_event("numba:compile"), _pool() as pool:  # the event tells the user to wait
+        builds = [
+            pool.submit(_finish, kernel, _ir_of(kernel, capability), capability)
+            for kernel in missing
+        ]
+        for kernel, build in zip(missing, builds, strict=True):
+            _in_memory[kernel, capability] = build.result()
+            keep(*key_of(kernel, capability), build.result())
 
 
 @contextmanager
@@ -74,19 +74,22 @@ def _pool() -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)  # or Ctrl+C would wait for them all
 
 
-def _key(kernel: Kernel, capability: Capability) -> tuple[str, str, str]:
+def key_of(kernel: Kernel, capability: Capability) -> tuple[str, str, str]:
     target = (kernel.variant, kernel.plan, kernel.threads, kernel.resident, capability)
     return "gpu", kernel.name, repr((*target, compiler_versions()))
 
 
 def _ir_of(kernel: Kernel, capability: Capability) -> list[str]:
     """The modules of the kernel and of each device function."""
+    return (_lower_once if kernel.plan else _lower)(kernel.function, capability)
 
+
+@functools.cache
+def _lower_once(function: Callable[..., None], capability: Capability) -> list[str]:
     def build() -> bytes:
-        return msgspec.msgpack.encode(_lower(kernel.function, capability))
+        return msgspec.msgpack.encode(_lower(function, capability))
 
-    target = repr((kernel.variant, capability, compiler_versions()))
-    stored = cached("gpu", f"{kernel.name}-ir", target, build) if kernel.plan else build()
+    stored = cached("gpu", function.__name__, repr((capability, compiler_versions())), build)
     return msgspec.msgpack.decode(stored, type=list[str])
 
 
