@@ -11,7 +11,13 @@ import sys
 import tempfile
 import warnings
 
-from critlab.core.devices.gpu import selfcheck
+import cupy
+import numpy as np
+
+from critlab.core.devices.gpu import convolution, plancheck, selfcheck, weight_gradient
+from critlab.core.devices.gpu.convolution import Geometry
+from critlab.core.devices.gpu.device import GpuDevice
+from critlab.core.devices.gpu.runtime import Runtime
 from tests.devices.gpu import mock
 from tests.devices.gpu.mock.machine import machine
 from tests.devices.gpu.on_mock.sizing import drawn, empty_card, estimate_and_peaks, whole_run
@@ -81,27 +87,48 @@ def launches(args: argparse.Namespace) -> None:
         print(f"{name}: {len(nodes)} launches, {trunk} in series and the rest on a branch")
 
 
-PARTS = {part.__name__: part for part in (compiling, memory, leak, launches)}
+def plans(args: argparse.Namespace) -> None:
+    """Random layers, tiled for cards of random sizes, so that small images get every tiling."""
+    machine.settings.computes = True
+    gpu, random, wrong = GpuDevice(Runtime(cupy, 0)), np.random.default_rng(args.seed), 0
+    for index in range(args.random):
+        height, width, size, inputs, outputs = map(int, random.integers(1, [5, 5, 6, 40, 70]))
+        shape = Geometry((height, width, inputs), (height, width, outputs), size, size // 2)
+        if index % 4:
+            tiling = convolution.choose_tiling(shape, False, int(2 ** random.uniform(0, 8)))
+            kernel = convolution.convolve(shape, tiling, back=bool(random.integers(2)))
+        else:
+            biased = bool(random.integers(2))
+            tiles = weight_gradient.choose_tiling(outputs, size**2 * inputs + biased)
+            kernel = weight_gradient.weight_gradient(shape, tiles, biased)
+        if not plancheck.is_right(gpu, kernel):
+            wrong += 1
+            print("wrong:", kernel.plan, flush=True)
+    print(f"{wrong} of {args.random} random plans are wrong")
+
+
+PARTS = {part.__name__: part for part in (compiling, memory, leak, launches, plans)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--random", type=int, default=100, metavar="N", help="runs to size")
+    parser.add_argument("--random", type=int, default=80, metavar="N", help="runs, or plans")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only-run", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()!r}: choose from {', '.join(PARTS)}")
-    # No kernel is run, so all results are nonsense, and no pass may be remembered.
-    machine.settings.computes = False
+    # Mostly no kernel is run, so results are nonsense, and no pass may be remembered.
     warnings.simplefilter("ignore", RuntimeWarning)
     selfcheck.keep = lambda *entry: None
     selfcheck.differences = lambda device: dict.fromkeys(selfcheck.exercise(device), 0.0)
     if args.only_run is not None:
+        machine.settings.computes = False
         whole_run(args.only_run)
         return
     for name in args.parts or PARTS:
+        machine.settings.computes = machine.settings.always_compiles = False
         PARTS[name](args)
 
 

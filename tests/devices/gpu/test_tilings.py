@@ -22,6 +22,7 @@ CASES = {
     "three slices": (1, Geometry((2, 3, 2), (2, 3, 5), 3, 1), 5),
     "sixteen slices": (1, Geometry((1, 1, 515), (1, 1, 3), 1, 0), 132),
     "several parts": (2, Geometry((4, 3, 1), (3, 2, 2), 2, 0), 132),
+    "once miscompiled": (2, Geometry((5, 5, 32), (2, 2, 9), 4, 0), 4),
     "pad wider than the image": (1, Geometry((1, 2, 2), (1, 2, 3), 5, 2), 3),
 }
 
@@ -84,6 +85,7 @@ def test_the_cases_are_what_they_say():
     staged = tilings["several stages"]
     assert staged.slices * staged.turns * staged.strip < 150
     assert tilings["three slices"].slices == 3
+    assert tilings["once miscompiled"][:5] == (12, 2, 1, 2, 4)
     assert tilings["sixteen slices"].slices == 16
 
 
@@ -122,16 +124,20 @@ def test_a_norm_keeps_its_precision_far_from_zero(gpu, monkeypatch, most_whole, 
     size=st.integers(1, 11),
     many_packs=st.booleans(),
     multiprocessors=st.integers(1, 200),
+    tiles=st.sampled_from([convolution.THREAD_TILES, *zip(convolution.THREAD_TILES)]),
 )
 def test_any_layer_is_tiled_within_the_hardware_s_limits(
-    side, inputs, outputs, size, many_packs, multiprocessors
+    side, inputs, outputs, size, many_packs, multiprocessors, tiles
 ):
     shape = Geometry((side, side, inputs), (side, side, outputs), size, size // 2)
-    tiling = convolution.choose_tiling(shape, many_packs, multiprocessors)
-    staged = tiling.channels * tiling.channel_groups * tiling.slices * tiling.turns * tiling.strip
-    sums = tiling.channels * tiling.sites * tiling.threads * (tiling.slices > 1)
-    assert tiling.threads <= 256
-    assert 4 * max(staged + tiling.threads, sums) <= 48 * 1024
+    tiling = convolution.choose_tiling(shape, many_packs, multiprocessors, tiles)
+    gradient = weight_gradient.choose_tiling(outputs, size**2 * inputs + 1)
+    for kernel in (  # each also asserts that its plan fits a thread's arrays
+        convolution.convolve(shape, tiling, back=False),
+        weight_gradient.weight_gradient(shape, gradient, biased=True),
+    ):
+        assert kernel.threads <= 256
+        assert kernel.shared_bytes <= 48 * 1024
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ class ConvolutionPlan(NamedTuple):
     stages: int
     pitch: int  # of the shared weights
     carried: int  # the weights of a stage that one thread fetches
-    shares: int  # the sums that one thread stores
+    shares: int  # the channels that one thread stores
 
 
 @functools.cache
@@ -152,7 +152,7 @@ def convolve(shape: Geometry, tiling: Tiling, back: bool) -> Kernel:
         # coalesced and free of bank conflicts. They are read along rows, four at a time.
         pitch=tile_channels if back else stage_strips * strip,
         carried=ceil_div(tile_channels * stage_strips * strip, threads),
-        shares=ceil_div(channels * sites, slices),
+        shares=ceil_div(channels, slices),
     )
     assert max(channels, strip) <= _MOST_CHANNELS and sites <= _MOST_SITES
     assert plan.carried <= _MOST_CARRIED
@@ -260,12 +260,15 @@ def _convolve(
         for i in range(channels * sites):
             shared[unsigned(i * threads + thread)] = sums[i]
         cuda.syncthreads()
+    # Slices share out channels, not sums: NVVM miscompiles this test of m if m is a quotient.
     for j in range(p.shares):
-        m, n = split(j * slices + own_slice if slices > 1 else j, sites)
-        site = first_site + n * p.site_groups
-        if (m < channels) & within(first_channel + m, outputs) & (site < all_sites):
-            start = (m * sites + n) * threads + member
-            result = shared[unsigned(start)] if slices > 1 else sums[j]
-            for other in range(1, slices):
-                result += shared[unsigned(start + other * slice_threads)]
-            out[(site * outputs + first_channel + m) * LANES + lane] = result
+        m = j * slices + own_slice if slices > 1 else j
+        if (m < channels) & within(first_channel + m, outputs):
+            for n in range(sites):
+                site = first_site + n * p.site_groups
+                if site < all_sites:
+                    start = (m * sites + n) * threads + member
+                    result = shared[unsigned(start)] if slices > 1 else sums[j * sites + n]
+                    for other in range(1, slices):
+                        result += shared[unsigned(start + other * slice_threads)]
+                    out[(site * outputs + first_channel + m) * LANES + lane] = result

@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from critlab.core.devices.gpu import activation as activations
-from critlab.core.devices.gpu import convolution, pooling, reductions, training, weight_gradient
+from critlab.core.devices.gpu import (
+    convolution,
+    plancheck,
+    pooling,
+    reductions,
+    training,
+    weight_gradient,
+)
 from critlab.core.devices.gpu import samples as inputs
 from critlab.core.devices.gpu.convolution import Geometry
 from critlab.core.devices.gpu.kernel import GROUPS, SPAN, THREADS, Kernel, ceil_div
@@ -63,7 +70,7 @@ class GpuDevice:
         return self.runtime.replayable(work)
 
     def compile_ahead(self, work: Callable[[], object]) -> None:
-        self.runtime.compile_ahead(work)
+        plancheck.require_right(self, self.runtime.compile_ahead(work))
 
     def take(self, samples: Samples, start: int, count: int) -> tuple[Array, Array]:
         return self._gather(inputs.take, samples, packs_for(count), count, int(start))

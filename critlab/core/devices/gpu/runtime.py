@@ -81,7 +81,7 @@ class Runtime:
         function = _loaded(self.cupy, self.index, self.capability, kernel)
         function((ctas,), (kernel.threads,), arguments, kernel.shared_bytes)
 
-    def compile_ahead(self, work: Callable[[], object]) -> None:
+    def compile_ahead(self, work: Callable[[], object]) -> list[Kernel]:
         """Run `work` with no kernel launched, to learn which it needs and compile them together."""
         listed = self._listed = {}
         try:
@@ -89,6 +89,7 @@ class Runtime:
         finally:
             self._listed = None
         compiler.compile_all(listed, self.capability)
+        return list(listed)
 
     def replayable(self, work: Callable[[], None]) -> "Replay":
         workspace = self._workspace() or Workspace(self.cupy)

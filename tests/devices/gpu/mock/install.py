@@ -32,6 +32,7 @@ def install():
         table[name] = python.PyCapsule_New(function, signature, None)
     driver._library = lambda: SimpleNamespace(**CALLS)
     sys.meta_path.insert(0, _AfterImport("critlab.core.devices.gpu.runtime", _tighten))
+    sys.meta_path.insert(0, _AfterImport("critlab.core.devices.gpu.plancheck", _check_if_computed))
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):
@@ -51,11 +52,8 @@ class _AfterImport(importlib.abc.MetaPathFinder):
 
 
 def _tighten(runtime):
-    loaded, empty, compile_all = (
-        runtime._loaded,
-        runtime.Runtime.empty,
-        runtime.compiler.compile_all,
-    )
+    loaded, empty = runtime._loaded, runtime.Runtime.empty
+    compile_all = runtime.compiler.compile_all
 
     @functools.cache
     def checked(cupy, index, capability, kernel):
@@ -78,6 +76,11 @@ def _tighten(runtime):
 
     runtime._loaded, runtime.Runtime.empty = checking, spoiled
     runtime.compiler.compile_all = lambda *job: _compiles() and compile_all(*job)
+
+
+def _check_if_computed(plancheck):
+    require_right = plancheck.require_right
+    plancheck.require_right = lambda *job: machine.settings.computes and require_right(*job)
 
 
 def _compiles():

@@ -2,14 +2,24 @@
 
 import gc
 from collections import Counter
+from dataclasses import replace
 
 import cupy
 import numpy as np
 import pytest
 
-from critlab.core.devices.gpu import compiler, runtime, selfcheck
+from critlab.core.devices.gpu import (
+    compiler,
+    convolution,
+    plancheck,
+    runtime,
+    selfcheck,
+    weight_gradient,
+)
+from critlab.core.devices.gpu.convolution import Geometry
 from critlab.core.devices.gpu.driver import gpu_has_failed
 from critlab.core.devices.interface import LANES
+from critlab.errors import InputError
 from tests.devices.gpu.tiny import experiment
 
 
@@ -100,3 +110,28 @@ def test_the_layers_kernels_are_listed_before_a_run_needs_them(mock, monkeypatch
     run.snapshot(maps=True)
     assert listed <= launched
     assert {kernel.name for kernel in launched - listed if kernel.variant} <= {"update"}
+
+
+LAYER = Geometry((4, 4, 3), (4, 4, 3), 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "flaw"),
+    [
+        (
+            convolution.convolve(LAYER, convolution.choose_tiling(LAYER, False, 132), False),
+            {"stages": 0},
+        ),
+        (
+            weight_gradient.weight_gradient(LAYER, weight_gradient.choose_tiling(3, 28), True),
+            {"column_loads": 1},
+        ),
+    ],
+    ids=["convolve", "weight_gradient"],
+)
+def test_a_kernel_that_is_wrong_for_its_plan_is_refused(gpu, kernel, flaw):
+    assert plancheck.is_right(gpu, kernel)
+    kernel = replace(kernel, plan=kernel.plan._replace(**flaw))
+    for _ in range(2):
+        with pytest.raises(InputError, match=f"wrong results .*{kernel.name} .*--device cpu"):
+            gpu.compile_ahead(lambda: gpu.runtime.launch(kernel, 1))
