@@ -4,6 +4,7 @@ Each thread of a Dask worker drives one warm worker process of critlab's. A run'
 with its task and its result, so no disk is shared. Dask does a lost worker's tasks again.
 """
 
+import functools
 import itertools
 import logging
 import multiprocessing.connection
@@ -38,6 +39,8 @@ _MOST_SUBMITTED = 1000  # enough of a backlog for an adaptive cluster to grow on
 
 _thread = threading.local()
 _slots = itertools.count()
+# Asked once, or the runs of the first threads would reorder the GPUs for the later ones.
+_devices = functools.cache(devices)
 
 
 def _read_files(path: Path) -> Files:
@@ -60,7 +63,7 @@ def _this_threads_worker(device: str) -> Worker:
             _thread.worker.close()
         else:
             _thread.slot = next(_slots)
-        places = devices(device)
+        places = _devices(device)
         threads = int(os.environ.get("NUMBA_NUM_THREADS") or 1)
         _thread.worker, _thread.device = Worker(threads, places[_thread.slot % len(places)]), device
     worker: Worker = _thread.worker

@@ -4,7 +4,7 @@ import json
 import signal
 import subprocess
 import sys
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
@@ -13,7 +13,7 @@ from distributed import LocalCluster
 from critlab.cli.main import main
 from critlab.runs.checkpoint import read_checkpoint
 from critlab.runs.task import Result, Task
-from critlab.sweeps.cluster import ClusterPool
+from critlab.sweeps.cluster import ClusterPool, _this_threads_worker
 from critlab.sweeps.feed import SweepFeed
 from tests.run.small import ENDLESS, outcome, run, spawn, wait_until
 from tests.session.recording import begun
@@ -114,3 +114,14 @@ def test_a_bad_address_is_one_line_and_leaves_nothing(tmp_path, capsys, monkeypa
     assert main(words(tmp_path / "sweep", "depth=1,2", scheduler="nonsense://")) == 2
     assert "No Dask scheduler answers" in capsys.readouterr().err
     assert not (tmp_path / "sweep").exists()
+
+
+def test_threads_get_a_gpu_each_though_the_first_has_made_its_own_busy(monkeypatch):
+    orders = iter([[0, 1], [1, 0]])
+    monkeypatch.setattr("critlab.core.devices.gpu.discover.usable_gpus", lambda: next(orders))
+    monkeypatch.setattr("critlab.sweeps.cluster.Worker", lambda threads, device: device)
+    chosen = set()
+    for _ in range(2):
+        with ThreadPoolExecutor(1) as thread:
+            chosen.add(thread.submit(_this_threads_worker, "gpu").result())
+    assert chosen == {"gpu:0", "gpu:1"}

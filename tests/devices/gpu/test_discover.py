@@ -28,6 +28,7 @@ COMPILER_13 = {"nvidia-nvvm": "13.5.79", "nvidia-nvjitlink": "13.0.88"}
 def machine(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(discover, "current_gpu", lambda: None)
+    monkeypatch.setattr(discover, "gpu_has_failed", lambda: False)
     monkeypatch.setattr(discover, "load_on_bus", lambda bus: None)
 
     def set_up(found, changes=None, fitted=False):

@@ -6,7 +6,14 @@ from contextlib import suppress
 from importlib import metadata
 from typing import TYPE_CHECKING
 
-from critlab.core.devices.gpu.driver import Card, Driver, card_is_fitted, current_gpu, find_driver
+from critlab.core.devices.gpu.driver import (
+    Card,
+    Driver,
+    card_is_fitted,
+    current_gpu,
+    find_driver,
+    gpu_has_failed,
+)
 from critlab.core.devices.gpu.load import GpuLoad, load_on_bus
 from critlab.errors import InputError
 
@@ -47,6 +54,10 @@ def open_gpu(index: int | None = None) -> "GpuDevice":
     With no `index` it is the one that this thread already uses, or else the least busy.
     """
     driver = find_driver()
+    if gpu_has_failed():
+        raise GpuUnusable(
+            "An earlier CUDA error has ended this process's use of the GPU", "Start Python again"
+        )
     if index is None:
         index = current_gpu()  # to open another would move the user's own CUDA work there too
     *preferred, last = [index] if index is not None else _idlest_first(driver) or [0]

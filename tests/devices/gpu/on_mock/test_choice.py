@@ -42,6 +42,12 @@ def test_a_card_in_another_s_exclusive_use_is_passed_over(mock):
     assert "reserved by another program" in note
 
 
+def test_after_a_sticky_error_the_remedy_is_a_new_process(mock):
+    mock.fault = "an illegal address"
+    with pytest.raises(GpuUnusable, match="Start Python again"):
+        open_gpu()
+
+
 @pytest.mark.parametrize("gap", [0.01, np.nan])
 def test_a_gpu_is_refused_until_it_agrees_and_checked_again_under_another_compiler(
     monkeypatch, tmp_path, gap
