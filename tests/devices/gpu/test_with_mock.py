@@ -1,5 +1,6 @@
 """What needs a GPU, on the mock of CUDA, which a process must choose as it starts."""
 
+import os
 import re
 import subprocess
 import sys
@@ -64,3 +65,16 @@ def test_a_worker_whose_gpu_has_failed_makes_way_for_a_new_one(tmp_path):
     assert statuses == ["finished", "finished", "failed", "failed"], result.stdout
     assert sessions[1].environment["device"] == "gpu"
     assert "illegal memory access" in sessions[2].message
+
+
+def test_the_gpu_check_needs_no_reader_of_files_and_stops_a_stage_at_its_limit(
+    tmp_path, monkeypatch, pytestconfig
+):
+    for name in ("pandas", "PIL", "requests"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    script = pytestconfig.rootpath / "benchmarks/gpu_check.py"
+    result = python(script, "--tiny", "run")
+    assert result.returncode == 0 and "repeats exactly" in result.stdout, result.stdout
+    result = python(script, "--tiny", "--limit=0", "run")
+    assert result.returncode == 1 and "stopped after 0 s" in result.stdout, result.stdout

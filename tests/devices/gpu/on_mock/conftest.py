@@ -1,9 +1,17 @@
 import copy
+import gc
 
 import pytest
 
 from tests.devices.gpu.mock.machine import machine
 from tests.devices.gpu.on_mock import sizing
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quick_collections():
+    """These tests collect garbage often, and each time would go through all that is imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

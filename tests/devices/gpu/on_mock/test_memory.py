@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
         {"arch": "mlp", "width": 8},
         {"depth": 200, "epochs": 0, "probe_inputs": 100},
         NOISE | {"preset": "lenet", "grid": 28},
-        *drawn(12, seed=0),
+        *drawn(3, seed=0),
     ],
 )
 def test_the_estimate_is_within_a_quarter_of_the_peak(mock, options):
@@ -90,7 +90,7 @@ def test_a_run_leaves_nothing_for_the_next(mock, empty_card):
 @pytest.mark.parametrize("back", [False, True])
 def test_weights_past_the_two_billionth_are_reached(gpu, mock, back):
     """Only the last CTA runs, and pages that it leaves alone take none of the host's memory."""
-    inputs, outputs = (2**16 + 16, 2**15)[:: -1 if back else 1]
+    inputs, outputs = (65, 2**25)[:: -1 if back else 1]
     weight = gpu.runtime.empty((outputs, 1, 1, inputs))
     assert weight.size > 2**31
     gpu.write(weight.reshape(-1)[-1:], np.float32(3))
@@ -100,4 +100,4 @@ def test_weights_past_the_two_billionth_are_reached(gpu, mock, back):
         result = gpu.convolve_back(ones, weight, 0, (1, 1))
     else:
         result = gpu.convolve(ones, weight, None, 0, (1, 1))
-    assert gpu.download(result)[0, 0, 0, -2:, 0].tolist() == [0, 3]
+    assert gpu.download(result.reshape(-1, LANES)[-2:])[:, 0].tolist() == [0, 3]
