@@ -42,29 +42,32 @@ def index_by(session: Session, step: int) -> int:
 
 
 def verdict_by(session: Session, step: int) -> Verdict:
-    """As it stood at any step: that of the snapshot before, with what was said in between."""
+    """As it stood at any step: that of the snapshot before, and the alerts that stood."""
     if _is_final(session, step):
         return session.verdict
     known, snapshot = _known_by(session, step)
     verdict = judge(known, snapshot)
-    if not (since := _said_since(session, snapshot, step)):
+    if not (said := _latest_alerts(session, snapshot, step)):
         return verdict
     findings = {finding.code: finding for finding in verdict.findings}
-    for alert in since:
-        findings[alert.finding.code] = alert.finding
+    for code, alert in said.items():
+        found = findings.get(code)
         if alert.passed:
-            del findings[alert.finding.code]
+            findings.pop(code, None)
+        elif alert.step > snapshot.step or not found or found.severity == "note":
+            findings[code] = alert.finding
     ranked = sorted(
         findings.values(), key=lambda finding: [*SEVERITY_HEALTH].index(finding.severity)
     )
     health = SEVERITY_HEALTH[ranked[0].severity if ranked else "note"]
-    return replace(verdict, step=since[-1].step, health=health, findings=ranked)
+    latest = max(snapshot.step, *(alert.step for alert in said.values()))
+    return replace(verdict, step=latest, health=health, findings=ranked)
 
 
 def health_by(session: Session, step: int) -> Health | None:
     """`verdict_by(session, step).health`, mostly without the work of saying why."""
     known, snapshot = _known_by(session, step)
-    if _is_final(session, step) or _said_since(session, snapshot, step):
+    if _is_final(session, step) or _latest_alerts(session, snapshot, step):
         return verdict_by(session, step).health
     return health_at(known, snapshot)
 
@@ -84,8 +87,10 @@ def _known_by(session: Session, step: int) -> tuple[Session, Snapshot]:
     return session, snapshot
 
 
-def _said_since(session: Session, snapshot: Snapshot, step: int) -> list[Alert]:
-    return [alert for alert in session.alerts if snapshot.step < alert.step <= step]
+def _latest_alerts(session: Session, snapshot: Snapshot, step: int) -> dict[str, Alert]:
+    """By code: those that stood at `step`, and those taken back since the snapshot."""
+    latest = {alert.finding.code: alert for alert in session.alerts if alert.step <= step}
+    return {code: a for code, a in latest.items() if not a.passed or a.step > snapshot.step}
 
 
 def alert_health(alert: Alert) -> Health:

@@ -38,6 +38,8 @@ def test_the_verdict_between_snapshots_is_what_had_been_said():
     healths = ["healthy", "doubtful", "failing", "failing", "doubtful", "healthy"]
     assert [health_by(made, step) for step in steps] == healths
     assert [each.code for each in verdict_by(made, 450).findings] == ["vanishing", "inputs_merge"]
+    made.snapshots.insert(1, snapshot([1.0] * 4, step=400))
+    assert [health_by(made, step) for step in steps] == healths, "a snapshot unsays nothing"
 
 
 def test_a_later_failure_is_not_blamed_on_the_snapshot_nor_softened_by_its_phase(capsys):

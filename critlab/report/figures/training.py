@@ -10,6 +10,7 @@ from critlab.formatting import capitalised
 from critlab.report.figures import style
 from critlab.report.figures.depth import drawable
 from critlab.report.figures.style import BLUE, PURPLE, Floats, floats, has_any, positive
+from critlab.report.health import final_snapshot, index_by
 from critlab.session.measures import MEASURES, Measure
 from critlab.session.records import Session, Snapshot
 
@@ -18,7 +19,8 @@ _MOST_SINGULAR_VALUES = 20
 
 
 def _timeline(axes: Axes, session: Session) -> tuple[Floats, list[Snapshot]]:
-    count = len(session.snapshots)
+    """Up to the last snapshot that measured anything."""
+    count = index_by(session, final_snapshot(session).step) + 1
     picks = np.linspace(0, count - 1, min(count, _MOST_SNAPSHOTS)).round().astype(int)
     snapshots = [session.snapshots[index] for index in picks]
     by_epoch = snapshots[-1].epoch > 0

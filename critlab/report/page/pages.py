@@ -62,7 +62,9 @@ def _session(session: Session, name: str) -> bytes:
     )
     behind = filter(None, map(measure_behind, problems(verdict)))
     first = ["loss", *(measure.key.replace("_", "-") for measure in behind)]
-    plots = parts.plots(session, first, _OF_TRACES if session.traces else "")
+    legend = [f"Plots by layer are of step {last.step:,}."] if steps else []
+    legend += [_OF_TRACES] if session.traces else []
+    plots = parts.plots(session, first, " ".join(legend))
     traces = [trace_row(session, each, _LONGEST_NAME) for each in trace_names(session)]
     sections = [
         findings,

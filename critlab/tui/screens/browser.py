@@ -110,7 +110,9 @@ class Browser(BenchScreen):
 
     def compose(self) -> ComposeResult:
         yield Drawing(self._draw_title, id="title")
-        yield Input(placeholder="Filter by any words", id="filter")
+        words = Input(placeholder="Filter by any words", id="filter")
+        words.cursor_blink = False
+        yield words
         yield self._table
         yield Drawing(self._draw_preview, id="preview")
         yield Drawing(self.draw_footer, id="footer")
