@@ -13,6 +13,7 @@ _SHORT_EPOCH_STEPS = 100
 _MAP_EPOCHS = (1, 4, 16)
 LONGEST_GAP = 200  # steps between readings
 _FIRST_LIGHT = (2, 6, 13, 22)
+_FIRST_SPARSE, _SPARSEST = 256, 4096  # steps
 _USUAL_BATCH = 64
 
 
@@ -40,9 +41,10 @@ class Schedule:
         """The first measured step past `step`, which is short of the last."""
         if self.every:
             due = (step // self.every + 1) * self.every
-        elif step < self.steps_per_epoch and not self.sparse:
+        elif step < self.steps_per_epoch:
             power_of_four = 4 ** ((step.bit_length() + 1) // 2)
-            due = min(step + 1 if step < 2 else power_of_four, self.steps_per_epoch)
+            due = step + 1 if step < 2 else power_of_four
+            due = min(max(due, _FIRST_SPARSE) if self.sparse else due, self.steps_per_epoch)
         else:
             stride = self.steps_per_epoch * self._epochs_apart(step // self.steps_per_epoch)
             due = (step // stride + 1) * stride
@@ -75,7 +77,9 @@ class Schedule:
 
     def _epochs_apart(self, epoch: int) -> int:
         """1 for the first epochs, then doubling whenever the run has doubled in length."""
-        if self.sparse:  # at epochs 1, 2, 4 and so on to 64, and then four times a doubling
-            return 1 << max(0, epoch.bit_length() - (1 if epoch < 64 else 3))
+        if self.sparse:  # at epochs 1, 2, 4 and so on, until that is too far apart to follow
+            near = 1 << max(0, (_SPARSEST // self.steps_per_epoch).bit_length() - 1)
+            doubling = 1 << (epoch.bit_length() - 1)
+            return max(min(doubling, near), doubling // 32)
         dense_epochs = 64 if self.steps_per_epoch < _SHORT_EPOCH_STEPS else 1024
         return 1 << (epoch // dense_epochs).bit_length()

@@ -17,6 +17,7 @@ from benchmarks.diagnosis.stock import Siren
 from critlab.diagnose.progress import progress
 from critlab.diagnose.rules import RULES
 from critlab.diagnose.verdict import health_at, judge
+from docs import findings
 from tests.diagnose.training import found, images, mlp, trained, verdict_on
 
 ROOT = Path(__file__).parents[2]
@@ -176,9 +177,9 @@ def test_format_1_gets_the_findings_that_its_figures_support(tmp_path):
     assert session.verdict.findings[0].evidence.startswith("At the start, the net gain falls")
 
 
-def test_every_finding_is_in_the_manual():
-    manual = " ".join((ROOT / "docs/diagnosis.md").read_text().split())
-    assert all(f"| `{code}` | {rule.meaning} |" in manual for code, rule in RULES.items())
+def test_the_page_of_findings_is_what_the_rules_give():
+    assert all(rule.meaning and rule.limits for rule in RULES.values())
+    assert (ROOT / "docs" / "findings.md").read_text(encoding="utf-8") == findings.page()
 
 
 def test_a_part_of_the_benchmark():

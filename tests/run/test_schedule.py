@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from critlab.runs.schedule import Schedule
@@ -37,3 +39,12 @@ def test_the_schedule_is_the_same_from_any_step_and_for_any_length(per_epoch, ev
     assert [step for step in range(steps[-1] + 1) if schedule.is_due(step)] == steps
     assert measured(Schedule(900 * per_epoch, per_epoch, every))[: len(steps) - 1] == steps[:-1]
     assert 3 <= sum(map(schedule.has_maps, steps)) <= 5
+
+
+@pytest.mark.parametrize("steps_per_epoch", [1, 157, 5000])
+def test_a_users_model_is_measured_seldom_but_never_left_for_long(steps_per_epoch):
+    schedule, steps = Schedule(60_000, steps_per_epoch, None, sparse=True), [0]
+    while steps[-1] < 60_000:
+        steps.append(schedule.after(steps[-1]))
+    assert steps == [step for step in range(60_001) if schedule.is_due(step)]
+    assert len(steps) < 35 and max(b - a for a, b in itertools.pairwise(steps)) <= 5000

@@ -19,7 +19,11 @@ _FROZEN = 1e5  # a logit that no run will bring back into range
     light=True,
 )
 def attention_logits(reading: Reading) -> Hit | None:
-    """Attention's logits are so large that each query picks one key, and little gradient passes."""
+    """Attention's logits are so large that each query picks one key, and little gradient passes.
+
+    Limits: Logits: 50, 100, at an entropy under 0.15. A warning if they are few, or skips carry the
+    inputs past them.
+    """
     if reading.start is reading or _hardened(reading.start):
         return _hardened(reading)
     return _grown(reading)

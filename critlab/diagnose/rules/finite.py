@@ -14,7 +14,10 @@ _LOOK = "Go back to finite weights, and look there for a log, a root or a divisi
 
 @rule("Values outgrow float16", explains=NO_PROGRESS, forecast=False, light=True)
 def overflow(reading: Reading) -> Hit | None:
-    """Training runs in float16, and a layer's values come near the largest that it holds."""
+    """Training runs in float16, and a layer's values come near the largest that it holds.
+
+    Limits: 20,000, of 65,504. A fault once the loss is not finite.
+    """
     before = last_sound(reading)
     now, limit = before or reading.now, reading.limits.float16_peak / reading.slack("overflow")
     peaks = [*(now.peak or [None] * len(reading.session.layers)), now.peak_head]
@@ -43,7 +46,10 @@ def overflow(reading: Reading) -> Hit | None:
 
 @rule("A value is not finite", explains=NO_PROGRESS, forecast=False, light=True)
 def not_finite(reading: Reading) -> Hit | None:
-    """The first layer that gives a NaN or an infinity."""
+    """The first layer that gives a NaN or an infinity.
+
+    Limits: A fault.
+    """
     session, before = reading.session, last_sound(reading)
     layer, evidence = _first_broken(reading, before or reading.now)
     if before and not evidence:

@@ -10,7 +10,7 @@ from critlab.session.measures import last_known
 
 # Chaos that batch norms cause fades in the first steps, the sooner where each weight sees many
 # positions. And skips carry a signal past chaos of any kind.
-_CONVOLUTION_ALLOWANCE, _SKIP_ALLOWANCE = 10, 100
+CONVOLUTION_ALLOWANCE, SKIP_ALLOWANCE = 10, 100
 _CARRIED_GEOMETRY = 0.1  # by CKA
 _BOUNDED = 10  # a mean square that a sine, a tanh or a norm stays under
 _LARGEST_FIRST_STEP = 1e4  # up to this factor, a first layer only sets the signal's unit
@@ -23,7 +23,11 @@ _MISLEADING = ("inputs_merge", "rate_too_low")
 
 @rule("The gain vanishes", explains=("dead_units", *NO_PROGRESS))
 def vanishing(reading: Reading) -> Hit | None:
-    """Changes of the input die out on their way through the layers."""
+    """Changes of the input die out on their way through the layers.
+
+    Limits: Net gain: 5e-7, 1e-11. A fault sooner if `variation` is under 1e-7, and only from 1e-23
+    in 3 to 8 layers whose signal is intact.
+    """
     session, gains, limit = reading.session, list(reading.net_gains), reading.limits.vanishing
     if not gains or reading.has_side_path:
         return None
@@ -55,7 +59,10 @@ def vanishing(reading: Reading) -> Hit | None:
     explains=("inputs_scatter", "attention_logits", "not_finite", "dead_units", *NO_PROGRESS),
 )
 def exploding(reading: Reading) -> Hit | None:
-    """Changes of the input outgrow the signal, or both grow together far past unit size."""
+    """Changes of the input outgrow the signal, or both grow together far past unit size.
+
+    Limits: See [below](#the-limits-of-exploding).
+    """
     return worst(_growth(reading), _chaos(reading))
 
 
@@ -126,13 +133,13 @@ def chaos_limit(reading: Reading) -> Limit:
     if by_batch:
         limit = reading.limits.chaos_by_batch_norm
         if structure.convolutional:
-            limit = limit.times(_CONVOLUTION_ALLOWANCE)
+            limit = limit.times(CONVOLUTION_ALLOWANCE)
     # Where norms stand on the skips too, the geometry shows that nothing gets past them.
     carried = by_batch or (last_known(reading.now.cka) or 1) > _CARRIED_GEOMETRY
     # A bottleneck without a skip is three layers here, and one with a skip is one.
     enough = len(reading.session.layers) * (1 / 4 if structure.convolutional else 3 / 4)
     bypassed = carried and len(structure.skips) >= enough
-    return limit.times(_SKIP_ALLOWANCE) if bypassed else limit
+    return limit.times(SKIP_ALLOWANCE) if bypassed else limit
 
 
 def _course(reading: Reading, gains: list[float]) -> str:

@@ -27,7 +27,10 @@ _NEAR_CHAOS = 3  # a factor below the limit
 
 @rule("Inputs merge", explains=("inputs_scatter", "vanishing", "dead_units", *NO_PROGRESS))
 def inputs_merge(reading: Reading) -> Hit | None:
-    """Different inputs, or different tokens of one input, have come to look alike."""
+    """Different inputs, or different tokens of one input, have come to look alike.
+
+    Limits: `variation` times CKA: 0.015, 0.007. Between tokens, 1 − cosine: 0.03, 0.01.
+    """
     return worst(_inputs(reading), _tokens(reading), _onto_a_line(reading))
 
 
@@ -127,7 +130,10 @@ def _onto_a_line(reading: Reading) -> Hit | None:
 
 @rule("Inputs scatter", explains=NO_PROGRESS)
 def inputs_scatter(reading: Reading) -> Hit | None:
-    """Inputs that were alike are no longer alike, through chaos or through depth."""
+    """Inputs that were alike are no longer alike, through chaos or through depth.
+
+    Limits: CKA under 0.1 in a deep plain stack, or under 0.05 near chaos.
+    """
     now, gains = reading.now, relative_gains(reading)
     likeness = reading.hidden(now.cka)
     if not gains or not likeness or reading.has_few_inputs:

@@ -125,6 +125,7 @@ class Rule:
     code: str
     title: str
     meaning: str
+    limits: str  # in words, for the manual
     check: Check
     # Codes that this one accounts for. It takes on their severity, and comes before them.
     explains: tuple[str, ...] = ()
@@ -139,11 +140,11 @@ class Rule:
 def rule(
     title: str, *, explains: tuple[str, ...] = (), forecast: bool = True, light: bool = False
 ) -> Callable[[Check], Rule]:
-    """The function's name is the code, and its docstring the meaning."""
+    """The function's name is the code, and its docstring has the meaning and the limits."""
 
     def made(check: Check) -> Rule:
-        meaning = " ".join((check.__doc__ or "").split())
-        return Rule(check.__name__, title, meaning, check, explains, forecast, light)
+        meaning, _, limits = " ".join((check.__doc__ or "").split()).partition(" Limits: ")
+        return Rule(check.__name__, title, meaning, limits, check, explains, forecast, light)
 
     return made
 

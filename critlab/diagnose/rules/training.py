@@ -47,7 +47,10 @@ _Found = tuple[Severity, int | None, str]  # and its layer and evidence
 
 @rule("It needs a warm-up", explains=("rate_too_high", *NO_PROGRESS), forecast=False, light=True)
 def no_warm_up(reading: Reading) -> Hit | None:
-    """The first steps, at the full rate, made all tokens alike, and they have stayed so."""
+    """The first steps, at the full rate, made all tokens alike, and they have stayed so.
+
+    Limits: 1 − cosine under 0.03, and a tenth of the start's, between steps 35 and 100.
+    """
     session, now, first = reading.session, reading.now, reading.start.now
     if now.step - first.step < _FIRST_DIP or not now.token_cosine or not first.token_cosine:
         return None
@@ -94,7 +97,10 @@ def no_warm_up(reading: Reading) -> Hit | None:
     light=True,
 )
 def rate_too_high(reading: Reading) -> Hit | None:
-    """Training made the loss blow up, or broke a network that was sound at its start."""
+    """Training made the loss blow up, or broke a network that was sound at its start.
+
+    Limits: See [in training](diagnosis.md#in-training).
+    """
     session, start = reading.session, reading.start
     if start is reading:
         return None
@@ -209,7 +215,11 @@ def _weights_grew(reading: Reading, past: float = _LARGE_WEIGHT) -> float | None
     light=True,
 )
 def decay_too_high(reading: Reading) -> Hit | None:
-    """A heavy decay has wiped out the weights, and training has failed."""
+    """A heavy decay has wiped out the weights, and training has failed.
+
+    Limits: A `--weight-decay` from 10 for Adam, 1 for momentum or 0.1 for SGD, and weights at a
+    tenth of their start.
+    """
     session, now = reading.session, reading.now
     config = run_config(session) if session.config.get("weight_decay") else None
     # Any decay shrinks the weights of a network that has died of something else.
@@ -238,7 +248,10 @@ def decay_too_high(reading: Reading) -> Hit | None:
 
 @rule("The learning rate is too low", explains=("stalled",), forecast=False, light=True)
 def rate_too_low(reading: Reading) -> Hit | None:
-    """Training has stalled, and its steps hardly move the weights."""
+    """Training has stalled, and its steps hardly move the weights.
+
+    Limits: An `update` under 1e-5, at the schedule's peak rate.
+    """
     session, now = reading.session, reading.now
     if not progress.is_standing_still(session, now) or not progress.has_stalled(session, now):
         return None
@@ -252,7 +265,10 @@ def rate_too_low(reading: Reading) -> Hit | None:
 
 @rule("It has not learned", forecast=False, light=True)
 def stalled(reading: Reading) -> Hit | None:
-    """It has had time, and is no better than a constant prediction or than at its start."""
+    """It has had time, and is no better than a constant prediction or than at its start.
+
+    Limits: Progress under 5%.
+    """
     session, now = reading.session, reading.now
     if not progress.has_stalled(session, now):
         return None

@@ -21,7 +21,10 @@ _MOSTLY_FLAT = 0.8
 
 @rule("Units are dead", explains=NO_PROGRESS, forecast=False, light=True)
 def dead_units(reading: Reading) -> Hit | None:
-    """Nearly all of a layer's rectifiers are off for every input."""
+    """Nearly all of a layer's rectifiers are off for every input.
+
+    Limits: 90% of a layer; a fault if nothing passes.
+    """
     now = reading.now
     shares = [*(now.dead or [None] * len(reading.session.layers)), now.dead_head]
     suspects = [(i, share) for i, share in enumerate(shares) if (share or 0) >= _MOSTLY_DEAD]
@@ -90,7 +93,10 @@ def _dead_layer(reading: Reading, index: int, share: float) -> Hit | None:
 
 @rule("Units are saturated", explains=("exploding", "inputs_scatter", *NO_PROGRESS))
 def saturation(reading: Reading) -> Hit | None:
-    """Most of a bounded activation's values are at a bound, where it is flat."""
+    """Most of a bounded activation's values are at a bound, where it is flat.
+
+    Limits: 80% of a layer. It takes the severity of what it causes.
+    """
     session, now = reading.session, reading.now
     # A trained model's sigmoid output is meant to saturate.
     shares = now.saturated[
@@ -123,7 +129,10 @@ def saturation(reading: Reading) -> Hit | None:
 
 @rule("Dropout drowns the signal", explains=("inputs_scatter", "exploding", *NO_PROGRESS))
 def heavy_dropout(reading: Reading) -> Hit | None:
-    """Dropouts in a row leave far more noise than signal."""
+    """Dropouts in a row leave far more noise than signal.
+
+    Limits: The product of the kept shares: 0.05, 0.002. Only a warning among convolutions.
+    """
     structure = reading.session.structure
     if not (severity := reading.limits.undropped.severity(structure.undropped)):
         return None

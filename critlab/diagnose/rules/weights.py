@@ -12,7 +12,10 @@ _DRAW = "Start them from random values, such as He's or Xavier's."
 
 @rule("Weights are all alike", explains=NO_PROGRESS)
 def equal_weights(reading: Reading) -> Hit | None:
-    """Layers in a row start with all their weights the same, so their units never come apart."""
+    """Layers in a row start with all their weights the same, so their units never come apart.
+
+    Limits: A fault unless a skip goes around them.
+    """
     spreads = [
         *(reading.now.weight_spread or [None] * len(reading.now.chi)),
         reading.now.weight_spread_head,
@@ -41,7 +44,10 @@ def equal_weights(reading: Reading) -> Hit | None:
 
 @rule("Weights are all zero", explains=NO_PROGRESS)
 def zero_weights(reading: Reading) -> Hit | None:
-    """A layer that the whole signal must pass has zero weights. A zero residual branch is fine."""
+    """A layer that the whole signal must pass has zero weights. A zero residual branch is fine.
+
+    Limits: A fault where they block each other's gradient.
+    """
     session, now = reading.session, reading.now
     zeros = [i for i in reading.trunk if now.weight and now.weight[i] == 0 and now.chi[i] == 0]
     names = [reading.name(index) for index in zeros]

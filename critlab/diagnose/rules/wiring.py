@@ -17,7 +17,11 @@ _CAUSES = {"detach": "detach or stop_gradient", "no_grad": "no_grad", "rounding"
 
 @rule("The gradient is cut", explains=("stalled",), forecast=False)
 def cut_gradient(reading: Reading) -> Hit | None:
-    """The signal passes between two layers and its derivative does not, as after a detach."""
+    """The signal passes between two layers and its derivative does not, as after a detach.
+
+    Limits: A fault for the whole signal, a warning for one branch, a note if the layers before are
+    frozen.
+    """
     hits = filter(None, [*map(_traced_cut, reading.session.structure.cuts), _flat_layer(reading)])
     depth = len(reading.session.layers)
     hit = min(hits, key=lambda hit: ("fault", "warning", "note").index(hit.severity), default=None)
@@ -72,7 +76,10 @@ def _flat_layer(reading: Reading) -> Hit | None:
 
 @rule("A derivative disagrees with the forward pass", forecast=False)
 def wrong_derivative(reading: Reading) -> Hit | None:
-    """A small change moves a layer's output otherwise than automatic differentiation says."""
+    """A small change moves a layer's output otherwise than automatic differentiation says.
+
+    Limits: Off by over 10%.
+    """
     mismatch = reading.session.structure.mismatch
     if not mismatch:
         return None
@@ -96,7 +103,10 @@ def wrong_derivative(reading: Reading) -> Hit | None:
 
 @rule("Samples affect each other", explains=NO_PROGRESS, forecast=False)
 def samples_mix(reading: Reading) -> Hit | None:
-    """A change of one sample moves the others of its batch, and no batch norm explains it."""
+    """A change of one sample moves the others of its batch, and no batch norm explains it.
+
+    Limits: A warning.
+    """
     mixing = reading.session.structure.mixing
     if reading.session.structure.mixes_first_axis:
         evidence = (
@@ -115,7 +125,10 @@ def samples_mix(reading: Reading) -> Hit | None:
 
 @rule("The inputs are all the same")
 def equal_inputs(reading: Reading) -> Hit | None:
-    """The inputs that were measured do not differ, as a dummy batch's do not."""
+    """The inputs that were measured do not differ, as a dummy batch's do not.
+
+    Limits: A warning: measure on real data.
+    """
     now = reading.now
     if now.variation_input != 0 or (reading.session.structure.embedded and now.q_input == 0):
         return None
@@ -138,7 +151,10 @@ def equal_inputs(reading: Reading) -> Hit | None:
     ),
 )
 def input_scale(reading: Reading) -> Hit | None:
-    """The inputs are very large or very small, and the first layer does not rescale them."""
+    """The inputs are very large or very small, and the first layer does not rescale them.
+
+    Limits: A mean square outside 1e-5 to 1e3.
+    """
     session, now, (low, high) = reading.session, reading.now, _USUAL_Q
     size, first = now.q_input, next(iter(now.q), None)
     if session.structure.embedded or not size or low < size < high:
@@ -167,7 +183,10 @@ def input_scale(reading: Reading) -> Hit | None:
 
 @rule("The output has an activation", explains=("stalled",), forecast=False)
 def output_activation(reading: Reading) -> Hit | None:
-    """The last activation keeps the output from its targets, or the loss applies it again."""
+    """The last activation keeps the output from its targets, or the loss applies it again.
+
+    Limits: A note, unless the output cannot change.
+    """
     session, now = reading.session, reading.now
     kind = session.structure.output_activation
     if kind == "softmax" and session.structure.classes == 1:

@@ -22,7 +22,7 @@ from critlab.runs.trainee import describe_data
 from critlab.session.records import Session, Snapshot, Values, recorded
 
 _MOMENTS, _STREAMS = "optimizer.", "random."
-# Before the end, a test takes one sample for so many that were trained on since the last.
+# Before the end, a test takes one sample for so many that are trained on between two tests.
 _TRAINED_FOR_EACH_TESTED, _FEWEST_TESTED = 20, 500
 
 
@@ -91,9 +91,6 @@ class ModelExperiment:
         loss.backward()
         for group in optimizer.param_groups:
             group["lr"] = rate
-            if config.weight_decay and group.get("decays"):
-                with torch.no_grad():
-                    torch._foreach_mul_(group["params"], 1 - rate * config.weight_decay)
         optimizer.step()
         return loss.detach()
 
@@ -136,7 +133,7 @@ class ModelExperiment:
         count = len(self._setup.y_test)
         if self.step == self.total_steps:
             return torch.arange(count)
-        gap = self.config.probe_every or max(self.step // 2, min(self.step, self.steps_per_epoch))
+        gap = min(self.step, self._schedule.after(self.step) - self.step) // 2
         afforded = gap * self.config.batch_size // _TRAINED_FOR_EACH_TESTED
         order = np.random.default_rng(0).permutation(count)
         return torch.from_numpy(order[: max(_FEWEST_TESTED, afforded)])

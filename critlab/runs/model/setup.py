@@ -21,6 +21,7 @@ from critlab.machine import threads
 from critlab.models.model import OwnModel, make_choices
 from critlab.repair.user_model import tune_model
 from critlab.runs.model.code import Builder
+from critlab.runs.model.sgdw import SGDW
 from critlab.runs.model.state import load_weights
 from critlab.runs.model.streams import Streams
 from critlab.session.records import Session, Snapshot
@@ -80,23 +81,21 @@ class Setup:
         return nn.functional.cross_entropy(output, targets, reduction=reduction)
 
     def optimizer(self) -> torch.optim.Optimizer:
-        """Only matrices decay. SGD's own decay is not decoupled, so the loop does that."""
+        """Only matrices decay."""
         config = self.config
         trained = [each for each in self.model.parameters() if each.requires_grad]
         if not trained:
             raise InputError(f"{self.builder.name} has no parameters to train: give --epochs 0.")
+        decay = "weight_decay" if config.optimizer == "adam" else "decoupled_decay"
         groups: list[dict[str, Any]] = [
-            {"params": [each for each in trained if (each.ndim > 1) == decays], "decays": decays}
-            for decays in (True, False)
+            {"params": [each for each in trained if each.ndim > 1], decay: config.weight_decay},
+            {"params": [each for each in trained if each.ndim <= 1], decay: 0.0},
         ]
         groups = [group for group in groups if group["params"]]
         fused = all(each.is_floating_point() for each in trained) or None
-        if config.optimizer != "adam":
-            momentum = 0.9 if config.optimizer == "momentum" else 0
-            return torch.optim.SGD(groups, config.lr, momentum, fused=fused)
-        for group in groups:
-            group["weight_decay"] = config.weight_decay if group.pop("decays") else 0.0
-        return torch.optim.AdamW(groups, config.lr, fused=fused)
+        if config.optimizer == "adam":
+            return torch.optim.AdamW(groups, config.lr, fused=fused)
+        return SGDW(groups, config.lr, 0.9 if config.optimizer == "momentum" else 0, fused=fused)
 
     def _placed(self, array: NDArray[Any]) -> Tensor:
         tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
