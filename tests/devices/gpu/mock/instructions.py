@@ -3,36 +3,28 @@
 The approximate instructions are exact here, so their error on a GPU is not seen.
 """
 
-_FLOAT = {
-    "add": "{a} + {b}",
-    "sub": "{a} - {b}",
-    "mul": "{a} * {b}",
-    "div": "{a} / {b}",
-    "neg": "-{a}",
-    "rcp": "1 / {a}",
-    "rsqrt": "1 / sqrt{f}({a})",
-    "fma": "fma{f}({a}, {b}, {c})",
-    "abs": "fabs{f}({a})",
-    "min": "fmin{f}({a}, {b})",
-    "max": "fmax{f}({a}, {b})",
-    "sqrt": "sqrt{f}({a})",
-    "ex2": "exp2{f}({a})",
-    "lg2": "log2{f}({a})",
-    "copysign": "copysign{f}({b}, {a})",
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_PREFIX = {"neg": "-", "not": "~", "rcp": "1 / "}
+_OPERATORS = {name: f"{{a}} {sign} {{b}}" for name, sign in _INFIX.items()}
+_OPERATORS |= {name: sign + "{a}" for name, sign in _PREFIX.items()}
+# Each function of C's maths library, and the operands that it takes.
+_LIBM = {
+    "abs": ("fabs", "a"),
+    "copysign": ("copysign", "ba"),
+    "ex2": ("exp2", "a"),
+    "fma": ("fma", "abc"),
+    "lg2": ("log2", "a"),
+    "max": ("fmax", "ab"),
+    "min": ("fmin", "ab"),
+    "rsqrt": ("1 / sqrt", "a"),
+    "sqrt": ("sqrt", "a"),
 }
-_INTEGER = {
-    "add": "{a} + {b}",
-    "sub": "{a} - {b}",
-    "neg": "-{a}",
+_INTEGER = _OPERATORS | {
     "abs": "{a} < 0 ? -{a} : {a}",
-    "min": "{a} < {b} ? {a} : {b}",
-    "max": "{a} > {b} ? {a} : {b}",
+    "min": "{b} < {a} ? {b} : {a}",
+    "max": "{b} < {a} ? {a} : {b}",
     "div": "{a} / divisor({b})",
     "rem": "{a} % divisor({b})",
-    "and": "{a} & {b}",
-    "or": "{a} | {b}",
-    "xor": "{a} ^ {b}",
-    "not": "~{a}",
     "mul.lo": "{a} * {b}",
     "mad.lo": "{a} * {b} + {c}",
     "mul.wide": "({wide}){a} * {b}",
@@ -82,11 +74,17 @@ def _float_expression(name, modifiers, type_, operands):
     flushes = "ftz" in modifiers and type_ == "f32"
     if flushes:
         operands = {key: f"flushed({value})" for key, value in operands.items()}
-    template = _FLOAT[name]
-    for modifier in set(modifiers) - {"rn", "approx", "full", "ftz"}:
-        directed = {("fma", "f32"): f"fma_rounded({{a}}, {{b}}, {{c}}, {_DIRECTED[modifier]})"}
-        template = directed[name, type_]
-    value = template.format(**operands, f="f" if type_ == "f32" else "")
+    if directed := set(modifiers) - {"rn", "approx", "full", "ftz"}:
+        assert (name, type_) == ("fma", "f32")
+        value = "fma_rounded({a}, {b}, {c}, {mode})".format(
+            **operands, mode=_DIRECTED[directed.pop()]
+        )
+    elif name in _LIBM:
+        function, keys = _LIBM[name]
+        suffix = "f" if type_ == "f32" else ""
+        value = f"{function}{suffix}({', '.join(operands[key] for key in keys)})"
+    else:
+        value = _OPERATORS[name].format(**operands)
     return f"flushed({value})" if flushes else value
 
 
