@@ -40,7 +40,8 @@ class Watch(WatchCallback, keras.callbacks.Callback):  # type: ignore[misc]
         self._epoch_length, self._columns = self.params.get("steps"), []
         self._rates_read, self._next_rate = 0, 0.0
         if callbacks := caller(keras.callbacks.CallbackList):
-            # Only those that come later see what is added to the logs.
+            # Only those that come later see what is added to the logs. Being first, it also takes
+            # its last snapshot before early stopping puts back older weights.
             callbacks.callbacks = sorted(callbacks.callbacks, key=lambda each: each is not self)
             for each in callbacks.callbacks:
                 if isinstance(each, keras.callbacks.ProgbarLogger):
@@ -56,10 +57,8 @@ class Watch(WatchCallback, keras.callbacks.Callback):  # type: ignore[misc]
         self._unreported = {RATE: self._rate()}
         # Any epoch may turn out to be the last, and the last snapshot needs its step's update.
         readings, step = self._open_lab.readings, self._open_lab.steps
-        if not self._epoch_length:
+        if batch + (self.model.steps_per_execution or 1) >= (self._epoch_length or 0):
             readings.pace.copy_if_affordable(lambda: readings.meter_next_step(step))
-        elif batch + (self.model.steps_per_execution or 1) >= self._epoch_length:
-            readings.meter_next_step(step)
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         # Keras reports the epoch's running mean, and with steps_per_execution skips batches.
@@ -75,8 +74,6 @@ class Watch(WatchCallback, keras.callbacks.Callback):  # type: ignore[misc]
         lab = self._open_lab
         self._report(**scores_in(logs or {}))
         self._epoch_length = self.params.get("steps") or self._seen
-        # Early stopping may yet put back older weights.
-        lab.readings.read_meter(lab.steps)
         if logs is not None:  # a history or a CSV file needs the same columns in every epoch
             metrics = lab.metrics
             self._columns = self._columns or list(metrics)

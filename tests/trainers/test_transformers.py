@@ -108,6 +108,8 @@ def test_training_is_the_same_to_the_bit(train, case):
 
 
 def test_watching_compiles_nothing_more(train, monkeypatch):
+    torch.compiler.list_backends()  # registers them. Accelerate takes none but these
+
     def compiled(*callbacks):
         backend = CountingCompiler()
         monkeypatch.setitem(torch._dynamo.backends.registry._COMPILER_FNS, "eager", backend)
