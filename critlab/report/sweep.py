@@ -138,7 +138,7 @@ def _is_flat(sweep: Sweep) -> bool:
     if sweep.scale_axis is None:
         return False
     try:
-        configs = (make_config(sweep.options, sweep.settings(point)) for point in sweep.points())
+        configs = (make_config(sweep.given_at(point)) for point in sweep.points())
         return all(map(ignores_scale, configs))
     except InputError:  # options of another version
         return False

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from critlab.config import FILE_OPTIONS
+from critlab.config import FILE_OPTIONS, keywords
 from critlab.errors import InputError
 from critlab.session.codec import DAMAGE
 from critlab.session.inputs import describe_input, locate_input, locate_moved
@@ -30,11 +30,12 @@ Point = tuple[Value, ...]  # one value for each axis
 _PLAIN_NAME = re.compile(r"[\w.,=+-]{1,180}", re.ASCII)
 
 
-class Axis(msgspec.Struct, frozen=True):
+class Axis(msgspec.Struct, frozen=True, omit_defaults=True):
     """An option that is swept."""
 
     name: str
     values: list[Value]
+    keyword: bool = False  # it is one of the function that --model names
 
     @property
     def numeric(self) -> bool:
@@ -44,6 +45,11 @@ class Axis(msgspec.Struct, frozen=True):
     def places(self) -> list[float]:
         """Where each value lies: at itself, or if there are words at its index."""
         return [float(v or 0) for v in self.values] if self.numeric else [*range(len(self.values))]
+
+    def renamed(self, files: dict[Any, str]) -> "Axis":
+        return (
+            self if self.keyword else replace(self, values=[files.get(v, v) for v in self.values])
+        )
 
 
 class Run(NamedTuple):
@@ -75,7 +81,8 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
         """Which axis, if any, is the scale of the weights."""
         if self.members:  # a user's alpha can be anything
             return None
-        return next((i for i, axis in enumerate(self.axes) if axis.name in SCALE_OPTIONS), None)
+        scales = (axis.name in SCALE_OPTIONS and not axis.keyword for axis in self.axes)
+        return next((index for index, is_scale in enumerate(scales) if is_scale), None)
 
     @property
     def run_count(self) -> int:
@@ -95,8 +102,20 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
     def settings(self, point: Point) -> dict[str, Value]:
         return {axis.name: value for axis, value in zip(self.axes, point, strict=True)}
 
+    def given_at(self, point: Point) -> dict[str, Any]:
+        """The options of a run, but for its seed. Its keywords are in `set`."""
+        options, passed = dict(self.options), {}
+        for axis, value in zip(self.axes, point, strict=True):
+            if axis.keyword:
+                passed[axis.name] = keywords.parse_value(value) if isinstance(value, str) else value
+            else:
+                options[axis.name] = value
+        if passed:
+            options["set"] = keywords.spell(keywords.parse(options.get("set")) | passed)
+        return options
+
     def values_of(self, name: str) -> list[Any]:
-        swept = [value for axis in self.axes if axis.name == name for value in axis.values]
+        swept = [v for a in self.axes if a.name == name and not a.keyword for v in a.values]
         return swept or [self.options.get(name)]
 
     def files(self) -> list[str]:
@@ -106,14 +125,16 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
 
     def inputs_at(self, point: Point) -> dict[str, Input]:
         """By option, as a session has them."""
-        options = self.options | self.settings(point)
+        if not self.inputs:
+            return {}
+        options = self.given_at(point)
         values = {name: str(options.get(name)) for name in FILE_OPTIONS}
         return {name: self.inputs[value] for name, value in values.items() if value in self.inputs}
 
     def options_at(self, point: Point, folder: Path) -> dict[str, Any]:
         """With the files where they are now."""
         files = {name: locate_input(file, folder) for name, file in self.inputs_at(point).items()}
-        return self.options | self.settings(point) | files
+        return self.given_at(point) | files
 
     def placed_in(self, folder: Path) -> "Sweep":
         """With each file named as a manifest in `folder` names it."""
@@ -124,7 +145,7 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
             # Files outside the project may share a name.
             name = f"{stored.path} ({len(inputs) + 1})" if stored.path in inputs else stored.path
             names[file], inputs[name] = name, stored
-        axes = [Axis(axis.name, [names.get(v, v) for v in axis.values]) for axis in self.axes]
+        axes = [axis.renamed(names) for axis in self.axes]
         files = {name: str(self.options.get(name)) for name in FILE_OPTIONS}
         options = self.options | {name: names[f] for name, f in files.items() if f in names}
         return replace(self, axes=axes, options=options, inputs=inputs)
@@ -134,10 +155,13 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
         if self.members:
             return self.members
         runs = []
+        # Names are in lower case, which a function's keywords need not be.
+        spelt = [{str(value).lower() for value in axis.values} for axis in self.axes]
+        clash = any(len(each) < len(a.values) for each, a in zip(spelt, self.axes, strict=True))
         for index, point in enumerate(self.points()):
             stem = "".join(f"{name}={value}," for name, value in self.settings(point).items())
             names_a_file = any(value in self.inputs for value in point)
-            if names_a_file or (stem and not _PLAIN_NAME.fullmatch(stem)):
+            if clash or names_a_file or (stem and not _PLAIN_NAME.fullmatch(stem)):
                 stem = f"point={index + 1},"
             runs += [Run(f"{stem.lower()}seed={seed}.json", point, seed) for seed in self.seeds]
         return runs

@@ -57,15 +57,16 @@ def _write_files(path: Path, files: Files) -> None:
         beside(path, JOURNAL).unlink(missing_ok=True)
 
 
-def _this_threads_worker(device: str) -> Worker:
-    if getattr(_thread, "device", None) != device:
+def _this_threads_worker(device: str, in_torch: bool) -> Worker:
+    if getattr(_thread, "kind", None) != (device, in_torch):
         if hasattr(_thread, "worker"):
             _thread.worker.close()
         else:
             _thread.slot = next(_slots)
-        places = _devices(device)
+        places = _devices(device, in_torch)
         threads = int(os.environ.get("NUMBA_NUM_THREADS") or 1)
-        _thread.worker, _thread.device = Worker(threads, places[_thread.slot % len(places)]), device
+        _thread.worker = Worker(threads, places[_thread.slot % len(places)])
+        _thread.kind = device, in_torch
     worker: Worker = _thread.worker
     return worker
 
@@ -74,7 +75,7 @@ def _run_there(task: Task, files: Files, stop_name: str) -> tuple[Result, Files]
     stop = distributed.Event(stop_name)
     if stop.is_set():
         return Result(), {}
-    worker = _this_threads_worker(task.options["device"])
+    worker = _this_threads_worker(task.options["device"], bool(task.options["model"]))
     with tempfile.TemporaryDirectory(dir=distributed.get_worker().local_directory) as folder:
         path = Path(folder, "run.json")
         _write_files(path, files)

@@ -2,16 +2,18 @@
 
 import importlib.util
 import os
+import shlex
 import signal
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from types import ModuleType
 
 import msgspec
 
+from critlab.config import make_config
 from critlab.errors import InputError, describe_failure
 from critlab.runs.control import detach, take_over
 from critlab.runs.interrupts import Interrupts
@@ -22,11 +24,14 @@ from critlab.session.files import save
 from critlab.session.journal import remove_journal
 from critlab.session.live import PAUSE, RUN, Busy, LiveFile, Progress
 from critlab.session.records import Session
+from critlab.session.storage import StrPath
 from critlab.session.sweep import Value
 from critlab.sweeps.feed import SweepFeed
 from critlab.sweeps.outcome import Outcome
-from critlab.sweeps.plan import run_config
+from critlab.sweeps.plan import claim_folder, folder_for, plan_sweep, run_config
 from critlab.sweeps.pool import LocalPool, Pool
+
+_MOST_WORKERS = 1024
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,6 +41,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     device: str = "auto"
     workers: int | None = None
     scheduler: str | None = None
+    import_path: list[str] = []  # for this machine's workers, if it is not Python's own
 
 
 def _cluster() -> ModuleType:
@@ -44,8 +50,37 @@ def _cluster() -> ModuleType:
     return importlib.import_module("critlab.sweeps.cluster")
 
 
-def check_scheduler(address: str) -> None:
-    _cluster().connect(address).close()
+def prepare(
+    swept: Sequence[str] | Mapping[str, object],
+    sources: Sequence[Mapping[str, object]],
+    *,
+    seeds: int | None,
+    out: StrPath | None,
+    workers: int | None,
+    scheduler: str | None,
+    announce: Callable[[str], None],
+    import_path: Sequence[str] = (),
+) -> tuple[LiveFile, Settings, list[str]]:
+    """Check all that can be checked, and claim the folder. With them come the sweep's notes."""
+    if out == "":
+        raise InputError("--out needs the name of a folder.")
+    if workers is not None and scheduler is not None:
+        raise InputError("--workers is for this machine: a cluster has its own. Give one of them.")
+    if workers is not None and workers not in range(1, _MOST_WORKERS + 1):
+        raise InputError(f"--workers must be from 1 to {_MOST_WORKERS:,}, not {workers!r}.")
+    device = make_config(*({"device": s["device"]} for s in sources if "device" in s)).device
+    sweep = plan_sweep(swept, sources, seeds, announce, load_named=scheduler is None)
+    if scheduler is not None:
+        announce("Connecting to the scheduler")
+        _cluster().connect(scheduler).close()
+    settings = Settings(
+        seeds=sweep.seeds,
+        device=device,
+        workers=workers and int(workers),
+        scheduler=scheduler,
+        import_path=list(import_path) if any(sweep.values_of("model")) else [],
+    )
+    return claim_folder(sweep, folder_for(sweep, out)), settings, sweep.notes
 
 
 def launch_sweep(live: LiveFile, settings: Settings) -> None:
@@ -88,10 +123,34 @@ class Coordinator:
                 self._work(pool)
         self.feed.poll()
 
+    def raise_if_all_refused(self) -> None:
+        """Bad input that only the runs could find leaves nothing behind, as it does for one run."""
+        refused = {path for path, result in self.problems.items() if result.exit_status == 2}
+        if len(refused) < len(self.feed.outcomes):
+            return
+        whole = SweepFeed(self.feed.folder)
+        if all(outcome.path in refused and not outcome.history for outcome in whole.outcomes):
+            for path in (*refused, whole.manifest):
+                path.unlink(missing_ok=True)
+        raise InputError(self.problems[self.feed.outcomes[0].path].problem)
+
+    def ending(self, request: str) -> str:
+        """How it went, for whoever made the `request`: a command, or a call."""
+        feed, interrupts = self.feed, self._interrupts
+        folder = shlex.quote(str(feed.folder))
+        if feed.complete:
+            return f"Saved {folder}"
+        if all(outcome.complete or outcome.foreign for outcome in feed.outcomes):
+            return f"Saved {folder}, but for the runs whose files hold other sessions."
+        why = interrupts.message if interrupts.pending else "Some runs did not finish."
+        return f"{why} Saved so far in {folder}. The same {request} does the rest."
+
     def _open(self) -> Pool:
         settings = self._settings
         if settings.scheduler is None:
-            return LocalPool(settings.device, len(self._queue), settings.workers)
+            in_torch = any(self.feed.sweep.values_of("model"))
+            runs, path = len(self._queue), settings.import_path
+            return LocalPool(settings.device, runs, settings.workers, in_torch, path)
         pool: Pool = _cluster().ClusterPool(settings.scheduler, settings.device)
         return pool
 
@@ -135,7 +194,7 @@ class Coordinator:
             failed = Session(
                 status="failed",
                 message=result.problem,
-                origin="built_in",
+                origin=make_config(task.options).origin,
                 config=task.options,
                 inputs=task.inputs,
             )

@@ -185,7 +185,7 @@ class SweepFeed:
 
     def _options_that_matter(self, point: Point) -> dict[str, Any]:
         try:
-            config = make_config(self.sweep.options, self.sweep.settings(point))
+            config = make_config(self.sweep.given_at(point))
         except InputError:  # options of another version
             return {}
         return {

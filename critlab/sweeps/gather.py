@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-import msgspec
-
-from critlab.config import OPTIONS
+from critlab.config import OPTIONS, keywords
+from critlab.config.schema import BUILT_IN_ONLY
+from critlab.errors import InputError
 from critlab.formatting import counted, listed
 from critlab.session.inputs import identity
 from critlab.session.records import Session
@@ -24,15 +25,21 @@ _PLACES = {"alpha", *(name for name, option in OPTIONS.items() if option.group =
 
 
 def options_of(session: Session) -> Options:
-    ignored = _PLACES if session.origin == "built_in" else ()
-    options = identity(session).items()
-    return {name: _value(value) for name, value in options if name not in ignored}
+    options = identity(session)
+    if session.is_run:
+        idle = BUILT_IN_ONLY if session.origin == "model" else ()
+        options = {name: each for name, each in options.items() if name not in (*_PLACES, *idle)}
+        with suppress(InputError):
+            passed = keywords.parse(options.get("set"))
+            options.pop("set", None)
+            options |= {f"set.{key}" if key in options else key: v for key, v in passed.items()}
+    return {name: _value(value) for name, value in options.items()}
 
 
-def _value(value: Value | list[Any] | dict[str, Any]) -> Value:
-    if isinstance(value, list | dict):
-        value = msgspec.json.encode(value).decode()
-    return shared_text(value, []) if isinstance(value, str) and "/" in value else value
+def _value(value: object) -> Value:
+    if value is None or isinstance(value, int | float):
+        return value
+    return shared_text(str(value), [])
 
 
 def gathered(options: Mapping[str, Options], notes: Sequence[str] = ()) -> Sweep:

@@ -12,8 +12,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from critlab.config import OPTIONS, Config, changed_options, make_config
+from critlab.config import OPTIONS, Config, changed_options, keywords, make_config
 from critlab.config.resolve import given_options, parse_options, refuse_idle
+from critlab.config.schema import BUILT_IN_ONLY
 from critlab.errors import InputError
 from critlab.session.claim import locking
 from critlab.session.live import Busy, LiveFile
@@ -31,58 +32,15 @@ from critlab.session.sweep import (
     read_sweep,
     write_sweep,
 )
+from critlab.sweeps.axes import EXAMPLES, Listed, keyword_axis, listings, option_axis
 from critlab.sweeps.inputs import with_inputs
+from critlab.sweeps.model import keys_for_the_function, one_axis_of_models
 
-_EXAMPLES = "Write depth=1,3,5, or alpha=0.5:1.5:11 for 11 even steps."
 _STEPS_A_CELL = 8  # of a curve over a diagram
 
 
-def parse_axis(word: str) -> Axis:
-    """`depth=1,3,5`, `alpha=0.5:1.5:11` or `lr=1e-4:1e-1:4:log`. Numbers end up in order."""
-    key, equals, text = word.partition("=")
-    name = key.strip().lower().replace("-", "_")
-    if not equals:
-        raise InputError(f"{word!r} is not KEY=VALUES. {_EXAMPLES}")
-    if name not in OPTIONS:
-        parse_options({key: text})  # raises, with the nearest name
-    option = OPTIONS[name]
-    if option.group == "Place":
-        raise InputError(f"{name} cannot be swept: give {option.flag} once for the whole sweep.")
-    numeric = option.kind in (int, float)
-    typed = [part.strip() for part in text.split(",") if part.strip()]
-    if not typed:
-        raise InputError(f"{word!r} has no values. {_EXAMPLES}")
-    spelt = [
-        v for part in typed for v in (_steps(name, part) if numeric and ":" in part else [part])
-    ]
-    # Paths and names are made canonical as for one run, but alpha stays alpha.
-    values = [option.parse(v) if numeric else parse_options({name: v})[name] for v in spelt]
-    distinct = list(dict.fromkeys(values))
-    return Axis(name, sorted(distinct) if numeric else distinct)
-
-
-def _steps(name: str, text: str) -> list[str]:
-    option, parts = OPTIONS[name], [part.strip().lower() for part in text.split(":")]
-    logarithmic = parts[3:] == ["log"]
-    if len(parts) != (4 if logarithmic else 3) or not parts[2].isdecimal() or len(parts[2]) > 9:
-        raise InputError(f"{name}={text} is not FIRST:LAST:COUNT. {_EXAMPLES}")
-    first, last, count = option.parse(parts[0]), option.parse(parts[1]), int(parts[2])
-    if not 2 <= count <= MOST_RUNS:
-        raise InputError(f"{name}={text}: the count of steps must be from 2 to {MOST_RUNS:,}.")
-    if logarithmic and min(first, last) <= 0:
-        raise InputError(f"{name}={text}: logarithmic steps need ends above 0.")
-    shares = [index / (count - 1) for index in range(count)]
-    values = [
-        first ** (1 - share) * last**share if logarithmic else first + (last - first) * share
-        for share in shares
-    ]
-    if option.kind is int and any(abs(value - round(value)) > 1e-6 for value in values):
-        raise InputError(f"{name}={text} does not step by whole numbers: list them, as in 1,3,5.")
-    return [str(round(value)) if option.kind is int else f"{value:.7g}" for value in values]
-
-
 def plan_sweep(
-    words: Sequence[str],
+    swept: Sequence[str] | Mapping[str, object],
     sources: Sequence[Mapping[str, object]],
     seed_count: int | None = None,
     announce: Callable[[str], None] = lambda _: None,
@@ -90,24 +48,17 @@ def plan_sweep(
 ) -> Sweep:
     """`sources` are as for `make_config`, the flags last. Every run's options are checked.
 
-    A user's own files are read, and with `load_named` a named set too.
+    A user's own files are read, and with `load_named` a named set too. A --model is imported.
     """
-    axes = [parse_axis(word) for word in words]
-    swept = [_setting(axis.name) for axis in axes]
-    flags = parse_options(sources[-1]) if sources else {}
-    for axis, name in zip(axes, swept, strict=True):
-        if swept.count(name) > 1 or name in flags:
-            raise InputError(f"{axis.name} is swept and also set a second time: keep one.")
-    options: dict[str, Any] = {}
-    for source in sources:
-        options |= parse_options(source)
+    axes, options = _axes_and_options(listings(swept), sources)
+    taken = [_setting(axis.name) for axis in axes if not axis.keyword]
     sweep = Sweep(
         axes=[axis for axis in axes if axis.name != "seed"],
         seeds=_seeds(axes, options.get("seed", Config.seed), seed_count),
         options={
             name: value
             for name, value in options.items()
-            if name not in (*swept, "seed") and OPTIONS[name].group != "Place"
+            if name not in (*taken, "seed") and OPTIONS[name].group != "Place"
         },
     )
     if sweep.run_count > MOST_RUNS:
@@ -119,13 +70,42 @@ def plan_sweep(
     sweep = with_inputs(sweep, announce, load_named)
     if sweep.inputs:  # the data may have settled --arch
         _check_runs(sweep, given)
-    return replace(sweep, critical=_critical_line(sweep), trainable=_trainable_line(sweep))
+    notes = [
+        f"{axis.name} goes to your function, and not to {OPTIONS[axis.name].flag}."
+        for axis in axes
+        if axis.keyword and axis.name in OPTIONS and axis.name not in BUILT_IN_ONLY
+    ]
+    critical, trainable = _critical_line(sweep), _trainable_line(sweep)
+    return replace(sweep, notes=[*sweep.notes, *notes], critical=critical, trainable=trainable)
+
+
+def _axes_and_options(
+    swept: list[Listed], sources: Sequence[Mapping[str, object]]
+) -> tuple[list[Axis], dict[str, Any]]:
+    parsed = [parse_options(source) for source in sources] or [{}]
+    options = {name: value for source in parsed for name, value in source.items()}
+    if sets := [{"set": source["set"]} for source in parsed if source.get("set")]:
+        options["set"] = make_config(*sets).set
+    for index, each in enumerate(swept):
+        if each.option == "model" and "model" not in parsed[-1]:
+            swept[index], half = one_axis_of_models(each)
+            options |= half
+    passed = keys_for_the_function(swept, options)
+    axes = [keyword_axis(each) if each.key in passed else option_axis(each) for each in swept]
+    names = [axis.name if axis.keyword else _setting(axis.name) for axis in axes]
+    for axis, name in zip(axes, names, strict=True):
+        fixed = keywords.parse(parsed[-1].get("set")) if axis.keyword else parsed[-1]
+        if names.count(name) > 1 or name in fixed:
+            raise InputError(f"{axis.name} is swept and also set a second time: keep one.")
+    return axes, options
 
 
 def _check_runs(sweep: Sweep, given: frozenset[str]) -> None:
     configs = {point: run_config(sweep, point, sweep.seeds[-1]) for point in sweep.points()}
     refuse_idle(given, list(configs.values()))
     for index, axis in enumerate(sweep.axes):
+        if axis.keyword:
+            continue
         by_value = defaultdict(list)
         for point, config in configs.items():
             by_value[point[index]].append(config)
@@ -143,7 +123,7 @@ def _seeds(axes: list[Axis], first: int, count: int | None) -> list[int]:
             raise InputError("seed=... and --seeds both choose the seeds: keep one.")
         return listed
     if count is None and not axes:
-        raise InputError(f"There is nothing to sweep. {_EXAMPLES}")
+        raise InputError(f"There is nothing to sweep. {EXAMPLES}")
     if count is not None and not 1 <= count <= MOST_RUNS:
         raise InputError(f"--seeds must be from 1 to {MOST_RUNS:,}, not {count}.")
     return list(range(first, first + (count or 1)))
@@ -197,7 +177,7 @@ def _identity(sweep: Sweep, checksums: bool = True) -> str:
     A file counts by its contents, wherever it lies.
     """
     marks: dict[Any, str] = {k: v.checksum if checksums else "" for k, v in sweep.inputs.items()}
-    axes = [Axis(axis.name, [marks.get(v, v) for v in axis.values]) for axis in sweep.axes]
+    axes = [axis.renamed(marks) for axis in sweep.axes]
     digest = hashlib.sha256(msgspec.json.encode(axes))
     for point in sweep.points():
         options = changed_options(run_config(sweep, point, 0))

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -20,10 +21,16 @@ from critlab.runs.control import WORKER, spawn
 from critlab.runs.task import Result, Task
 from critlab.session.live import Request, send
 
-_THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_THREAD_VARIABLES = (
+    "NUMBA_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+)
 # glibc would give one run's memory back and fault it in again for the next: 13% of a small run.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 _WORKER_BYTES = 400_000_000  # of a worker with a small run, while it compiles
+_TORCH_WORKER_BYTES = 1_000_000_000  # with PyTorch and a small model
 _MARGIN = 1.25  # a run's estimate of its memory can be low by this much
 
 
@@ -33,17 +40,23 @@ class Worker:
     Its `fileno` is readable when `result` would not wait.
     """
 
-    def __init__(self, threads: int, device: str, memory: tuple[int, int] | None = None) -> None:
+    def __init__(
+        self,
+        threads: int,
+        device: str,
+        memory: tuple[int, int] | None = None,
+        import_path: Sequence[str] = (),
+    ) -> None:
         """`memory` is its share in bytes, and what all workers have together."""
         self._threads, self._device, self.memory = threads, device, memory
-        self._visible = {}
+        self._variables = {"PYTHONPATH": os.pathsep.join(import_path)} if import_path else {}
         if device.startswith("auto:"):  # it sees only that GPU, and may fall back as any run does
             self._device, _, index = device.partition(":")
-            self._visible = {"CUDA_VISIBLE_DEVICES": visible_name(int(index))}
+            self._variables["CUDA_VISIBLE_DEVICES"] = visible_name(int(index))
         self._process: subprocess.Popen[bytes] | None = None
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
-        environment = os.environ | _KEEP_MEMORY | self._visible
+        environment = os.environ | _KEEP_MEMORY | self._variables
         for name in _THREAD_VARIABLES:
             environment[name] = str(min(self._threads, machine.threads(name)))
         if self.memory:
@@ -90,12 +103,18 @@ class Worker:
                 pass
 
 
-def devices(wanted: str) -> list[str]:
+def devices(wanted: str, in_torch: bool = False) -> list[str]:
     """Where to put workers: each GPU that `--device` allows, the least busy first, or the CPU."""
     if wanted in ("auto", "gpu"):
-        from critlab.core.devices.gpu.discover import usable_gpus
+        from critlab.core.devices.gpu.discover import idlest_first, usable_gpus
+        from critlab.core.devices.gpu.driver import find_driver
 
-        if indices := usable_gpus():
+        if in_torch:  # it needs none of critlab's own GPU packages
+            cards = enumerate(driver.cards if (driver := find_driver()) else [])
+            indices = idlest_first({index: card.bus for index, card in cards})
+        else:
+            indices = usable_gpus()
+        if indices:
             return [f"{wanted}:{index}" for index in indices]
     return [wanted]
 
@@ -130,9 +149,16 @@ class LocalPool:
     and then waits for a place among fewer workers.
     """
 
-    def __init__(self, device: str, runs: int, workers: int | None = None) -> None:
+    def __init__(
+        self,
+        device: str,
+        runs: int,
+        workers: int | None = None,
+        in_torch: bool = False,
+        import_path: Sequence[str] = (),
+    ) -> None:
         self.activity = ""
-        self._places = devices(device)
+        self._places, self._import_path = devices(device, in_torch), import_path
         self._memory = machine.shared_memory().free
         self._idle: list[Worker] = []
         self._working: dict[Worker, Task] = {}
@@ -141,7 +167,7 @@ class LocalPool:
         self._count = min(runs, workers or (len(self._places) if on_gpus else machine.cores()))
         self._stopping = False
         self._hire()
-        self._make_room(_WORKER_BYTES)
+        self._make_room(_TORCH_WORKER_BYTES if in_torch else _WORKER_BYTES)
 
     @property
     def _share(self) -> int:
@@ -155,7 +181,7 @@ class LocalPool:
         each, spare = divmod(machine.cores(), self._count)
         threads = [each + 1] * spare + [max(1, each)] * (self._count - spare)
         self._idle = [
-            Worker(count, place, (self._share, self._memory))
+            Worker(count, place, (self._share, self._memory), self._import_path)
             for count, place in zip(threads, itertools.cycle(self._places), strict=False)
         ]
 

@@ -3,7 +3,8 @@ import pytest
 
 from critlab.errors import InputError
 from critlab.session.sweep import read_sweep
-from critlab.sweeps.plan import claim_folder, folder_for, parse_axis, plan_sweep, run_config
+from critlab.sweeps.axes import listings, option_axis
+from critlab.sweeps.plan import claim_folder, folder_for, plan_sweep, run_config
 
 TANH = {"arch": "mlp", "norm": "none", "activation": "tanh", "data": "noise"}
 
@@ -21,7 +22,7 @@ TANH = {"arch": "mlp", "norm": "none", "activation": "tanh", "data": "noise"}
     ],
 )
 def test_values(word, values):
-    assert parse_axis(word).values == values
+    assert option_axis(*listings([word])).values == values
 
 
 @pytest.mark.parametrize(

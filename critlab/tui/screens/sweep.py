@@ -63,7 +63,7 @@ class SweepScreen(PagedScreen[SweepView]):
                 return Feed(self.view.outcome.path, skim=True).session
             return None
         options = sweep.options_at(run.point, self.view.feed.folder) | {"seed": run.seed}
-        return Session(origin="built_in", config=options)
+        return Session(origin="model" if options.get("model") else "built_in", config=options)
 
     def offers(self, action: str) -> bool:
         if action == "open":
@@ -138,6 +138,6 @@ def _trains(feed: SweepFeed) -> bool:
     if sweep.members:
         return feed.trained or not feed.complete
     try:
-        return make_config(sweep.options, sweep.settings(feed.outcomes[-1].run.point)).epochs > 0
+        return make_config(sweep.given_at(feed.outcomes[-1].run.point)).epochs > 0
     except InputError:
         return True
