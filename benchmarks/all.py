@@ -26,6 +26,7 @@ BENCHMARKS = {
     "loading": ["loading.py"],
     "screen": ["screen.py"],
     "sweeps": ["sweeps.py"],
+    "sweep-reading": ["sweep_reading.py"],
     "models": ["models.py"],
     "diagnosis": ["diagnosis/score.py"],
     "known-models": ["diagnosis/known_models.py"],

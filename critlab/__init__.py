@@ -14,6 +14,8 @@ _LAZY = {
     "Snapshot": "critlab.session.records",
     "load": "critlab.api.built_in",
     "run": "critlab.api.built_in",
+    "sweep": "critlab.api.sweep",
+    "Sweep": "critlab.api.sweep",
     "readout": "critlab.api.readout",
     "keras": "critlab.keras",
     "lightning": "critlab.lightning",
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from critlab.api.built_in import run as run
     from critlab.api.check import check as check
     from critlab.api.readout import readout as readout
+    from critlab.api.sweep import Sweep as Sweep
+    from critlab.api.sweep import sweep as sweep
     from critlab.api.user_models import probe as probe
     from critlab.api.user_models import tune as tune
     from critlab.api.user_models import watch as watch

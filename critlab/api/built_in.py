@@ -5,6 +5,7 @@ import signal
 from contextlib import nullcontext
 
 from critlab.api.result import Result
+from critlab.api.sweep import Sweep
 from critlab.config import given_config
 from critlab.errors import CritlabError
 from critlab.formatting import tell
@@ -14,7 +15,9 @@ from critlab.runs.catalogue import find_session
 from critlab.runs.interrupts import Interrupts
 from critlab.runs.task import code_to_run, file_options, fresh_task
 from critlab.runs.worker import run_task
+from critlab.session.kinds import has_many_runs
 from critlab.session.storage import StrPath
+from critlab.sweeps.feed import SweepFeed
 
 
 def run(
@@ -49,6 +52,10 @@ def run(
     return Result.of(session)
 
 
-def load(path: StrPath) -> Result:
-    """The session in a file, or with a name from `critlab list`. It may be live or killed."""
-    return Result.of(feed.load(find_session(os.fspath(path), tell)))
+def load(path: StrPath) -> Result | Sweep:
+    """The session in a file, or with a name from `critlab list`. It may be live or killed.
+
+    A sweep's folder or file, or any folder of sessions, gives a `Sweep`.
+    """
+    found = find_session(os.fspath(path), tell)
+    return Sweep(SweepFeed(found)) if has_many_runs(found) else Result.of(feed.load(found))

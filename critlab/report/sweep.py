@@ -129,7 +129,8 @@ def _health(feed: SweepFeed, rows: list[Row]) -> Iterator[RenderableType]:
     examples = {f.code: f for outcome in feed.outcomes for f in outcome.verdict.findings}
     for code, count in sum((row.findings for row in rows), Counter[str]()).most_common():
         places = [spelt(feed.sweep.settings(row.point)) for row in rows if row.findings[code]]
-        where = f": {'; '.join(places)}" if feed.sweep.axes and len(places) <= _MOST_PLACES else ""
+        is_brief = 0 < len(feed.sweep.axes) <= _MOST_AXES and len(places) <= _MOST_PLACES
+        where = f": {'; '.join(places)}" if is_brief else ""
         yield Padding.indent(Text(f"{title(examples[code])} in {counted(count, 'run')}{where}"), 2)
 
 

@@ -131,12 +131,12 @@ def find_session(name: str, say: Callable[[str], None] | None = None) -> Path:
     is_path = os.sep in name or name.endswith((".json", *COMPANIONS))
     for suffix in COMPANIONS:
         name = name.removesuffix(suffix)
-    for path in (session_path(name), session_path(f"{name}.json")):
-        if is_session(path):
-            return path.parent if is_manifest(path) else path
     path = session_path(name)
     if name and (is_sweep(path) or holder_of(path) or sessions_level(path) is not None):
-        return path
+        return path  # before NAME.json, which may be an older export of it
+    for file in (path, session_path(f"{name}.json")):
+        if is_session(file):
+            return file.parent if is_manifest(file) else file
     known, stem = _known(), _name(Path(name))
     named = [path for path in known if _name(path) == stem]
     named = named or [path for path in known if _name(path) == f"example-{stem}"]

@@ -61,6 +61,7 @@ class Curve:
     settings: dict[str, Value]  # what is fixed along it
     x: list[float]
     y: list[Spread]
+    short: list[bool] = field(default_factory=list)  # where some of the point's runs are not in it
 
 
 @dataclass(frozen=True)
@@ -202,12 +203,15 @@ def over_first_axis(sweep: Sweep, table: Iterable[Row], metric: str) -> list[Cur
     first, *others = sweep.axes
     place = dict(zip(first.values, first.places, strict=True))
     groups: dict[Point, dict[float, Spread | None]] = defaultdict(dict)
+    runs: dict[tuple[Point, float], int] = {}
     for row in table:
         groups[row.point[1:]][place[row.point[0]]] = row.metrics.get(metric)
-    curves = (
-        _curve({axis.name: value for axis, value in zip(others, rest, strict=True)}, spreads)
-        for rest, spreads in groups.items()
-    )
+        runs[row.point[1:], place[row.point[0]]] = row.states.total()
+    curves = []
+    for rest, spreads in groups.items():
+        curve = _curve({axis.name: v for axis, v in zip(others, rest, strict=True)}, spreads)
+        curve.short.extend(y.count < runs[rest, x] for x, y in zip(curve.x, curve.y, strict=True))
+        curves.append(curve)
     return [curve for curve in curves if curve.x]
 
 

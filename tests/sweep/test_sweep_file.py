@@ -52,6 +52,12 @@ def test_it_is_listed_and_is_no_manifest(tmp_path):
     assert (entry.path, entry.status) == (folder / "sweep.json", "sweep")
 
 
+def test_a_folders_name_does_not_lead_to_its_older_export(saved):
+    folder = saved.with_name("grid")
+    saved.rename(folder.with_suffix(".json"))
+    assert find_session(str(folder)) == folder
+
+
 def member(file, point=(1.0, 0.0)):
     return lambda whole: whole["sweep"].update(members=[[file, point, 0]])
 

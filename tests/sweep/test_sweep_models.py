@@ -96,15 +96,12 @@ def test_whose_key_it_is(nets):
         (["width=1,2"], {}, "no keyword 'width'"),
         (["depth=1,2"], {"set": {"depth": 3}}, "second time"),
         (["depth=1,2"], {"set": {"wide": 3}}, "no keyword 'wide'"),
-        (["depth=1:2"], {}, None),
+        (["depth=1:2:x"], {}, "FIRST:LAST:COUNT"),
         ({"scheme": [torch.nn.ReLU]}, {}, "Pass a name"),
         (["model=nets.py:build,other.py:f"], {"model": None}, "share their file"),
     ],
 )
 def test_bad_keys_are_refused_before_any_run(nets, swept, options, cause):
-    if cause is None:  # it may be a ratio
-        assert planned(swept)[0].axes[0].values == ["1:2"]
-        return
     with pytest.raises(InputError, match=cause):
         planned(swept, **options)
 

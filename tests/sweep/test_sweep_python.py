@@ -72,6 +72,7 @@ def test_a_loaded_sweep_plots_the_mean_of_its_frame(tmp_path):
     assert (len(sweep.runs), repr(sweep.runs[:2])) == (23, "<2 sessions>")
     means = sweep.to_frame().groupby(["sigma_b2", "sigma_w2"])["accuracy"].mean()
     (axes,) = sweep.plot("accuracy").axes
-    curves = [line.get_ydata() for line in axes.lines if line.get_label().startswith("σb²")]
+    curves = [line.get_ydata() for line in axes.lines if len(line.get_xdata()) == 4]
     assert [y for curve in curves for y in curve] == pytest.approx(means.tolist())
+    assert axes.get_legend_handles_labels()[1][-2:] == ["σb² = 0.1", "not every seed"]
     assert len(sweep.to_frame("curves")) == 23 * 3

@@ -169,6 +169,8 @@ def draw(source: Source, only: str | None = None, name: str = "", on: Axes | Non
             if not only:
                 title = " – ".join(filter(None, [printable(name), *_about(source)]))
                 figure.suptitle(title + "\n", x=0.01, ha="left", size=10, linespacing=0.6)
+            elif isinstance(source, SweepFeed) and not only.endswith("diagram"):
+                places[only].set_title(_about(source)[1], loc="right", size=6, weight="normal")
             return figure
     # In the caller's style, but a dollar in a name is still a dollar.
     with matplotlib.rc_context({"text.parse_math": False}):

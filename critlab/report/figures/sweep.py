@@ -6,31 +6,17 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import to_rgb
 from matplotlib.patheffects import withStroke
 
-from critlab.formatting import capitalised, option_value, shortened
-from critlab.report.figures import style
+from critlab.formatting import capitalised
+from critlab.report.figures import seeds, style
+from critlab.report.figures.seeds import metric_name, option_name, tick
 from critlab.report.figures.style import INK, Floats, floats, has_any, positive
 from critlab.report.layout import spread_out
 from critlab.session.measures import SCORES
-from critlab.session.sweep import Axis, Value
+from critlab.session.sweep import Axis
 from critlab.sweeps import summary
 from critlab.sweeps.feed import SweepFeed
-from critlab.sweeps.metrics import metrics
 
-_SYMBOLS = {"sigma_w2": "σw²", "sigma_b2": "σb²", "alpha": "α"}
-_LEGEND_CHARACTERS = 62  # that fit across a plot
-_MOST_CURVES = 60
-
-
-def _name(option: str) -> str:
-    return _SYMBOLS.get(option) or shortened(option, 24)
-
-
-def _label(metric: str) -> str:
-    return metrics()[metric].name.replace("chi", "χ")
-
-
-def _tick(value: Value) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else shortened(option_value(value), 14)
+_MOST_BARS = 12
 
 
 def _shows(feed: SweepFeed, metric: str) -> bool:
@@ -38,7 +24,7 @@ def _shows(feed: SweepFeed, metric: str) -> bool:
 
 
 def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
-    grid = summary.diagram(feed.sweep, summary.rows(feed.outcomes), metric)
+    grid = summary.diagram(feed.sweep, feed.rows(), metric)
     if grid is None or not _shows(feed, metric):
         return False
     cells = np.stack([(positive if metric == "chi" else floats)(row) for row in grid.cells])
@@ -61,10 +47,8 @@ def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
     _draw_forecasts(axes, grid)
     for direction, axis in (("x", grid.x), ("y", grid.y)):
         _cell_axis(axes, direction, axis)
-    axes.set_title(
-        "Phase diagram" if metric == "chi" else f"{capitalised(_label(metric))} after training"
-    )
-    bar = style.colour_bar(axes, colours, _label(metric))
+    axes.set_title("Phase diagram" if metric == "chi" else f"{capitalised(metric_name(metric))} after training")
+    bar = style.colour_bar(axes, colours, metric_name(metric))
     if metric == "accuracy":
         bar.ax.yaxis.set_major_formatter(style.PERCENT)
     style.legend(axes, columns=2)
@@ -87,7 +71,7 @@ def _draw_forecasts(axes: Axes, grid: summary.Diagram) -> None:
 def health_diagram(axes: Axes, feed: SweepFeed) -> bool:
     if not summary.is_grid(feed.sweep):
         return False
-    grid = summary.health_grid(feed.sweep, summary.rows(feed.outcomes))
+    grid = summary.health_grid(feed.sweep, feed.rows())
     colours = [[to_rgb(style.HEALTH[h] if h else "#BBBBBB") for h in row] for row in grid]
     axes.imshow(colours, origin="lower", aspect="auto", interpolation="none")
     for health, colour in style.HEALTH.items():
@@ -103,77 +87,61 @@ def _cell_axis(axes: Axes, direction: str, axis: Axis) -> None:
     """Cells are evenly spaced. If the values are too, the ticks can be round numbers."""
     count = len(axis.values)
     places, labels = spread_out(count, 8), axis.values
-    ticks = {float(index): _tick(labels[index]) for index in places}
+    ticks = {float(index): tick(labels[index]) for index in places}
     if axis.numeric and count > 8:
         values = np.array(axis.values, dtype=np.float64)
         if np.allclose(np.diff(values), np.diff(values).mean(), rtol=1e-3, atol=0):
             rounds = style.round_ticks(values[0], values[-1])
             ticks = {float(np.interp(v, values, range(count))): f"{v:g}" for v in rounds}
     getattr(axes, f"{direction}axis").set_ticks(list(ticks), list(ticks.values()))
-    axes.set(**{f"{direction}label": _name(axis.name), f"{direction}lim": (-0.5, count - 0.5)})
+    axes.set(
+        **{f"{direction}label": option_name(axis.name), f"{direction}lim": (-0.5, count - 0.5)}
+    )
 
 
 def at_the_end(axes: Axes, feed: SweepFeed, metric: str) -> bool:
-    curves = summary.over_first_axis(feed.sweep, summary.rows(feed.outcomes), metric)
+    curves = summary.over_first_axis(feed.sweep, feed.rows(), metric)
     if not curves or not _shows(feed, metric):
         return False
-    axis = feed.sweep.axes[0]
-    _draw(axes, curves, metric)
-    axes.set(title=capitalised(_label(metric).partition(",")[0].replace("χ per unit", "expansion")))
+    axis, *others = feed.sweep.axes
+    is_long = len(axis.values) > _MOST_BARS
+    seeds.draw(
+        axes, curves, others, metric, None if is_long else "joined" if axis.numeric else "apart"
+    )
+    axes.set_title(capitalised(metric_name(metric).partition(",")[0].replace("χ per unit", "expansion")))
     if not axis.numeric:
         _cell_axis(axes, "x", axis)
         return True
-    values = np.array(axis.values, dtype=np.float64)
-    if 0 < 30 * values.min() <= values.max():
+    values = np.array(axis.places)
+    if _goes_by_ratios(values):
         style.log_scale(axes, positive(values), direction="x")
-    elif len(values) <= 8:
+    elif values[0] == 0 and len(values) > 2 and 30 * values[1] <= values[-1] and len(values) <= 8:
         # As with weight_decay=0,0.01,1, whose first ticks would lie on each other.
-        if (
-            values.min()
-            == 0
-            < 30 * (least := values[values > 0].min(initial=np.inf))
-            <= values.max()
-        ):
-            axes.set_xscale("symlog", linthresh=least)
-            axes.set_xlim(-least / 5, 1.5 * values.max())
-            axes.minorticks_off()
-        axes.set_xticks(values, map(_tick, axis.values))
-    axes.set_xlabel(_name(axis.name))
+        axes.set_xscale("symlog", linthresh=values[1])
+        axes.set_xlim(-values[1] / 5, 1.5 * values[-1])
+        axes.minorticks_off()
+    if len(values) <= 8:
+        axes.set_xticks(values, map(tick, axis.values))
+    axes.set_xlabel(option_name(axis.name))
     return True
+
+
+def _goes_by_ratios(values: Floats) -> bool:
+    """Whether a logarithmic axis spreads the values more evenly."""
+    if len(values) < 3 or values.min() <= 0:
+        return False
+    linear, logarithmic = (np.diff(each).min() / np.ptp(each) for each in (values, np.log(values)))
+    return bool(logarithmic > linear)
 
 
 def in_training(axes: Axes, feed: SweepFeed, metric: str) -> bool:
-    curves = summary.over_training(feed.sweep, feed.outcomes, metric)
+    points = list(dict.fromkeys(o.run.point for o in feed.outcomes if o.history))
+    shown = {points[index] for index in spread_out(len(points), seeds.MOST_CURVES)}
+    outcomes = [outcome for outcome in feed.outcomes if outcome.run.point in shown]
+    curves = summary.over_training(feed.sweep, outcomes, metric)
     if not any(len(curve.x) > 1 for curve in curves):
         return False
-    _draw(axes, curves, metric)
-    unit = summary.time_unit(feed.outcomes, metric)
-    axes.set(title=f"{capitalised(_label(metric))} in training", xlabel=unit)
+    seeds.draw(axes, curves, feed.sweep.axes, metric, bars=None)
+    unit = summary.time_unit(outcomes, metric)
+    axes.set(title=f"{capitalised(metric_name(metric))} by {unit}", xlabel=unit)
     return True
-
-
-def _draw(axes: Axes, curves: list[summary.Curve], metric: str) -> None:
-    curves = [curves[index] for index in spread_out(len(curves), _MOST_CURVES)]
-    few = len(curves) <= style.NAMED_CURVES
-    named = spread_out(len(curves), style.NAMED_CURVES if few else 5)
-    scale = positive if metrics()[metric].scale == "log" else floats
-    drawn: list[Floats] = []
-    for index, curve in enumerate(curves):
-        mean = scale(spread.mean for spread in curve.y)
-        low, high = scale(spread.low for spread in curve.y), scale(s.high for s in curve.y)
-        colour, dashes = style.series(index, len(curves))
-        settings = (f"{_name(name)} = {_tick(value)}" for name, value in curve.settings.items())
-        dot = style.marker(len(mean)) if few or len(mean) == 1 else ""
-        label = ", ".join(settings) if index in named else ""
-        axes.plot(curve.x, mean, dot + dashes, color=colour, label=label, lw=1.1, ms=3)
-        axes.fill_between(curve.x, low, high, color=colour, alpha=0.2, lw=0)
-        drawn += [mean, low, high]
-    longest = max(map(len, axes.get_legend_handles_labels()[1]), default=1)
-    style.legend(axes, columns=max(1, min(3, _LEGEND_CHARACTERS // (longest + 4))))
-    if metric == "net_gain":
-        drawn.append(style.critical_band(axes))
-    elif metric == "chi":
-        style.unit_line(axes)
-        drawn.append(np.ones(1))
-    style.scale_for(axes, metrics()[metric], *drawn)
-    axes.set_ylabel(_label(metric))

@@ -29,7 +29,7 @@ from critlab.sweeps.feed import SweepFeed
 _BRIEF_ROWS, _MOST_LAYERS, _MOST_POINTS = 24, 100, 1000
 _LONGEST_NAME, _MOST_VALUES = 80, 12
 _OF_TRACES = "A band around a curve reaches from the lowest value to the highest in those steps."
-_OF_SEEDS = "A line is the mean over the seeds, and a band their range."
+_OF_SEEDS = "A line is the mean over the seeds, and a band or a bar their range."
 
 
 def page(source: Source, name: str) -> bytes:
