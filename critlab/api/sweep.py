@@ -186,7 +186,9 @@ def _put_in_a_file(axes: dict[str, Any], options: dict[str, object], folder: Pat
     """Workers are other processes, which cannot import a notebook, and must not run a script."""
     swept = axes["model"] if isinstance(axes.get("model"), list | tuple) else []
     models = [options.get("model"), *swept]
-    own: list[Any] = [m for m in models if callable(m) and model_name.split(m)[0] == model_name.MAIN]
+    own: list[Any] = [
+        m for m in models if callable(m) and model_name.split(m)[0] == model_name.MAIN
+    ]
     if not own:
         return
     file = write_definitions(own, folder)

@@ -1,6 +1,7 @@
 """What must hold between the parts of a session before anything is drawn from it."""
 
 import math
+from typing import Any
 
 from critlab.session.measures import MEASURES, Measure
 from critlab.session.records import Maps, Pictures, Session, Snapshot
@@ -50,9 +51,11 @@ def check_snapshot(snapshot: Snapshot, depth: int, previous: Snapshot | None) ->
     earliest = previous.step if previous else 0
     _require(earliest <= snapshot.step < _LARGEST, f"{where} is out of order")
     _require(min(snapshot.epoch, snapshot.seconds) >= 0, f"{where} has a negative time")
-    for key in (*_FIELDS, *snapshot.measures):
+    for key, values in (
+        snapshot.measures | {key: getattr(snapshot, key) for key in _FIELDS}
+    ).items():
         measure = MEASURES.get(key)
-        if measure and not measure.derive and (problem := _problem(measure, snapshot, depth)):
+        if measure and not measure.derive and (problem := _problem(measure, values, depth)):
             raise Inconsistent(f"{where} has {problem}")
     if fault := snapshot.range_fault:
         _require(0 <= fault.layer < depth, f"{where} names a layer that is not there")
@@ -60,8 +63,7 @@ def check_snapshot(snapshot: Snapshot, depth: int, previous: Snapshot | None) ->
         raise Inconsistent(f"{where} has maps of the wrong size")
 
 
-def _problem(measure: Measure, snapshot: Snapshot, depth: int) -> str | None:
-    values = getattr(snapshot, measure.key)
+def _problem(measure: Measure, values: Any, depth: int) -> str | None:
     if isinstance(values, list) != measure.per_layer:
         return f"{'no' if measure.per_layer else 'a'} list for {measure.key}"
     if not measure.per_layer:

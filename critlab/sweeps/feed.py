@@ -20,6 +20,7 @@ from critlab.session.records import Session
 from critlab.session.storage import JOURNAL, LIVE, StrPath, is_session, session_path
 from critlab.session.sweep import MANIFEST, Point, Run, is_sweep, read_sweep
 from critlab.session.sweep_file import read_sweep_file
+from critlab.sweeps import summary
 from critlab.sweeps.gather import Options, gathered, options_of
 from critlab.sweeps.outcome import Outcome
 
@@ -42,6 +43,7 @@ class SweepFeed:
         self.alive = False  # a process is working through the runs
         self.progress = Progress()  # of that process; its steps are runs
         self.outcomes: list[Outcome] = []
+        self._rows: list[summary.Row] | None = None
         self._seen: dict[str, tuple[int | None, ...]] = {}
         self._followed: dict[str, Feed] = {}
         self._wanted: dict[Point, dict[str, Any]] = {}
@@ -134,7 +136,7 @@ class SweepFeed:
             raise InputError(f"No session in {self.folder} has a snapshot. {problem}".rstrip())
         if not self._options or before == (self._candidates.keys(), self._options):
             return changed
-        self.sweep = gathered(self._options, self._left_out())
+        self.sweep, self._rows = gathered(self._options, self._left_out()), None
         self.outcomes = [self._candidates[run.file] for run in self.sweep.members]
         for outcome, run in zip(self.outcomes, self.sweep.members, strict=True):
             outcome.run = run
@@ -148,6 +150,11 @@ class SweepFeed:
             why = "damaged or from a newer critlab" if outcome.message else "no session"
             names.setdefault("without a snapshot" if outcome.readable else why, []).append(name)
         return [f"Left out as {why}: {listed(files)}." for why, files in names.items()]
+
+    def rows(self) -> list[summary.Row]:
+        """Kept until a run changes, since every plot of a sheet needs them."""
+        self._rows = self._rows or summary.rows(self.outcomes)
+        return self._rows
 
     def counts(self) -> Counter[State]:
         return Counter(outcome.state for outcome in self.outcomes)
@@ -200,6 +207,7 @@ class SweepFeed:
         feed = self._followed.pop(name, None)
         followed = feed.session if feed else None
         self._options.pop(name, None)
+        self._rows = None
         if gathers and not feed and not is_session_file(outcome.path):
             outcome.clear("")
             return False

@@ -40,5 +40,11 @@ def metrics() -> dict[str, Measure]:
     return {measure.key: measure for measure in (LATER_CHI, *summarised(), LAST_LOSS)}
 
 
-def metrics_of(session: Session, snapshot: Snapshot) -> Metrics:
-    return {key: recorded(measure.value(session, snapshot)) for key, measure in metrics().items()}
+def metrics_of(session: Session, snapshots: list[Snapshot]) -> list[Metrics]:
+    found: list[Metrics] = [{} for _ in snapshots]
+    for key, measure in metrics().items():
+        is_optional = not measure.derive and key not in Snapshot.__struct_fields__
+        for values, snapshot in zip(found, snapshots, strict=True):
+            is_absent = is_optional and key not in snapshot.measures
+            values[key] = None if is_absent else recorded(measure.value(session, snapshot))
+    return found

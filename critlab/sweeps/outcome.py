@@ -64,7 +64,8 @@ class Outcome:
         if fresh and not known:
             trained = len(fresh) > 1 or live
             self.start = health_at(session, fresh[0]) if trained else session.verdict.health
-        self.history = known + [Moment(s.step, s.epoch, metrics_of(session, s)) for s in fresh]
+        measured = zip(fresh, metrics_of(session, fresh), strict=True)
+        self.history = known + [Moment(new.step, new.epoch, values) for new, values in measured]
         self.losses = _in_windows(session.traces.get(LOSS, []))
         self.scalars = {
             name: recorded(latest(trace))

@@ -12,7 +12,7 @@ from critlab.session.sweep import Axis, Value
 from critlab.sweeps.metrics import metrics
 from critlab.sweeps.summary import Curve
 
-MOST_CURVES = 60
+MOST_CURVES = 30
 _SYMBOLS = {"sigma_w2": "σw²", "sigma_b2": "σb²", "alpha": "α"}
 _MARKERS, _DASHES = "osD^vP", ("-", "--", ":", "-.")
 _DODGE = 4.0  # points between the bars of two curves

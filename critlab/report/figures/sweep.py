@@ -47,7 +47,9 @@ def diagram(axes: Axes, feed: SweepFeed, metric: str) -> bool:
     _draw_forecasts(axes, grid)
     for direction, axis in (("x", grid.x), ("y", grid.y)):
         _cell_axis(axes, direction, axis)
-    axes.set_title("Phase diagram" if metric == "chi" else f"{capitalised(metric_name(metric))} after training")
+    axes.set_title(
+        "Phase diagram" if metric == "chi" else f"{capitalised(metric_name(metric))} after training"
+    )
     bar = style.colour_bar(axes, colours, metric_name(metric))
     if metric == "accuracy":
         bar.ax.yaxis.set_major_formatter(style.PERCENT)
@@ -108,7 +110,9 @@ def at_the_end(axes: Axes, feed: SweepFeed, metric: str) -> bool:
     seeds.draw(
         axes, curves, others, metric, None if is_long else "joined" if axis.numeric else "apart"
     )
-    axes.set_title(capitalised(metric_name(metric).partition(",")[0].replace("χ per unit", "expansion")))
+    axes.set_title(
+        capitalised(metric_name(metric).partition(",")[0].replace("χ per unit", "expansion"))
+    )
     if not axis.numeric:
         _cell_axis(axes, "x", axis)
         return True
