@@ -92,7 +92,7 @@ def result_of(path, address):
 
 @pytest.mark.parametrize("kind", [TimeoutError, CancelledError, OSError])
 def test_a_tasks_own_error_fails_that_run(scheduler_in_this_process, tmp_path, monkeypatch, kind):
-    def fail(device):
+    def fail(device, in_torch):
         raise kind("the file server is away")
 
     monkeypatch.setattr("critlab.sweeps.cluster._this_threads_worker", fail)
@@ -123,5 +123,5 @@ def test_threads_get_a_gpu_each_though_the_first_has_made_its_own_busy(monkeypat
     chosen = set()
     for _ in range(2):
         with ThreadPoolExecutor(1) as thread:
-            chosen.add(thread.submit(_this_threads_worker, "gpu").result())
+            chosen.add(thread.submit(_this_threads_worker, "gpu", False).result())
     assert chosen == {"gpu:0", "gpu:1"}
