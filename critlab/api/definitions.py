@@ -95,7 +95,9 @@ class _Definitions:
         if value.__qualname__ != name or not name.isidentifier():
             raise _cannot(holder, "it holds a lambda, or a function from within another")
         self._bound[name] = value
-        source = _source(value, holder)
+        node = _definition(value, holder)
+        self._check_defaults(node, value)
+        source = ast.unparse(node)
         for step in _steps(compile(source, name, "exec", dont_inherit=True)):
             if step.opname == "LOAD_NAME":
                 self._bind(step.argval)
@@ -103,6 +105,22 @@ class _Definitions:
                 self._later.append(step.argval)
         self._statements.append(source)
         return name
+
+    def _check_defaults(self, node: ast.stmt, value: Any) -> None:
+        """`width=WIDTH` took the value that WIDTH had then, and the file has the one it has now."""
+        if isinstance(node, ast.ClassDef):
+            for inner in node.body:
+                if isinstance(inner, ast.FunctionDef):
+                    self._check_defaults(inner, vars(value).get(inner.name))
+        elif isinstance(node, ast.FunctionDef) and inspect.isfunction(value):
+            function = inspect.unwrap(value)
+            taken = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+            written = filter(None, [*node.args.defaults, *node.args.kw_defaults])
+            for default, then in zip(written, taken, strict=False):
+                if isinstance(default, ast.Name):
+                    now = self._namespace.get(default.id, then)
+                    if repr(now) != repr(then):
+                        raise _defined_twice(default.id)
 
 
 def _is_defined_here(value: Any) -> bool:
@@ -116,7 +134,7 @@ def _steps(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _steps(inner)
 
 
-def _source(value: Any, holder: str) -> str:
+def _definition(value: Any, holder: str) -> ast.stmt:
     """`inspect` cannot find a class in a notebook's cell, but its methods know where they are."""
     is_class = inspect.isclass(value)
     for function in vars(value).values() if is_class else [value]:
@@ -129,7 +147,7 @@ def _source(value: Any, holder: str) -> str:
                 continue
             first = min(each.lineno for each in (node, *node.decorator_list))
             if first <= code.co_firstlineno <= (node.end_lineno or first):
-                return ast.unparse(node)
+                return node
     raise _cannot(holder, "its source cannot be found")
 
 

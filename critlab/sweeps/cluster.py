@@ -75,7 +75,7 @@ def _run_there(task: Task, files: Files, stop_name: str) -> tuple[Result, Files]
     stop = distributed.Event(stop_name)
     if stop.is_set():
         return Result(), {}
-    worker = _this_threads_worker(task.options["device"], bool(task.options["model"]))
+    worker = _this_threads_worker(task.options["device"], bool(task.options.get("model")))
     with tempfile.TemporaryDirectory(dir=distributed.get_worker().local_directory) as folder:
         path = Path(folder, "run.json")
         _write_files(path, files)

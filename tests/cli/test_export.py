@@ -104,9 +104,7 @@ def test_a_sweep_as_tables_and_figures(export, tmp_path):
     )
     assert (second["status"], second["chi"]) == ("waiting", "")
     assert len(rows(export(folder, "curves.csv", "--table=curves"))) == 23 * 3
-    assert {"Phase diagram", "χ = 1, theory", "Accuracy in training"} <= texts(
-        export(folder, "s.svg")
-    )
+    assert {"Phase diagram", "χ = 1, theory", "Accuracy by epoch"} <= texts(export(folder, "s.svg"))
     assert "one network" in export(folder, "w.npz", status=2)
 
 

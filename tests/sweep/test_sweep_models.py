@@ -201,13 +201,14 @@ def test_a_notebooks_function_is_written_out_with_what_it_uses(notebook, tmp_pat
         outputs.append(function(2, "half")(torch.ones(1, 16)))
     assert torch.equal(*outputs)
     assert write_definitions([notebook(CELL + "\n# again").build], tmp_path) == file
-    assert write_definitions([notebook("WIDTH = 8").build], tmp_path) != file
+    assert write_definitions([notebook(CELL.replace("16", "8")).build], tmp_path) != file
 
 
 @pytest.mark.parametrize(
     ("cell", "cause"),
     [
-        ("WIDTH = torch.tensor(16)", "`WIDTH`, since it holds a Tensor"),
+        ("STARTS = torch.ones(2)", "`STARTS`, since it holds a Tensor"),
+        ("WIDTH = 8", "older definition of `WIDTH`"),
         ("STARTS['own'] = lambda weight: weight", "`STARTS`, since it holds a lambda"),
         ("def halve(weight): pass\nSTARTS['new'] = halve", "older definition of `halve`"),
         ("import functools\nbuild = functools.partial(build, 2)", "top level"),
