@@ -2,25 +2,26 @@
 
     python -m benchmarks.guard.overhead [MODEL ...] [--seconds 120]
 
-Two runs differ by more than 2% as it is. So this counts the processor time that one run spends in
-critlab: its imports, `watch`, every `step`, its hook in the optimiser, and `close`. Each model gets
-a fresh process on one thread.
+Each model trains in two fresh processes on one thread each, one watched and one not. They take
+turns of a tenth of a second, so that both meet the same noise. Their processor times give the whole
+overhead. It includes critlab's imports, the first snapshot and `close`.
 """
 
 import argparse
 import logging
 import multiprocessing
+import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from multiprocessing.connection import Connection
 from pathlib import Path
 from time import process_time
 
 import torch
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 VOCABULARY = 256
+TURN_SECONDS = 0.1
 
 
 class Transformer(nn.Module):
@@ -66,30 +67,13 @@ MODELS = {
 }
 
 
-class Stopwatch:
-    def __init__(self) -> None:
-        self.seconds = 0.0
-
-    def start(self, *_) -> None:
-        self.seconds -= process_time()
-
-    def stop(self, *_) -> None:
-        self.seconds += process_time()
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        self.start()
-        yield
-        self.stop()
-
-
-def measure(name: str, seconds: float) -> None:
+def trainer(name: str):
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    logging.getLogger("critlab").disabled = True
     model, x, batch = MODELS[name]()
     y = x.flip(1) if name.endswith("transformer") else x.flatten(1)[:, :10].argmax(1)
-    optimizer, spent = torch.optim.AdamW(model.parameters(), 1e-3), Stopwatch()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
 
     def train() -> torch.Tensor:
         rows = torch.randint(len(x), (batch,))
@@ -99,27 +83,43 @@ def measure(name: str, seconds: float) -> None:
         optimizer.step()
         return loss
 
+    return model, x[:batch], optimizer, train
+
+
+def plain(name: str, pipe: Connection) -> None:
+    train, began = trainer(name)[-1], process_time()
+    while steps := pipe.recv():
+        for _ in range(steps):
+            train()
+        pipe.send(None)
+    pipe.send(process_time() - began)
+
+
+def watched(name: str, seconds: float, pipe: Connection) -> None:
+    logging.getLogger("critlab").disabled = True
+    model, inputs, optimizer, train = trainer(name)
+    time.monotonic = process_time  # or the guard would take the other's turns for training
     with tempfile.TemporaryDirectory() as folder:
         began, oldest = process_time(), 0
-        register_optimizer_step_pre_hook(spent.start)  # hooks run in this order
-        with spent.running():
-            import critlab
+        import critlab
 
-            lab = critlab.watch(model, x[:batch], optimizer=optimizer, out=Path(folder, "run"))
-        register_optimizer_step_pre_hook(spent.stop)
-        start = spent.seconds
-        while process_time() - began - spent.seconds < seconds:
-            loss = train()
-            spent.start()
-            lab.step(loss)
-            spent.stop()
-            oldest = max(oldest, lab.steps - lab.verdict.step)
-        during = spent.seconds - start
-        with spent.running():
-            lab.close()
+        lab = critlab.watch(model, inputs, optimizer=optimizer, out=Path(folder, "run"))
+        start = process_time() - began
+        while (turn := process_time()) - began < seconds:
+            before = lab.steps
+            while process_time() - turn < TURN_SECONDS:
+                lab.step(train())
+                oldest = max(oldest, lab.steps - lab.verdict.step)
+            pipe.send(lab.steps - before)
+            pipe.recv()
+        lab.close()
+        end = process_time() - turn
+        total = process_time() - began
+    pipe.send(0)
+    alone = pipe.recv()
     print(
-        f"{name:18}{lab.steps:>8,}{1e3 * seconds / lab.steps:9.1f} ms{start:7.2f} s{during:7.2f} s"
-        f"{spent.seconds - start - during:7.2f} s{spent.seconds / seconds:9.1%}"
+        f"{name:18}{lab.steps:>8,}{1e3 * alone / lab.steps:9.1f} ms{start:7.2f} s"
+        f"{end:7.2f} s{total / alone - 1:9.1%}"
         f"{len(lab.session.snapshots):>11}{oldest:>12}",
         flush=True,
     )
@@ -133,15 +133,20 @@ def main() -> None:
     if unknown := set(arguments.models) - set(MODELS):
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     print(
-        f"{'model':18}{'steps':>8}{'a step':>12}{'start':>9}{'during':>9}{'end':>9}{'overhead':>9}"
+        f"{'model':18}{'steps':>8}{'a step':>12}{'start':>9}{'end':>9}{'overhead':>9}"
         f"{'snapshots':>11}{'verdict age':>12}"
     )
     for name in arguments.models or MODELS:
-        child = multiprocessing.get_context("spawn").Process(
-            target=measure, args=(name, arguments.seconds)
-        )
-        child.start()
-        child.join()
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        children = [
+            context.Process(target=watched, args=(name, arguments.seconds, ours)),
+            context.Process(target=plain, args=(name, theirs)),
+        ]
+        for child in children:
+            child.start()
+        for child in children:
+            child.join()
 
 
 if __name__ == "__main__":

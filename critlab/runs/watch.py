@@ -112,7 +112,9 @@ class Watcher:
                 recorder.announce("Measuring the model")
                 self.steps = self._monitor.start(step)
                 self._unsaid += self._say(self._monitor.take_alerts())
-            print(f"Watch it live: critlab attach {shlex.quote(str(self.path))}", file=sys.stderr)
+            if not self._failures.notes or self.session.layers:
+                command = f"critlab attach {shlex.quote(str(self.path))}"
+                print(f"Watch it live: {command}", file=sys.stderr)
 
     def step(
         self, loss: Any = None, *, step: int | None = None, steps: int = 1, **scalars: Any
