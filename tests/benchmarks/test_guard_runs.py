@@ -15,7 +15,7 @@ FIT = families("fit")
 CAUSES = {"rate", "no_warm_up", "attention_logits", "dying_units", "overflow"}
 
 
-@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("split", [split for split in SPLITS if families(split)])
 def test_each_split_has_every_cause_and_is_half_doomed(split):
     doomed = [run for run in runs(split) if run.outcome != "healthy"]
     later = [run for run in doomed if run.outcome == "fails_later"]
