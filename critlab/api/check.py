@@ -18,6 +18,7 @@ def check(
     optimizer: Any = None,
     *,
     scheduler: Any = None,
+    max_grad_norm: float | None = None,
     batch_size: int | None = None,
     total_steps: int | None = None,
     steps: int = STEPS,
@@ -31,6 +32,7 @@ def check(
     loss: a function of the output and the targets. Unset: the compiled one, or the model's own.
     optimizer: the one that you train with. Unset: the compiled one, or Adam.
     scheduler: a PyTorch scheduler. The highest rate that it reaches is checked.
+    max_grad_norm: what your PyTorch loop gives `clip_grad_norm_`, if it clips.
     batch_size: for data that has no batches yet. Unset: 64, or 32 for Keras.
     total_steps: the length of your run. Unset: one epoch, and at least 400 steps.
     steps: of a trial at one rate. A check takes about seven times as many in all.
@@ -42,7 +44,11 @@ def check(
     _require_whole(steps, "steps", FEWEST_STEPS)
     for name, value in (("batch_size", batch_size), ("total_steps", total_steps)):
         _require_whole(1 if value is None else value, name, 1)
-    training = Training(loss, optimizer, scheduler, batch_size, total_steps)
+    if max_grad_norm is not None and not (
+        isinstance(max_grad_norm, int | float) and max_grad_norm > 0
+    ):
+        raise InputError(f"`max_grad_norm` must be a number above 0, not {max_grad_norm!r}.")
+    training = Training(loss, optimizer, scheduler, max_grad_norm, batch_size, total_steps)
     with ProgressDisplay(brief=True) if progress else nullcontext() as display:
         return Reading._of_session(check_model(model, data, training, steps, options, display))
 

@@ -1,5 +1,6 @@
 """What `check` needs from any network that it can train: a few steps on a copy, from its start."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -7,9 +8,17 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-# Takes the next step at this rate, and gives the loss of its batch before the update.
-TakeStep = Callable[[float], float]
 Activation = Literal["softmax", "log_softmax", "sigmoid"]
+
+
+class Losses(NamedTuple):
+    """Of one batch, before its update."""
+
+    own: float
+    mixed: float = math.nan  # with each sample given its neighbour's target, where that can be done
+
+
+TakeStep = Callable[[float], Losses]  # at this rate
 
 
 class Setup(NamedTuple):
@@ -48,6 +57,7 @@ class Mend(NamedTuple):
     add_activation: tuple[Activation, int] | None = None  # and its axis
     reshape_targets: bool = False  # to the output's shape
     rescale_targets: tuple[float, float] | None = None  # subtract the first, divide by the second
+    standardise_inputs: bool = False
     optimise_all: bool = False
 
     def then(self, other: "Mend") -> "Mend":

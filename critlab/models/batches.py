@@ -1,5 +1,6 @@
 """Training data as users pass it, as a few batches. Whatever gave them is left as it was."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -36,7 +37,7 @@ def is_whole(data: Any) -> bool:
 
 def cut_into_batches(data: Any, size: int, count: int, seed: int, weighted: bool) -> Batches:
     """Shuffled, as training would have them."""
-    data = map_arrays(lambda each: np.asarray(each) if hasattr(each, "iloc") else each, data)
+    data = map_arrays(_as_array, data)
     if isinstance(data, tuple):
         data = tuple(np.asarray(each) if _is_numbers(each) else each for each in data)
     lengths = {int(each.shape[0]) for each in arrays_in(data) if len(each.shape)}
@@ -51,10 +52,25 @@ def cut_into_batches(data: Any, size: int, count: int, seed: int, weighted: bool
     epochs = (random.permutation(total) for _ in itertools.count())
     picks = (order[i : i + size] for order in epochs for i in range(0, total - size + 1, size))
 
-    def batch(rows: Any) -> Any:
-        return map_arrays(lambda each: _rows(each, rows), data)
+    first = next(picks)
+    # One NaN anywhere would end the real run, so the rehearsal is made to meet it.
+    if gaps := _rows_with_gaps(data):
+        first[-1] = gaps[0]
+    chosen = itertools.chain([first], picks)
+    source = (map_arrays(functools.partial(_rows, rows=rows), data) for rows in chosen)
+    return Batches(first_batches(source, count, weighted).drawn, math.ceil(total / size))
 
-    return Batches(first_batches(map(batch, picks), count, weighted).drawn, math.ceil(total / size))
+
+def _rows_with_gaps(arrays: Any) -> list[int]:
+    """Of each array that has a NaN, its first such row. Huge and sparse ones are not searched."""
+    found = []
+    for array in arrays_in(arrays):
+        is_dense = isinstance(array, np.ndarray) or "strided" in str(getattr(array, "layout", ""))
+        if is_dense and "float" in str(array.dtype) and 1 < math.prod(array.shape) <= _MOST_VALUES:
+            highest = array.max()  # NaN if any is, and far quicker than a test of each
+            if highest != highest:
+                found.append((array != array).reshape(len(array), -1).any(1).tolist().index(True))
+    return found
 
 
 def _is_numbers(values: Any) -> bool:
@@ -62,8 +78,13 @@ def _is_numbers(values: Any) -> bool:
 
 
 def _rows(array: Any, rows: Any) -> Any:
+    return array[rows] if len(array.shape) else array
+
+
+def _as_array(array: Any) -> Any:
+    """Tables and TensorFlow's tensors cannot be indexed by rows."""
     is_tensorflow = type(array).__module__.startswith("tensorflow")
-    return (array.numpy() if is_tensorflow else array)[rows] if len(array.shape) else array
+    return np.asarray(array) if is_tensorflow or hasattr(array, "iloc") else array
 
 
 def require_repeatable(data: Any) -> None:
@@ -86,6 +107,7 @@ def first_batches(source: Iterable[Any], count: int, weighted: bool) -> Batches:
             break
     if not drawn or not arrays_in(drawn[0].inputs):
         raise InputError(f"The data gave no batch of arrays: pass {_FORMS}.")
+    drawn.sort(key=lambda each: not _rows_with_gaps(each))  # a NaN is met at once
     try:
         return Batches(drawn, len(source) if isinstance(source, Sized) else None)
     except TypeError:  # a stream's loader has the method, but no length

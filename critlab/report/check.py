@@ -17,7 +17,7 @@ HEALTH_OF: dict[Outlook | None, Health] = {
     "unsteady": "doubtful",
 }
 
-_ROWS, _COLUMN, _BAR = 6, 9, 5
+_ROWS, _COLUMN, _BAR = 6, 11, 5
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _LEAST_TOP = 0.2  # of progress, so that noise does not fill the plot
 _COLOURS = {"healthy": "green", "doubtful": "yellow", "failing": "red"}
@@ -27,6 +27,7 @@ class Point(NamedTuple):
     lr: float
     progress: float | None  # None if the loss blew up
     outlook: Outlook | None
+    steps_needed: int | None
 
     @property
     def health(self) -> Health:
@@ -43,7 +44,12 @@ def points(check: Check) -> list[Point]:
     The suggested rate's is left out if it ended early, which it does as soon as it learns.
     """
     return [
-        Point(each.lr, None if each.blew_up else each.progress[: check.steps][-1], each.outlook)
+        Point(
+            each.lr,
+            None if each.blew_up else each.progress[: check.steps][-1],
+            each.outlook,
+            each.steps_needed,
+        )
         for each in check.trials
         if not each.warm_up and (len(each.losses) >= check.steps or each.lr != check.suggested_lr)
     ]
@@ -59,7 +65,9 @@ def check_parts(check: Check, plot: bool = True) -> Iterator[RenderableType]:
     if plot and len(points(check)) > 1:
         yield _Plot(check)
     if check.remedies:
-        yield Group(Text("Tried on the copy", style="bold"), *map(_remedy, check.remedies))
+        lines = (_remedy(each, check.remedies[i + 1 :]) for i, each in enumerate(check.remedies))
+        title = "Tried on the copy" + (", each on top of the last" if check.remedies[1:] else "")
+        yield Group(Text(title, style="bold"), *lines)
 
 
 def _rates(check: Check) -> Iterator[Text]:
@@ -74,22 +82,27 @@ def _rates(check: Check) -> Iterator[Text]:
         yield Text.assemble(("Learning rate: ", "bold"), f"{none}. {yours}")
         return
     use = (option_value(check.suggested_lr), "bold green")
+    if not check.lr_range:
+        yield Text.assemble(
+            ("Learning rate: ", "bold"), "none learned yet; try ", use, f". {yours}"
+        )
+        return
     yield Text.assemble(("Learning rate: ", "bold"), "use ", use, f". {yours}")
-    if check.lr_range:
-        low, high = map(option_value, check.lr_range)
-        run = counted(check.total_steps, "step")
-        yield Text(f"In a run of {run}, rates from {low} to {high} make progress.")
+    low, high = map(option_value, check.lr_range)
+    run = counted(check.total_steps, "step")
+    yield Text(f"In a run of {run}, rates from {low} to {high} make progress.")
     if check.needs_warmup:
         has = ", and your schedule has one" if check.warms_up else ""
         yield Text(f"Your rate needs a warm-up{has}.")
     elif any(each.warm_up for each in check.trials):
         yield Text("A short warm-up did not save your rate.")
-    elif check.lr_range:
+    else:
         yield Text("They need no warm-up.")
 
 
-def _remedy(tried: TriedRemedy) -> Text:
-    result = styled("helps" if tried.helped else "no better", "healthy" if tried.helped else "note")
+def _remedy(tried: TriedRemedy, later: list[TriedRemedy]) -> Text:
+    no_help = "not enough alone" if any(each.helped for each in later) else "no better"
+    result = styled("helps", "healthy") if tried.helped else styled(no_help, "note")
     return Text.assemble(
         f"  {printable(capitalised(tried.change))}: ",
         result,
@@ -101,6 +114,13 @@ def _how_far(trial: Trial) -> str:
     share = trial.progress[-1]
     got = "blew up" if trial.blew_up or share is None else f"progress {max(share, 0):.0%}"
     return f"{got} in {counted(len(trial.losses), 'step')}, at a rate of {option_value(trial.lr)}"
+
+
+def _roughly(steps: int | None) -> str:
+    if steps is None:
+        return ""
+    rounded = float(f"{steps:.1g}")
+    return f"step {rounded:.0f}" if rounded < 1e5 else f"step 1e{math.log10(rounded):.0f}"
 
 
 class _Plot:
@@ -120,6 +140,8 @@ class _Plot:
         for row in rows:
             row.rstrip()
         yield from (row for row in rows if row.plain)
+        if any(each.steps_needed for each in shown):
+            yield Text("Under a rate is the step by which it would have begun to learn.", "dim")
 
     def _fitting(self, found: list[Point], room: int) -> list[Point]:
         """The user's rate, and those nearest the best."""
@@ -143,6 +165,7 @@ class _Plot:
             (("-" if plain else "─") * _COLUMN, "dim"),
             (option_value(point.lr), "bold" if is_own else ""),
             (point.words, colour),
+            (_roughly(point.steps_needed), "dim"),
             ("yours" if is_own else "", "bold"),
         ]
         return [Text(text.center(_COLUMN), style) for text, style in [*reversed(rising), *under]]

@@ -256,13 +256,15 @@ class Trial(Struct, frozen=True, kw_only=True):
     lr: float
     warm_up: int = 0  # the steps over which the rate rose
     losses: Values
-    progress: Values  # the share by which the later half of the losses so far beats the baseline
+    progress: Values  # over the later half of the steps so far: 0 at the baseline, 1 at no loss
     blew_up: bool = False
+    uses_inputs: bool = False  # its outputs came to fit their own targets, beyond chance
     outlook: Outlook | None = None
+    steps_needed: int | None = None  # to begin to learn, as forecast
 
 
 class TriedRemedy(Struct, frozen=True, kw_only=True):
-    """A change that was made on the copy, on top of those that helped before it."""
+    """A change that was made on the copy, on top of those before it."""
 
     code: str  # of the finding
     change: str

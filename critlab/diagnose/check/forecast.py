@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec.structs import replace
+
+from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.session.records import Outlook, Trial
 
-LEARNING = 0.15  # the progress at which a network has begun to learn
 _LEAST_PROGRESS = 0.03  # any less may be noise
 _SLOW = 1.5  # times the run's steps
 _NEAR, _FALLING = -0.5, 0.05  # progress, and its rise over a trial's later half
@@ -21,20 +23,20 @@ _FAR, _EARLY = 30, 0.6
 _LEVEL = 1.5  # times the progress halfway through a trial
 
 
-def progress_of(losses: Sequence[float], baseline: Sequence[float]) -> float:
-    """How far the later half of the losses is below the baseline's, on the same batches."""
-    start, end = len(losses) // 2, len(losses)
-    loss, base = sum(losses[start:]), sum(baseline[start:end])
-    return (base - loss) / (max(abs(base), -loss) or 1)
-
-
-def final_progress(trial: Trial) -> float:
-    last = trial.progress[-1]
-    return -math.inf if last is None else last
-
-
 def _halfway(trial: Trial) -> float:
     return trial.progress[len(trial.progress) // 2] or 0.0
+
+
+def is_promising(trial: Trial) -> bool:
+    """Whether its loss was near the baseline's at its end, and still falling."""
+    last = final_progress(trial)
+    return last > _NEAR and last - _halfway(trial) > _FALLING
+
+
+def _stretch_to_baseline(trial: Trial) -> float:
+    """How many times its steps it takes to get there, if the loss goes on falling as it has."""
+    first, last = trial.progress[0] or 0.0, final_progress(trial)
+    return max(1, first / (first - last)) if first < last < 0 else 1
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Forecast:
     trials: Sequence[Trial]
     steps: int  # at which trials are compared
     total_steps: int
+    start_is_sound: bool  # or a faint sign of learning mostly comes to nothing
 
     def at(self, lr: float) -> Trial | None:
         """The longest trial at that rate, with no warm-up."""
@@ -54,6 +57,12 @@ class Forecast:
             return -math.inf
         return trial.progress[: self.steps][-1] or 0.0
 
+    def has_begun(self, trial: Trial) -> bool:
+        """To learn, however faintly."""
+        last = final_progress(trial)
+        is_faint = self.start_is_sound and trial.uses_inputs and last > _NEAR
+        return not trial.blew_up and (last >= _LEAST_PROGRESS or is_faint)
+
     @cached_property
     def best(self) -> Trial:
         """The fastest to learn. If none has begun within `steps`, the one that got furthest."""
@@ -62,38 +71,41 @@ class Forecast:
         fastest = max(whole, key=lambda each: (self.score(each), len(each.progress)))
         if final_progress(fastest) >= LEARNING:
             return fastest
-        return max(whole, key=lambda each: (not each.blew_up, final_progress(each)))
+        return max(whole, key=lambda t: (self.has_begun(t), not t.blew_up, final_progress(t)))
 
     @property
     def learns(self) -> bool:
         """Whether any rate does."""
-        return final_progress(self.best) >= _LEAST_PROGRESS
+        return self.has_begun(self.best)
 
     @property
-    def is_promising(self) -> bool:
-        """Whether the best trial's loss was near the baseline's at its end, and still falling."""
-        last = final_progress(self.best)
-        return last > _NEAR and last - _halfway(self.best) > _FALLING
+    def is_faint(self) -> bool:
+        """Whether the best loss has yet to beat the baseline clearly, and so ranks rates poorly."""
+        return self.learns and final_progress(self.best) < _LEAST_PROGRESS
 
     @property
     def bar(self) -> float:
         """The progress that counts as learning. It is lower where there is little to learn."""
         last = final_progress(self.best)
         has_levelled = last < _LEVEL * _halfway(self.best)
-        return last / 2 if self.learns and last < LEARNING and has_levelled else LEARNING
+        return last / 2 if _LEAST_PROGRESS <= last < LEARNING and has_levelled else LEARNING
 
     def steps_needed(self, lr: float) -> float:
         """To begin to learn, at a rate no higher than the best."""
         faster = (each for each in self.trials if each.lr > lr / 1.01 and not each.warm_up)
-        return min((self._steps_to_learn(each) * each.lr / lr for each in faster), default=math.inf)
+        found = (self._steps_to_learn(each) * each.lr / lr for each in faster if lr)
+        return min(found, default=math.inf)
 
     def _steps_to_learn(self, trial: Trial) -> float:
         last, count = final_progress(trial), len(trial.progress)
-        if last < self.bar:
-            is_rising = last >= _LEAST_PROGRESS and count >= self.steps
-            return count * self.bar / last if is_rising else math.inf
-        below = [step for step, each in enumerate(trial.progress, 1) if (each or 0) < self.bar]
-        return max([*below, self.steps // 4]) + 1
+        if last >= self.bar:
+            below = [step for step, each in enumerate(trial.progress, 1) if (each or 0) < self.bar]
+            return max([*below, self.steps // 4]) + 1
+        if count < self.steps or trial.blew_up:
+            return math.inf
+        if self.start_is_sound and trial.uses_inputs and final_progress(self.best) < LEARNING:
+            return count * _stretch_to_baseline(trial)  # no rate shows that there is more to learn
+        return count * self.bar / last if last >= _LEAST_PROGRESS else math.inf
 
     def outlook(self, trial: Trial) -> Outlook:
         if trial.blew_up:
@@ -101,11 +113,31 @@ class Forecast:
         if not self.learns:
             return "stalls"
         if trial.warm_up or trial.lr > self.best.lr:
-            share = final_progress(trial) / min(self.bar, final_progress(self.best))
-            return "trains" if share >= 1 else "unsteady" if share >= 0.75 else "too_high"
-        share = self.steps_needed(trial.lr) / self._time if trial.lr else math.inf
+            return self._above_the_best(trial)
+        share = self.steps_needed(trial.lr) / self._time
         in_time = 1 if trial.lr > self.best.lr / _FAR else _EARLY
         return "trains" if share <= in_time else "slow" if share <= _SLOW else "too_low"
+
+    def trains_at(self, lr: float) -> bool:
+        """Beyond doubt."""
+        trial = self.at(lr)
+        is_clear = final_progress(self.best) >= LEARNING
+        return is_clear and trial is not None and self.outlook(trial) == "trains"
+
+    def judged(self, trial: Trial) -> Trial:
+        """With its forecast."""
+        outlook, needed = self.outlook(trial), self.steps_needed(trial.lr)
+        is_known = outlook in ("trains", "slow", "too_low") and not trial.warm_up
+        steps = round(needed) if is_known and math.isfinite(needed) else None
+        return replace(trial, outlook=outlook, steps_needed=steps)
+
+    def _above_the_best(self, trial: Trial) -> Outlook:
+        last, best = final_progress(trial), final_progress(self.best)
+        if self.is_faint:
+            is_level = last > min(best, 0) - _FALLING and trial.lr < _FAR * self.best.lr
+            return "too_high" if not is_level else "trains" if self.has_begun(trial) else "unsteady"
+        share = last / min(self.bar, best)
+        return "trains" if share >= 1 else "unsteady" if share >= 0.75 else "too_high"
 
     @property
     def _time(self) -> float:

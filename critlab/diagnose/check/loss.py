@@ -34,7 +34,7 @@ class Flaw(NamedTuple):
     remedy: str
     mend: Mend | None = None
     change: str = ""  # what the mend does, as in "without the softmax"
-    has_floor: bool = True  # or the loss falls for ever, and its fall shows nothing
+    has_floor: bool = True  # or the loss can fall with nothing learned
 
 
 def loss_flaws(look: Look, task: Task, activation: str | None) -> Iterator[Flaw]:
@@ -200,7 +200,10 @@ class _Tests:
             evidence = f"The loss takes log-probabilities, as nll_loss does, and gets {given}."
             remedy = "End the model in a log_softmax, or give its logits to cross_entropy."
         severity: Severity = "warning" if last == "softmax" else "fault"
-        has_floor = expected == "probabilities" or bool(last and last not in RECTIFIERS)
+        if expected == "probabilities":  # unless the loss normalises, any large output satisfies it
+            has_floor = self._loss(np.ones_like(output)) > 1e-3
+        else:
+            has_floor = bool(last and last not in RECTIFIERS)
         return Flaw(
             "loss_mismatch", severity, evidence, remedy, mend, f"with a {needed}", has_floor
         )

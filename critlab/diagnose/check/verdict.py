@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from critlab.diagnose.check.forecast import LEARNING, Forecast, final_progress
+from critlab.diagnose.check.forecast import Forecast, is_promising
 from critlab.diagnose.check.loss import Flaw
+from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.diagnose.remedies import rerun
 from critlab.diagnose.rules import RULES
 from critlab.formatting import counted, number, option_value
@@ -23,10 +24,11 @@ def check_verdict(session: Session, forecast: Forecast, flaws: Sequence[Flaw]) -
     assert check
     is_stuck = not forecast.learns and check.baseline != "trained"
     # What keeps the copy from learning properly, and can be mended, is more than a doubt.
+    is_weak = not forecast.trains_at(check.lr)
     decisive = {
         each.code
         for each in check.remedies
-        if each.helped and final_progress(each.before) < LEARNING <= final_progress(each.after)
+        if is_weak and each.helped and final_progress(each.after) >= LEARNING
     }
     findings = [_finding(flaw) for flaw in flaws]
     findings += _of_the_start(session, forecast, {flaw.code for flaw in flaws})
@@ -92,7 +94,7 @@ def _with_a_cause(findings: list[Finding], check: Check, forecast: Forecast) -> 
     cause = min(
         causes, key=lambda f: (f.code not in helped, _WORST_FIRST[f.severity]), default=None
     )
-    is_open = forecast.is_promising or len(best.losses) < _TELLING_SHARE * check.total_steps
+    is_open = is_promising(best) or len(best.losses) < _TELLING_SHARE * check.total_steps
     is_near = not own.blew_up and best.lr / 30 < check.lr < 3 * best.lr
     is_sure = not (is_open and is_near) or bool(helped)
     if cause and (cause.severity == "fault" or is_sure):
@@ -115,7 +117,7 @@ def _with_a_cause(findings: list[Finding], check: Check, forecast: Forecast) -> 
     else:
         baseline = "a constant prediction" if check.baseline == "constant" else "the start"
         evidence = f"In up to {counted(len(best.losses), 'step')}, no rate {tried} beat {baseline}."
-        if forecast.is_promising:
+        if is_promising(best):
             evidence += f" At {option_value(best.lr)} the loss was still falling."
     severity: Severity = "fault" if is_sure else "warning"
     return [*findings, Finding(code="stalled", severity=severity, evidence=evidence, remedy=remedy)]
@@ -134,13 +136,15 @@ def _of_the_rate(session: Session, check: Check, forecast: Forecast) -> Iterator
     severity: Severity = "warning" if is_mild else "fault"
     advice = f"Use a rate of {option_value(check.suggested_lr)}."
     if outlook in ("slow", "too_low"):
-        code, needed = "rate_too_low", forecast.steps_needed(check.lr) if check.lr else math.inf
+        code, needed = "rate_too_low", forecast.steps_needed(check.lr)
         evidence = "At a rate of 0, nothing changes."
         if math.isfinite(needed):
             evidence = (
                 f"At {rate} it would take about {float(f'{needed:.1g}'):,.0f} steps to begin to"
                 f" learn, and the run is taken to have {check.total_steps:,}."
             )
+            if session.origin in ("torch", "keras"):
+                advice += " If your run is longer, pass its `total_steps`."
     else:
         code = "rate_too_high"
         evidence = (

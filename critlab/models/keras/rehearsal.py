@@ -19,13 +19,13 @@ from keras.src.trainers.compile_utils import CompileLoss
 from numpy.typing import NDArray
 
 from critlab.errors import InputError
-from critlab.measure.rehearsal import Look, Mend, Setup, TakeStep, Wiring
+from critlab.measure.rehearsal import Look, Losses, Mend, Setup, TakeStep, Wiring
 from critlab.models.batches import Batch
 from critlab.models.inputs import map_arrays
 from critlab.models.interface import NotBuilt
 from critlab.models.keras.loss import copy_of_loss, sent_as_by_fit
 from critlab.models.keras.state import functions_inlined, replaced
-from critlab.models.rehearsing import blaming_the_step, first_rows
+from critlab.models.rehearsing import blaming_the_step, first_rows, standardised
 from critlab.models.streams import borrowed, streams_in
 
 Tensor = Any
@@ -118,7 +118,7 @@ class KerasRehearsal:
     def look(self) -> Look:
         batch = self._batches[0]
         with self.trial() as take_step:
-            loss = take_step(0.0)
+            loss = take_step(0.0).own
         with self.trial(), self._on_copies():
             output = self._output(self._sent(batch.inputs))
         targets = [self._target(each, output) for each in self._batches]
@@ -148,6 +148,10 @@ class KerasRehearsal:
             return None
         other = copy.copy(self)
         other._mend, other._unreached = mend, []
+        if mend.standardise_inputs:
+            if not (batches := standardised(self._batches)):
+                return None
+            other._batches = batches
         vars(other).pop("_step", None)
         return other
 
@@ -179,12 +183,12 @@ class KerasRehearsal:
             moment.value.assign(start)
         batches = itertools.cycle(self._batches)
 
-        def take_step(lr: float) -> float:
+        def take_step(lr: float) -> Losses:
             batch = next(batches)
             self._optimizer.learning_rate = lr
             given = (self._sent(each, as_inputs=False) for each in (batch.target, batch.weights))
             with blaming_the_step(batch):
-                return float(self._step(self._sent(batch.inputs), *given))
+                return Losses(*map(float, self._step(self._sent(batch.inputs), *given).numpy()))
 
         with (
             borrowed(streams_in([self._model]), self._seed),
@@ -194,7 +198,7 @@ class KerasRehearsal:
 
     @functools.cached_property
     def _step(self) -> Callable[..., Tensor]:
-        """Gives the loss without the regularisers' penalties, which a constant would not have."""
+        """Gives the `Losses` less the regularisers' penalties, which a constant has not."""
         model, weights = self._model, [self._copies[index] for index in self._trained]
 
         def step(inputs: Any, target: Any, sample_weights: Any) -> Tensor:
@@ -202,6 +206,10 @@ class KerasRehearsal:
                 output = self._output(inputs)
                 target = self._target(Batch(inputs, target), output)
                 loss = model._compute_loss(inputs, target, output, sample_weights, training=True)
+                mixed = tf.constant(math.nan, loss.dtype)
+                if target is not None:
+                    rolled = map_arrays(lambda a: tf.roll(a, 1, 0), (target, sample_weights))
+                    mixed = model._compute_loss(inputs, rolled[0], output, rolled[1], training=True)
                 penalty = sum(tf.cast(tf.reduce_sum(each), loss.dtype) for each in model.losses)
             for index, original in enumerate(self._originals):
                 if index not in self._trained:
@@ -218,7 +226,7 @@ class KerasRehearsal:
             ]
             if pairs:
                 self._optimizer.apply_gradients(pairs)
-            return loss - penalty if self._loss is not None else loss
+            return tf.stack([loss, mixed]) - (penalty if self._loss is not None else 0)
 
         return tf.function(step, reduce_retracing=True, autograph=False)  # type: ignore[no-any-return]
 

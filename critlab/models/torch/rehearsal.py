@@ -6,6 +6,7 @@ does not, and a loss that reads `model.parameters()` sees the copy too.
 
 import contextlib
 import copy
+import functools
 import inspect
 import itertools
 import math
@@ -21,10 +22,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from critlab.errors import InputError
-from critlab.measure.rehearsal import Look, Mend, TakeStep, Wiring
+from critlab.measure.rehearsal import Look, Losses, Mend, TakeStep, Wiring
 from critlab.models.batches import Batch
 from critlab.models.inputs import map_arrays
-from critlab.models.rehearsing import blaming_the_step, first_rows
+from critlab.models.rehearsing import blaming_the_step, first_rows, standardised, with_mixed_targets
 from critlab.models.streams import borrowed, streams_in
 from critlab.models.torch.last_activation import LastActivation
 from critlab.models.torch.optimisers import copied, parameters_in, rates_of
@@ -33,6 +34,11 @@ from critlab.models.torch.state import (
     check_measurable,
     rewinding,
     unwrapped,
+)
+
+_NO_LOSS = (
+    "The model does not return a loss of its own: pass `loss`, a function of the output and the"
+    " targets, such as F.cross_entropy, or give each batch the `labels` that the model takes."
 )
 
 
@@ -46,11 +52,12 @@ class TorchRehearsal:
         loss: Callable[..., Any] | None,
         optimizer: Optimizer,
         scheduler: Any,
+        max_grad_norm: float | None,
         seed: int,
     ) -> None:
         self._model, self._batches, self._loss = unwrapped(model), batches, loss
         check_measurable(self._model)
-        self._optimizer, self._seed = optimizer, seed
+        self._optimizer, self._max_grad_norm, self._seed = optimizer, max_grad_norm, seed
         self._rates, self.setup = rates_of(optimizer, scheduler)
         # A loss may have weights and buffers of its own.
         self._whole = nn.ModuleList([self._model, *([loss] if isinstance(loss, nn.Module) else [])])
@@ -96,7 +103,7 @@ class TorchRehearsal:
             own = shape if target.shape == targets[0].shape else _resized(shape, targets[0], target)
             try:
                 with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-                    given = torch.tensor(values, dtype=dtype, device=device).expand(own)
+                    given = torch.tensor(values.copy(), dtype=dtype, device=device).expand(own)
                     return float(self._pure_loss(given.contiguous(), target).mean())
             except (RuntimeError, ValueError, IndexError, AssertionError):
                 return math.nan
@@ -132,6 +139,10 @@ class TorchRehearsal:
             if not activations.count:
                 return None
             other._skipped = activations.count
+        if mend.standardise_inputs:
+            if not (batches := standardised(self._batches)):
+                return None
+            other._batches = batches
         other._mend = mend
         return other
 
@@ -149,31 +160,52 @@ class TorchRehearsal:
             trainable = [each for each in weights.values() if each.requires_grad]
             batches = itertools.cycle(self._batches)
 
-            def gradients(batch: Batch) -> Any:
+            @torch.enable_grad()
+            def gradients(batch: Batch, seen: list[Losses]) -> Tensor:
                 for each in trainable:
                     each.grad = None
-                loss = self._loss_at(self._output(batch), batch)
+                output = self._output(batch)
+                loss = self._loss_at(output, batch)
                 if loss.requires_grad and trainable:
                     loss.backward(inputs=trainable)  # no tensor of the user's gets a gradient
+                    if self._max_grad_norm:
+                        nn.utils.clip_grad_norm_(trainable, self._max_grad_norm)
+                if not seen:  # L-BFGS calls this several times
+                    seen.append(Losses(loss.item(), self._mixed_loss(output, batch)))
                 return loss.detach()
 
-            def take_step(lr: float) -> float:
+            def take_step(lr: float) -> Losses:
                 for group, share in zip(optimizer.param_groups, shares, strict=True):
                     group["lr"] = lr * share
-                batch = next(batches)
+                batch, seen = next(batches), list[Losses]()
+                closure: Any = functools.partial(gradients, batch, seen)
                 try:
                     with blaming_the_step(batch):
-                        loss = float(optimizer.step(torch.enable_grad()(lambda: gradients(batch))))
+                        optimizer.step(closure)
+                    torch.clear_autocast_cache()  # or its casts of the weights would go stale
                 except InputError:
                     if all(each.isfinite().all() and each.abs().max() < 1e6 for each in trainable):
                         raise
-                    return math.nan  # some losses refuse a NaN
+                    return Losses(math.nan)  # some losses refuse a NaN
                 self._unreached -= {
                     name for name in self._unreached if weights[name].grad is not None
                 }
-                return loss
+                return seen[0]
 
             yield take_step
+
+    @torch.no_grad()
+    def _mixed_loss(self, output: Any, batch: Batch) -> float:
+        """A model that computes its own loss has to be run again."""
+        target = batch.inputs if batch.target is None and self._loss is not None else batch.target
+        if not (mixed := with_mixed_targets(batch, target)):
+            return math.nan
+        try:
+            return self._loss_at(
+                self._output(mixed) if self._loss is None else output, mixed
+            ).item()
+        except (RuntimeError, ValueError, IndexError):  # the targets are tied to their inputs
+            return math.nan
 
     def _optimizer_of(self, weights: Mapping[str, Tensor]) -> tuple[Optimizer, list[float]]:
         """And each group's share of the rate."""
@@ -227,6 +259,8 @@ class TorchRehearsal:
             args, kwargs = [inputs], {}
         if self._loss is None and batch.target is not None:
             target = self._sent(batch.target)
+            if not batch.target_key and not self._takes([*args, target], kwargs):
+                raise InputError(_NO_LOSS)
             args, kwargs = (
                 (args, kwargs | {key: target})
                 if (key := batch.target_key)
@@ -261,17 +295,19 @@ class TorchRehearsal:
     def _loss_at(self, output: Any, batch: Batch) -> Tensor:
         if self._loss is not None:
             loss = self._loss(output, self._target(batch, output))
-            return loss.mean() if loss.ndim else loss  # type: ignore[no-any-return]
+            if not isinstance(loss, Tensor):
+                raise InputError(
+                    f"`loss` gave a {type(loss).__name__}: return the one tensor that you call"
+                    " backward on."
+                )
+            return loss.mean() if loss.ndim else loss
         parts = output.values() if isinstance(output, Mapping) else output
         parts = parts if isinstance(output, Mapping | list | tuple) else [output]
         named = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
         for each in (named, *parts):
             if isinstance(each, Tensor) and not each.ndim:
                 return each
-        raise InputError(
-            "The model does not return a loss of its own: pass `loss`, a function of the output and"
-            " the targets, such as F.cross_entropy."
-        )
+        raise InputError(_NO_LOSS)
 
 
 def _swap_in(module: nn.Module, twins: Mapping[int, Any]) -> None:

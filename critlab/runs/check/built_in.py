@@ -8,7 +8,7 @@ import numpy as np
 from critlab.config import Config
 from critlab.diagnose.remedies import Remedy
 from critlab.formatting import option_value
-from critlab.measure.rehearsal import Look, Mend, Rehearsal, Setup, TakeStep, Wiring
+from critlab.measure.rehearsal import Look, Losses, Mend, Rehearsal, Setup, TakeStep, Wiring
 from critlab.runs.check.driver import Checker, Listener, Restart
 from critlab.runs.check.search import LONGEST
 from critlab.runs.experiment import Experiment
@@ -60,7 +60,7 @@ class CoreRehearsal:
             labels = [self._experiment.data.y_train[rows] for rows in labels]
             constant = [float(np.square(each, dtype=np.float64).mean()) for each in labels]
         with self.trial() as take_step:
-            return Look(loss=take_step(0.0), targets=labels, constant_losses=constant)
+            return Look(loss=take_step(0.0).own, targets=labels, constant_losses=constant)
 
     def wiring(self) -> Wiring:
         return Wiring(list(self._experiment.network.parameters.by_name))
@@ -71,7 +71,7 @@ class CoreRehearsal:
         experiment.device.write(experiment.network.parameters.values, self._start)
         experiment.device.write(trainer.moments, np.zeros((2, self._start.size), np.float32))
         trainer.go_to(0)
-        yield trainer.step_at
+        yield lambda lr: Losses(trainer.step_at(lr))
 
     def mended(self, mend: Mend) -> None:
         """Its loss and optimiser are critlab's own."""

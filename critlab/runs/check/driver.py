@@ -9,8 +9,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from critlab.config import command_line
-from critlab.diagnose.check.forecast import LEARNING, final_progress
 from critlab.diagnose.check.loss import Flaw, loss_flaws, wiring_flaws
+from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.diagnose.check.verdict import check_verdict, has_helped
 from critlab.diagnose.findings import weighed_hits
 from critlab.diagnose.limits import LIMITS
@@ -54,10 +54,10 @@ class Checker:
         with Recorder() as recorder:
             recorder.begin(session)
             recorder.add(snapshot)
-        search = self._search(rehearsal)
+        search = self._search(rehearsal, session.verdict.health == "healthy")
         flaws = list(loss_flaws(search.look, search.task, session.structure.output_activation))
         if all(flaw.has_floor for flaw in flaws):
-            search.run(start_is_sound=session.verdict.health == "healthy")
+            search.run()
         else:
             search.run_without_progress()
         flaws += wiring_flaws(rehearsal.wiring())
@@ -90,16 +90,25 @@ class Checker:
     ) -> Iterator[TriedRemedy]:
         """Each is tried on top of those before it, since one fault can hide another's remedy."""
         mend, given = Mend(), rehearsal
-        for flaw in flaws:
+        waiting = [*_of_the_inputs(session, search), *flaws]
+        while waiting:
+            flaw = waiting.pop(0)
             if flaw.mend and (mended := given.mended(mend.then(flaw.mend))):
                 mend, rehearsal = mend.then(flaw.mend), mended
                 before, search = search, self._best_of(rehearsal)
                 yield _tried(flaw.code, flaw.change, before, search)
+                last = None if mend.drop_activation else session.structure.output_activation
+                known = {each.code for each in flaws}
+                hidden = [
+                    f for f in loss_flaws(search.look, search.task, last) if f.code not in known
+                ]
+                flaws += hidden
+                waiting += hidden
         if final_progress(search.forecast.best) >= LEARNING or search.baseline == "trained":
             return
         hits, _ = weighed_hits(session, session.snapshots[0], LIMITS)
         code = next((code for code, hit in hits.items() if hit.severity != "note"), None)
-        if code is None or code in {flaw.code for flaw in flaws}:
+        if code is None or code in {flaw.code for flaw in flaws} or mend.standardise_inputs:
             return
         self._announce("Trying a better start")
         if found := restart(rehearsal, hits[code].remedy()):
@@ -109,16 +118,16 @@ class Checker:
             yield tried
 
     def _best_of(self, rehearsal: Rehearsal) -> Search:
-        search = self._search(rehearsal)
+        search = self._search(rehearsal, start_is_sound=True)
         if math.isfinite(search.look.loss):
-            search.find_best(start_is_sound=True)
+            search.find_best()
         else:
-            search.run(start_is_sound=False)
+            search.run()
         return search
 
-    def _search(self, rehearsal: Rehearsal) -> Search:
+    def _search(self, rehearsal: Rehearsal, start_is_sound: bool) -> Search:
         self._planned = self._taken + _USUAL_TRIALS * self._steps
-        return Search(rehearsal, self._steps, self._total, self._on_step)
+        return Search(rehearsal, self._steps, self._total, start_is_sound, self._on_step)
 
     def _announce(self, activity: str) -> None:
         if self._listener:
@@ -139,13 +148,21 @@ class Checker:
             )
 
 
+def _of_the_inputs(session: Session, search: Search) -> Iterator[Flaw]:
+    """The reading's finding on their scale, if it may be what holds the user's rate back."""
+    for each in session.verdict.findings:
+        if each.code == "input_scale" and not search.trains_as_set_up:
+            mend, change = Mend(standardise_inputs=True), "with standardised inputs"
+            yield Flaw(each.code, each.severity, each.evidence, each.remedy, mend, change)
+
+
 def _tried(code: str, change: str, before: Search, after: Search) -> TriedRemedy:
     old, new = before.forecast, after.forecast
     return TriedRemedy(
         code=code,
         change=change,
-        before=replace(old.best, outlook=old.outlook(old.best)),
-        after=replace(new.best, outlook=new.outlook(new.best)),
+        before=old.judged(old.best),
+        after=new.judged(new.best),
         helped=new.learns and has_helped(old.best, new.best),
         suggested_lr=new.safe_rate() if new.learns else None,
     )

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from msgspec.structs import replace
 
-from critlab.diagnose.check.forecast import LEARNING, Forecast, final_progress, progress_of
+from critlab.diagnose.check.forecast import Forecast, is_promising
+from critlab.diagnose.check.progress import LEARNING, final_progress, progress_of, uses_inputs
 from critlab.measure.rehearsal import Rehearsal
 from critlab.measure.targets import constant_losses, task_of
 from critlab.session.records import Baseline, Trial, recorded_list
@@ -32,10 +33,11 @@ class Search:
         rehearsal: Rehearsal,
         steps: int,
         total_steps: int,
+        start_is_sound: bool,
         on_step: Callable[[float], None],
     ) -> None:
         self._rehearsal, self._steps, self._total = rehearsal, steps, total_steps
-        self._on_step = on_step
+        self._is_sound, self._on_step = start_is_sound, on_step
         self.trials: list[Trial] = []
         self.look = rehearsal.look()
         self.task = task_of(self.look)
@@ -45,7 +47,11 @@ class Search:
 
     @property
     def forecast(self) -> Forecast:
-        return Forecast(tuple(self.trials), self._steps, self._total)
+        return Forecast(tuple(self.trials), self._steps, self._total, self._is_sound)
+
+    @property
+    def trains_as_set_up(self) -> bool:
+        return self.forecast.trains_at(self._rehearsal.setup.lr)
 
     def _find_baseline(self) -> list[float]:
         """A constant's losses, or the untrained network's if they are lower or no constant's."""
@@ -56,19 +62,19 @@ class Search:
             if not progress_of([self.look.loss], constant) > LEARNING:
                 return constant
         with self._rehearsal.trial() as take_step:
-            start = [take_step(0.0) for _ in range(count)]
+            start = [take_step(0.0).own for _ in range(count)]
         lead = progress_of(start, constant) if constant else math.nan
         if constant and not lead > LEARNING:
             return constant
         self.baseline = "trained" if lead > 0.5 else "start"
         return start
 
-    def run(self, start_is_sound: bool) -> None:
+    def run(self) -> None:
         lr = self._rehearsal.setup.lr
         if not math.isfinite(self.look.loss):
             self._try(lr)
             return
-        self.find_best(start_is_sound)
+        self.find_best()
         self._settle(lr)
         if self.forecast.learns:
             safe = self.forecast.safe_rate()
@@ -76,9 +82,7 @@ class Search:
             trial = self.forecast.at(safe) or self._run(safe, self._steps // 2, self._steps)
             self.suggested_lr = best.lr if trial.blew_up else safe
             self._try_warm_up(lr)
-        elif self.forecast.is_promising or (
-            start_is_sound and final_progress(self.forecast.best) > 0
-        ):
+        elif is_promising(self.forecast.best):
             self.suggested_lr = self.forecast.best.lr
 
     def run_without_progress(self) -> None:
@@ -86,7 +90,7 @@ class Search:
         trial = self._try(self._rehearsal.setup.lr, self._steps // 4)
         self.trials = [replace(trial, progress=[0.0] * len(trial.losses))]
 
-    def find_best(self, start_is_sound: bool) -> None:
+    def find_best(self) -> None:
         """Climbs from the usual rate until there is a worse one on either side."""
         setup = self._rehearsal.setup
         usual = _FIRST_ADAPTIVE if setup.adaptive else _FIRST_PLAIN
@@ -96,11 +100,23 @@ class Search:
             self._try(lr)
             if sum(len(each.losses) for each in self.trials) >= _MOST_TRIALS * self._steps:
                 break
+        if self.baseline != "trained":
+            self._go_on()
+
+    def _go_on(self) -> None:
+        """For longer, if no trial has learned yet. A sound start gets a second chance."""
         best = self.forecast.best
-        if final_progress(best) < LEARNING and not best.blew_up and self.baseline != "trained":
-            is_hopeful = final_progress(best) > -_TIE / 2 or self.forecast.is_promising
-            if start_is_sound or is_hopeful:
-                self._try(best.lr, most=(LONGEST if start_is_sound else 2) * self._steps)
+        if final_progress(best) >= LEARNING or best.blew_up:
+            return
+        if self._is_sound:
+            longer = self._try(best.lr, most=LONGEST * self._steps)
+            # A rate that is quick to find the constant may be too high to get past it.
+            lower = self.forecast.at(best.lr / 10)
+            is_left = not self.forecast.has_begun(longer) or (lower and is_promising(lower))
+            if lower and is_left and final_progress(longer) < LEARNING:
+                self._try(lower.lr, most=LONGEST * self._steps)
+        elif final_progress(best) > -_TIE / 2 or is_promising(best):
+            self._try(best.lr, most=2 * self._steps)
 
     def _next_rate(self) -> float | None:
         forecast = self.forecast
@@ -154,10 +170,13 @@ class Search:
 
     def _run(self, lr: float, least: int, most: int, warm_up: int = 0) -> Trial:
         losses: list[float] = []
+        mixed: list[float] = []
         progress: list[float] = []
         with self._rehearsal.trial() as take_step:
             for step in range(1, most + 1):
-                losses.append(take_step(lr * min(1, step / (warm_up or 1))))
+                taken = take_step(lr * min(1, step / (warm_up or 1)))
+                losses.append(taken.own)
+                mixed.append(taken.mixed)
                 progress.append(progress_of(losses, self._baseline))
                 self._on_step(losses[-1])
                 blew_up = self._has_blown_up(losses)
@@ -171,6 +190,7 @@ class Search:
             losses=recorded_list(losses),
             progress=recorded_list(progress),
             blew_up=blew_up,
+            uses_inputs=not blew_up and uses_inputs(losses, mixed),
         )
         self.trials.append(trial)
         return trial
@@ -194,4 +214,4 @@ class Search:
         """By rate, each with its outlook."""
         forecast = self.forecast
         ordered = sorted(self.trials, key=lambda each: (each.lr, each.warm_up))
-        return [replace(each, outlook=forecast.outlook(each)) for each in ordered]
+        return [forecast.judged(each) for each in ordered]

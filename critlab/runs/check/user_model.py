@@ -29,6 +29,7 @@ class Training(NamedTuple):
     loss: Any
     optimizer: Any
     scheduler: Any
+    max_grad_norm: float | None
     batch_size: int | None
     total_steps: int | None
 
@@ -64,6 +65,8 @@ def check_model(
     if listener:
         listener(Progress(activity="Reading the start"))
     snapshot, session = OwnModel(model, inputs, choices).snapshot(maps=False, spectrum=False)
+    if rehearsal.setup.warms_up:
+        notes.append("Your rate is taken to be the highest that its schedule reaches.")
     session.notes += notes
 
     def restart(given: Any, _: Remedy) -> Restart | None:
@@ -99,6 +102,10 @@ def _rehearsal(
     if framework == "keras":
         from critlab.models.keras.rehearsal import keras_rehearsal
 
+        if training.max_grad_norm:
+            raise InputError(
+                "`max_grad_norm` is for PyTorch: a Keras optimiser has `global_clipnorm`."
+            )
         return keras_rehearsal(model, batches, loss, optimizer, scheduler, seed)
     import torch
 
@@ -107,13 +114,19 @@ def _rehearsal(
     if loss is not None and (not callable(loss) or isinstance(loss, type)):
         raise InputError(
             "`loss` must be a function of the output and the targets, such as F.cross_entropy or"
-            " nn.MSELoss()."
+            f" nn.MSELoss(), not a {type(loss).__name__}. Call"
+            " check(model, (x, y), loss, optimizer)."
         )
     notes = []
     if optimizer is None:
         optimizer = torch.optim.Adam(list(model.parameters()) or [torch.zeros(1)])
         notes.append("No optimiser was given, so Adam at 0.001 was checked.")
-    return TorchRehearsal(model, batches, loss, optimizer, scheduler, seed), notes
+    rehearsal = TorchRehearsal(
+        model, batches, loss, optimizer, scheduler, training.max_grad_norm, seed
+    )
+    if len({float(group["lr"]) for group in optimizer.param_groups}) > 1:
+        notes.append("Rates are those of the fastest group. The others keep their ratio to it.")
+    return rehearsal, notes
 
 
 def _joined(rehearsal: ModelRehearsal, batches: list[Batch], rows: int) -> Any:
