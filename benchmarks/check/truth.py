@@ -7,6 +7,7 @@ import argparse
 import csv
 import random
 from functools import cache
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import torch
@@ -19,15 +20,22 @@ SCORES = Path(__file__).parent / "scores.csv"
 METHODS = ("adam", "momentum")
 RATES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 NETWORKS = 50  # of each split
+MOST_TENSORS = 32  # of parameters, which at these widths decide the time of a step
 
 
 def sample(split: str) -> list[Case]:
-    """Drawn from each family in turn, with no regard to whether they train."""
+    """Small networks, drawn from each family in turn, with no regard to whether they train."""
+    families: dict[str, list[Case]] = {}
     drawn = [case for case in cases() if case.split == split]
     random.Random(0).shuffle(drawn)
-    families = [case.family for case in drawn]
-    turn = {case.name: families[:index].count(case.family) for index, case in enumerate(drawn)}
-    return sorted(drawn, key=lambda case: turn[case.name])[:NETWORKS]
+    for case in drawn:
+        families.setdefault(case.family, []).append(case)
+    turns = zip_longest(*(filter(_is_small, members) for members in families.values()))
+    return list(islice(filter(None, chain.from_iterable(turns)), NETWORKS))
+
+
+def _is_small(case: Case) -> bool:
+    return len(list(case.build().parameters())) <= MOST_TENSORS
 
 
 @cache

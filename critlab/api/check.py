@@ -35,7 +35,7 @@ def check(
     max_grad_norm: what your PyTorch loop gives `clip_grad_norm_`, if it clips.
     batch_size: for data that has no batches yet. Unset: 64, or 32 for Keras.
     total_steps: the length of your run. Unset: one epoch, and at least 400 steps.
-    steps: of a trial at one rate. A check takes about seven times as many in all.
+    steps: of a trial at one rate. A check takes about five times as many in all.
 
     The result has the `verdict`, `suggested_lr`, `lr_range` and `needs_warmup`. The model, the
     optimiser, the data's order and all random streams are left as they were. `options` are those

@@ -72,8 +72,11 @@ class Rehearsal(Protocol):
 
     def wiring(self) -> Wiring: ...
 
-    def trial(self) -> AbstractContextManager[TakeStep]:
-        """From the start, with the same batches and random numbers every time. One at a time."""
+    def trial(self, mixes: bool = False) -> AbstractContextManager[TakeStep]:
+        """From the start, with the same batches and random numbers every time. One at a time.
+
+        `mixes` asks for the mixed losses, which may cost another forward pass.
+        """
 
     def mended(self, mend: Mend) -> "Rehearsal | None":
         """None if the change cannot be made from outside the model."""

@@ -1,7 +1,7 @@
 """From a few steps at each rate to how a whole run would go.
 
-Below the best rate, a run follows the same path as a faster trial, only in more steps. So 40 steps
-at ten times the rate stand for 400. Above it, only the rate's own trial tells.
+Below the best rate, a run follows the same path as a faster trial, only in more steps. So 30 steps
+at ten times the rate stand for 300. Above it, only the rate's own trial tells.
 """
 
 import math
@@ -133,6 +133,11 @@ class Forecast:
 
     def _above_the_best(self, trial: Trial) -> Outlook:
         last, best = final_progress(trial), final_progress(self.best)
+        plain = self.at(trial.lr) if trial.warm_up else None
+        if plain and last < (trial.progress[: trial.warm_up][-1] or 0) - _FALLING:
+            return "too_high"  # it lost ground once the rate was up
+        if plain and last > max(final_progress(plain), 0) + _FALLING:  # it had fewer full steps
+            return "trains"
         if self.is_faint:
             is_level = last > min(best, 0) - _FALLING and trial.lr < _FAR * self.best.lr
             return "too_high" if not is_level else "trains" if self.has_begun(trial) else "unsteady"
@@ -160,14 +165,16 @@ class Forecast:
         lowest = best * self.steps_needed(best) / (_EARLY * self._time)
         return min(float(f"{lowest:.1g}"), *rates), max(rates)
 
-    def safe_rate(self) -> float:
+    def safe_rate(self, adaptive: bool) -> float:
         """Mostly below the fastest, which tends to end worse, or to collapse later."""
         best = self.best
         if self.score(best) < _LEAST_PROGRESS and final_progress(best) < LEARNING:
             return best.lr
-        lower, higher = (self.at(best.lr * factor) for factor in (0.1, 10))
-        loses_little = lower and self.score(lower) > _CLOSE * self.score(best) > 0
-        if loses_little or (higher and higher.blew_up):
+        neighbours = (self.at(best.lr * factor) for factor in (0.1, 10))
+        lower, higher = (self.score(each) if each else math.nan for each in neighbours)
+        loses_little = lower > _CLOSE * self.score(best) > 0
+        # Plain steps grow with the gradient, so a run near the cliff can still go over it.
+        if loses_little or (higher < _NEAR and not adaptive):
             return float(f"{0.3 * best.lr:.2g}")
-        has_room = higher is not None and self.score(higher) > _LEAST_PROGRESS
-        return best.lr if has_room else float(f"{0.5 * best.lr:.2g}")
+        has_room, lacks_time = higher > _LEAST_PROGRESS, lower < _NEAR
+        return best.lr if has_room or lacks_time else float(f"{0.5 * best.lr:.2g}")

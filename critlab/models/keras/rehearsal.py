@@ -8,7 +8,6 @@ import copy
 import functools
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -27,6 +26,7 @@ from critlab.models.keras.loss import copy_of_loss, sent_as_by_fit
 from critlab.models.keras.state import functions_inlined, replaced
 from critlab.models.rehearsing import blaming_the_step, first_rows, standardised
 from critlab.models.streams import borrowed, streams_in
+from critlab.process_wide import warnings_as
 
 Tensor = Any
 
@@ -103,7 +103,7 @@ class KerasRehearsal:
         if loss is not None:  # its first call makes variables, which a traced step may not
             with self._on_copies():
                 output = self._output(self._sent(batches[0].inputs))
-            with warnings.catch_warnings(action="ignore"):
+            with warnings_as("ignore"):
                 loss(self._target(batches[0], output), output)
 
     def inputs_of(self, batch: Batch) -> Any:
@@ -176,7 +176,7 @@ class KerasRehearsal:
         return other
 
     @contextlib.contextmanager
-    def trial(self) -> Iterator[TakeStep]:
+    def trial(self, mixes: bool = False) -> Iterator[TakeStep]:
         for twin, start in zip(self._copies, self._start, strict=True):
             twin.value.assign(start)
         for moment, start in zip(self._optimizer.variables, self._moments, strict=True):
@@ -192,7 +192,7 @@ class KerasRehearsal:
 
         with (
             borrowed(streams_in([self._model]), self._seed),
-            warnings.catch_warnings(action="ignore"),
+            warnings_as("ignore"),
         ):
             yield take_step
 

@@ -1,7 +1,6 @@
 """A user's optimiser and its schedule, read and copied but never stepped."""
 
 import copy
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch.optim import Optimizer
 
 from critlab.errors import InputError
 from critlab.measure.rehearsal import Setup
+from critlab.process_wide import warnings_as
 
 _LONGEST_WARM_UP = 20_000  # steps
 _PLAIN = (torch.optim.SGD, torch.optim.ASGD, torch.optim.Adadelta, torch.optim.LBFGS)
@@ -46,7 +46,7 @@ def _highest_rates(optimizer: Optimizer, scheduler: Any) -> list[float]:
     weights = {id(each): each for each in parameters_in(optimizer)}
     twin = copied(optimizer, weights, with_state=False)
     scheduler = copy.deepcopy(scheduler, {id(optimizer): twin})
-    with warnings.catch_warnings(action="ignore"):  # that the optimiser has not stepped
+    with warnings_as("ignore"):  # that the optimiser has not stepped
         for step in range(_LONGEST_WARM_UP):
             scheduler.step()
             if max(rates := _rates(twin)) > max(highest):

@@ -11,7 +11,6 @@ import inspect
 import itertools
 import math
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -35,6 +34,7 @@ from critlab.models.torch.state import (
     rewinding,
     unwrapped,
 )
+from critlab.process_wide import warnings_as
 
 _NO_LOSS = (
     "The model does not return a loss of its own: pass `loss`, a function of the output and the"
@@ -102,7 +102,7 @@ class TorchRehearsal:
             target = targets[batch].to(device)
             own = shape if target.shape == targets[0].shape else _resized(shape, targets[0], target)
             try:
-                with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+                with torch.no_grad(), warnings_as("ignore"):
                     given = torch.tensor(values.copy(), dtype=dtype, device=device).expand(own)
                     return float(self._pure_loss(given.contiguous(), target).mean())
             except (RuntimeError, ValueError, IndexError, AssertionError):
@@ -154,7 +154,7 @@ class TorchRehearsal:
         return other
 
     @contextlib.contextmanager
-    def trial(self) -> Iterator[TakeStep]:
+    def trial(self, mixes: bool = False) -> Iterator[TakeStep]:
         with self._on_copies() as weights:
             optimizer, shares = self._optimizer_of(weights)
             trainable = [each for each in weights.values() if each.requires_grad]
@@ -171,7 +171,8 @@ class TorchRehearsal:
                     if self._max_grad_norm:
                         nn.utils.clip_grad_norm_(trainable, self._max_grad_norm)
                 if not seen:  # L-BFGS calls this several times
-                    seen.append(Losses(loss.item(), self._mixed_loss(output, batch)))
+                    mixed = self._mixed_loss(output, batch) if mixes else math.nan
+                    seen.append(Losses(loss.item(), mixed))
                 return loss.detach()
 
             def take_step(lr: float) -> Losses:
@@ -225,7 +226,7 @@ class TorchRehearsal:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
-            stack.enter_context(warnings.catch_warnings(action="ignore"))
+            stack.enter_context(warnings_as("ignore"))
             if "torch._dynamo" in sys.modules:  # or each copy would be compiled anew
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(borrowed(self._streams, self._seed))

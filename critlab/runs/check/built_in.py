@@ -66,7 +66,7 @@ class CoreRehearsal:
         return Wiring(list(self._experiment.network.parameters.by_name))
 
     @contextlib.contextmanager
-    def trial(self) -> Iterator[TakeStep]:
+    def trial(self, mixes: bool = False) -> Iterator[TakeStep]:
         experiment, trainer = self._experiment, self._trainer
         experiment.device.write(experiment.network.parameters.values, self._start)
         experiment.device.write(trainer.moments, np.zeros((2, self._start.size), np.float32))

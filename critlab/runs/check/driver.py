@@ -164,7 +164,7 @@ def _tried(code: str, change: str, before: Search, after: Search) -> TriedRemedy
         before=old.judged(old.best),
         after=new.judged(new.best),
         helped=new.learns and has_helped(old.best, new.best),
-        suggested_lr=new.safe_rate() if new.learns else None,
+        suggested_lr=after.safe_rate() if new.learns else None,
     )
 
 

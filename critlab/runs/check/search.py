@@ -12,8 +12,8 @@ from critlab.measure.rehearsal import Rehearsal
 from critlab.measure.targets import constant_losses, task_of
 from critlab.session.records import Baseline, Trial, recorded_list
 
-STEPS, FEWEST_STEPS = 20, 8
-LONGEST = 3  # trials, in units of `steps`
+STEPS, FEWEST_STEPS = 16, 10
+LONGEST = 4  # trials, in units of `steps`
 
 _FIRST_ADAPTIVE, _FIRST_PLAIN = 1e-2, 1e-1
 _LOWEST, _HIGHEST = 1e-12, 1e3
@@ -53,6 +53,9 @@ class Search:
     def trains_as_set_up(self) -> bool:
         return self.forecast.trains_at(self._rehearsal.setup.lr)
 
+    def safe_rate(self) -> float:
+        return self.forecast.safe_rate(self._rehearsal.setup.adaptive)
+
     def _find_baseline(self) -> list[float]:
         """A constant's losses, or the untrained network's if they are lower or no constant's."""
         count = LONGEST * self._steps
@@ -77,7 +80,7 @@ class Search:
         self.find_best()
         self._settle(lr)
         if self.forecast.learns:
-            safe = self.forecast.safe_rate()
+            safe = self.safe_rate()
             best = self.forecast.best
             trial = self.forecast.at(safe) or self._run(safe, self._steps // 2, self._steps)
             self.suggested_lr = best.lr if trial.blew_up else safe
@@ -116,7 +119,7 @@ class Search:
             if lower and is_left and final_progress(longer) < LEARNING:
                 self._try(lower.lr, most=LONGEST * self._steps)
         elif final_progress(best) > -_TIE / 2 or is_promising(best):
-            self._try(best.lr, most=2 * self._steps)
+            self._try(best.lr, most=3 * self._steps)
 
     def _next_rate(self) -> float | None:
         forecast = self.forecast
@@ -154,7 +157,7 @@ class Search:
         is_high = lr > forecast.best.lr and forecast.outlook(own) != "trains"
         reach = _WARMED_REACH ** (2 if self._rehearsal.setup.warms_up else 1)
         if is_high and lr <= reach * rates[1]:
-            self._run(lr, 2 * self._steps, 2 * self._steps, warm_up=self._steps)
+            self._run(lr, 3 * self._steps, LONGEST * self._steps, warm_up=2 * self._steps)
 
     def _try(self, lr: float, least: int | None = None, most: int | None = None) -> Trial:
         """A trial that the verdict hangs on goes on for longer, if it has yet to learn."""
@@ -172,9 +175,11 @@ class Search:
         losses: list[float] = []
         mixed: list[float] = []
         progress: list[float] = []
-        with self._rehearsal.trial() as take_step:
+        is_open = all(final_progress(each) < LEARNING for each in self.trials)
+        with self._rehearsal.trial(mixes=self._is_sound and is_open) as take_step:
             for step in range(1, most + 1):
-                taken = take_step(lr * min(1, step / (warm_up or 1)))
+                # Squared, a short warm-up spends as long at low rates as a far longer linear one.
+                taken = take_step(lr * min(1, step / (warm_up or 1)) ** 2)
                 losses.append(taken.own)
                 mixed.append(taken.mixed)
                 progress.append(progress_of(losses, self._baseline))

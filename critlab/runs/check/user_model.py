@@ -18,7 +18,9 @@ from critlab.session.live import Progress
 from critlab.session.records import Session
 
 SHORTEST_RUN = 400  # steps: what is forecast unless an epoch is longer
-_PROBES, _PROBE_INPUTS = 4, 64
+# The trials have the last word, so a rough reading serves. A repair is fitted to its inputs.
+_FOR_READING = {"training": True, "probes": 2, "probe_inputs": 32}
+_FOR_TUNING = {"training": True, "probes": 4, "probe_inputs": 64}
 _BATCH_SIZES = {"torch": 64, "keras": 32}  # the latter is `fit`'s
 TUNING = Remedy("Give it a better start.", "critlab.tune(model, inputs)")
 
@@ -48,8 +50,7 @@ def check_model(
     options: dict[str, Any],
     listener: Listener | None,
 ) -> Session:
-    brief = {"training": True, "probes": _PROBES, "probe_inputs": _PROBE_INPUTS}
-    choices = make_choices(**brief | options)
+    choices, tuning = (make_choices(**each | options) for each in (_FOR_READING, _FOR_TUNING))
     framework = framework_of(model)
     if framework is None:
         raise InputError(
@@ -60,7 +61,7 @@ def check_model(
     total = training.total_steps or max(SHORTEST_RUN, batches.per_epoch or 0)
     checker = Checker(steps, total, listener)
     rehearsal, notes = _rehearsal(framework, model, batches.drawn, training, choices.seed)
-    inputs = _joined(rehearsal, batches.drawn, choices.probe_inputs)
+    inputs = _joined(rehearsal, batches.drawn, tuning.probe_inputs)
     rehearsal.look()  # so that a step that cannot be taken is reported as that
     if listener:
         listener(Progress(activity="Reading the start"))
@@ -73,7 +74,7 @@ def check_model(
         changed = []
 
         def tune(copy: Any) -> None:
-            repair = tune_model(OwnModel(copy, inputs, choices))[1].repair
+            repair = tune_model(OwnModel(copy, inputs, tuning))[1].repair
             changed.extend(repair.changed if repair else [])
 
         tuned = given.restarted(tune)
