@@ -7,8 +7,11 @@ The checks are stored, so give `--again` after a change to the rules.
 
 import argparse
 import csv
+import itertools
 import math
+import random
 import statistics
+import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -21,6 +24,7 @@ import torch
 import critlab
 from benchmarks.check import truth
 from benchmarks.check.finder import finder_rates
+from benchmarks.check.reuse import reusing_work
 from benchmarks.diagnosis.corpus import Case
 from benchmarks.diagnosis.label import append
 from benchmarks.diagnosis.train import STEPS, make_optimiser
@@ -41,7 +45,7 @@ class Checked(NamedTuple):
     highest: float
     warm_up: str  # `helps`, `does not` or `not tried`
     remedies: int
-    cost: float  # the call's CPU time, in training steps
+    cost: float  # the call's CPU time, in training steps; NaN if it was not timed
 
 
 def step_seconds(case: Case, method: str) -> float:
@@ -67,7 +71,7 @@ def check(case: Case, method: str, rate: float, step: float) -> Checked:
     reading = critlab.check(
         model, data, task.loss, optimiser, batch_size=task.batch, total_steps=STEPS, progress=False
     )
-    cost, found = round((time.process_time() - began) / step), reading.check
+    cost, found = round((time.process_time() - began) / step, 0), reading.check
     warm_up = "helps" if found.needs_warmup else "does not"
     return Checked(
         *(case.name, method, rate, reading.verdict.health),
@@ -83,11 +87,12 @@ def checks(cases: Sequence[Case], path: Path) -> list[Checked]:
     made = [Checked(*(kind(each) for kind, each in zip(kinds, row, strict=True))) for row in rows]
     known = {each[:3] for each in made}
     check(cases[0], "adam", 1e-3, 1)  # so that no import is timed
-    for case in cases:
-        for method in truth.METHODS:
-            missing = [rate for rate in truth.RATES if (case.name, method, rate) not in known]
-            step = step_seconds(case, method) if missing else 0
+    for index, (case, method) in enumerate(itertools.product(cases, truth.METHODS)):
+        missing = [rate for rate in truth.RATES if (case.name, method, rate) not in known]
+        random.Random(index).shuffle(missing)  # the first is timed
+        with reusing_work():
             for rate in missing:
+                step = step_seconds(case, method) if rate == missing[0] else math.nan
                 made.append(check(case, method, rate, step))
                 append(path, list(Checked._fields), made[-1])
     return made
@@ -120,8 +125,9 @@ def print_agreement(made: Sequence[Checked], cases: dict[str, Case]) -> None:
 
 
 def print_costs(made: Sequence[Checked]) -> None:
+    timed = [each for each in made if math.isfinite(each.cost)]
     for name, mended in (("all", (0, 1)), ("no remedy tried", (0,)), ("with remedies", (1,))):
-        costs = [each.cost for each in made if bool(each.remedies) in mended]
+        costs = [each.cost for each in timed if bool(each.remedies) in mended]
         median, high = np.percentile(costs, [50, 90])
         within = share([cost <= ALLOWED for cost in costs])
         print(f"cost, {name}: median {median:.0f}, 90% under {high:.0f}, allowed: {within}")
@@ -159,6 +165,7 @@ def main() -> None:
     parser.add_argument("--again", action="store_true", help="replace the stored checks")
     args = parser.parse_args()
     truth.use_one_thread()
+    sys.stdout.reconfigure(line_buffering=True)
     path = Path(__file__).parent / f"{args.split}.csv"
     if args.again:
         path.unlink(missing_ok=True)

@@ -48,7 +48,7 @@ def check(
         isinstance(max_grad_norm, int | float) and max_grad_norm > 0
     ):
         raise InputError(f"`max_grad_norm` must be a number above 0, not {max_grad_norm!r}.")
-    training = Training(loss, optimizer, scheduler, max_grad_norm, batch_size, total_steps)
+    training = Training(loss, optimizer, scheduler, batch_size, total_steps, max_grad_norm)
     with ProgressDisplay(brief=True) if progress else nullcontext() as display:
         return Reading._of_session(check_model(model, data, training, steps, options, display))
 

@@ -103,9 +103,11 @@ def _rates(check: Check) -> Iterator[Text]:
 def _remedy(tried: TriedRemedy, later: list[TriedRemedy]) -> Text:
     no_help = "not enough alone" if any(each.helped for each in later) else "no better"
     result = styled("helps", "healthy") if tried.helped else styled(no_help, "note")
+    is_whole = tried.helped and tried.suggested_lr and not later
     return Text.assemble(
         f"  {printable(capitalised(tried.change))}: ",
         result,
+        f". Then use a rate of {option_value(tried.suggested_lr)}." if is_whole else "",
         f"\n    before  {_how_far(tried.before)}\n    after   {_how_far(tried.after)}",
     )
 

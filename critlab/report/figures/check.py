@@ -66,13 +66,14 @@ def trials(axes: Axes, session: Session) -> bool:
         label = option_value(trial.lr) + (", warmed up" if trial.warm_up else "")
         width, look = 2 if trial.lr == check.lr else 1, "--" if trial.warm_up else "-"
         axes.plot(style.floats(trial.losses), look, color=colour, lw=width, label=label)
-    lowest = min(loss for trial in check.trials for loss in trial.losses if loss is not None)
-    highest = first + (_ABOVE_START - 1) * abs(first)
+    losses = [loss for trial in check.trials for loss in trial.losses if loss is not None]
+    lowest, highest = min(losses), min(max(losses), first + (_ABOVE_START - 1) * abs(first))
+    margin = 0.05 * ((highest - lowest) or abs(first))
     axes.set(
         title="Loss at each rate",
         xlabel="step",
         ylabel="training loss",
-        ylim=(lowest - 0.05 * (highest - lowest), highest),
+        ylim=(lowest - margin, highest + margin),
     )
     style.legend(axes, columns=4)
     return True

@@ -19,8 +19,8 @@ from critlab.session.records import Session
 
 SHORTEST_RUN = 400  # steps: what is forecast unless an epoch is longer
 # The trials have the last word, so a rough reading serves. A repair is fitted to its inputs.
-_FOR_READING = {"training": True, "probes": 2, "probe_inputs": 32}
-_FOR_TUNING = {"training": True, "probes": 4, "probe_inputs": 64}
+FOR_READING = {"training": True, "probes": 2, "probe_inputs": 32}
+FOR_TUNING = {"training": True, "probes": 4, "probe_inputs": 64}
 _BATCH_SIZES = {"torch": 64, "keras": 32}  # the latter is `fit`'s
 TUNING = Remedy("Give it a better start.", "critlab.tune(model, inputs)")
 
@@ -31,9 +31,9 @@ class Training(NamedTuple):
     loss: Any
     optimizer: Any
     scheduler: Any
-    max_grad_norm: float | None
     batch_size: int | None
     total_steps: int | None
+    max_grad_norm: float | None = None
 
 
 class ModelRehearsal(Rehearsal, Protocol):
@@ -50,7 +50,7 @@ def check_model(
     options: dict[str, Any],
     listener: Listener | None,
 ) -> Session:
-    choices, tuning = (make_choices(**each | options) for each in (_FOR_READING, _FOR_TUNING))
+    choices, tuning = (make_choices(**each | options) for each in (FOR_READING, FOR_TUNING))
     framework = framework_of(model)
     if framework is None:
         raise InputError(

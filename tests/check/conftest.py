@@ -1,0 +1,1 @@
+from tests.one_thread import seeded_on_one_thread  # noqa: F401
