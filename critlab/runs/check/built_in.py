@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from critlab.config import Config
+from critlab.config.resolve import has_effect
 from critlab.diagnose.remedies import Remedy
 from critlab.formatting import option_value
 from critlab.measure.rehearsal import Look, Losses, Mend, Rehearsal, Setup, TakeStep, Wiring
@@ -33,6 +34,7 @@ def _restart(rehearsal: Rehearsal, remedy: Remedy) -> Restart | None:
         return None
     old, new = rehearsal.config.to_dict(), remedy.config.to_dict()
     changed = (name for name in new if new[name] != old[name] and new[name] is not None)
+    changed = (name for name in changed if name != "lr" and has_effect(name, remedy.config))
     flags = " ".join(f"--{name.replace('_', '-')} {option_value(new[name])}" for name in changed)
     return Restart(
         CoreRehearsal(Experiment(remedy.config), rehearsal.batches), f"with {flags}", remedy
