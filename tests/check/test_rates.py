@@ -236,5 +236,5 @@ def test_it_prints_plots_and_pickles():
 
 
 def test_each_code_is_in_the_manual():
-    manual = (ROOT / "docs" / "check.md").read_text()
+    manual = (ROOT / "docs" / "findings.md").read_text()
     assert all(f"| `{name}` | {code.meaning} |" in manual for name, code in CODES.items())
