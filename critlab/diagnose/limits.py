@@ -21,7 +21,7 @@ class Limit(NamedTuple):
         return Limit(self.warning * factor, self.fault * factor)
 
 
-class Setback(NamedTuple):
+class ByRate(NamedTuple):
     usually: float
     in_warm_up: float  # less, since the rate has further to go
 
@@ -42,10 +42,11 @@ class Limits(NamedTuple):
     # fall that the loss has given back.
     grown_attention: Limit = Limit(2.5e3, 1e4)
     attention_in_doubt: float = 1e3  # with a setback, or while the rate still rises
-    dying: float = 0.75  # the share of a layer's units
-    setback: Setback = Setback(0.35, 0.25)
+    dying: ByRate = ByRate(0.75, 0.65)  # the share of a layer's units
+    setback: ByRate = ByRate(0.35, 0.15)
     weight_growth: float = 5  # the factor since the start
-    setback_with_growth: Setback = Setback(0.7, 0.6)
+    setback_with_growth: ByRate = ByRate(0.7, 0.6)
+    large_update: float = 0.06  # of a layer's weights, in one step
     float16_peak: float = 2e4  # batches that were not measured hold values up to twice as large
 
 

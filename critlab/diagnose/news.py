@@ -2,12 +2,13 @@
 
 from critlab.diagnose.alerts import standing
 from critlab.diagnose.progress import is_on_course
+from critlab.diagnose.rates import rates_at
 from critlab.diagnose.rules import RULES
 from critlab.diagnose.verdict import latest_reading
 from critlab.session.records import Alert, Finding, Session
 
 _QUIET_STEPS = 25
-_BENEFIT_OF_THE_DOUBT = 45  # steps
+_SHORTEST_DOUBT, _LONGEST_DOUBT = 45, 300  # steps, the latter in a warm-up
 
 
 def news(session: Session) -> list[Alert]:
@@ -22,7 +23,7 @@ def news(session: Session) -> list[Alert]:
     found = {each.code: each for each in session.verdict.findings if each.severity != "note"}
     for code, finding in found.items():
         earlier = said[code].finding.severity if code in said else None
-        if earlier not in ("fault", finding.severity) and _is_worth_saying(finding, step):
+        if earlier not in ("fault", finding.severity) and _is_worth_saying(finding, session, step):
             new.append(Alert(step=step, finding=finding))
     # While anything is wrong, one that is gone may only be hidden behind it.
     is_failing = any(finding.severity == "fault" for finding in found.values())
@@ -34,15 +35,14 @@ def news(session: Session) -> list[Alert]:
     return new
 
 
-def _is_worth_saying(finding: Finding, step: int) -> bool:
+def _is_worth_saying(finding: Finding, session: Session, step: int) -> bool:
     """A symptom adds nothing to its cause, except where a NaN began.
 
     A doubtful forecast goes either way, and the first steps soon tell which.
     """
     if finding.cause:
         return finding.code == "not_finite" and finding.layer is not None
-    is_doubt = finding.severity == "warning" and finding.code in _DOUBTS
-    return not is_doubt or step >= _BENEFIT_OF_THE_DOUBT
-
-
-_DOUBTS = [code for code in RULES if RULES[code].forecast]
+    if finding.severity == "fault" or not RULES[finding.code].forecast:
+        return True
+    rates = rates_at(session, step)
+    return step >= (_LONGEST_DOUBT if rates and rates.is_rising else _SHORTEST_DOUBT)

@@ -14,6 +14,7 @@ _CONSTANT_FEATURES, _CONSTANT_OUTPUT = 1e-3, 1e-8
 _NEAR_CHANCE = 0.15  # of the loss of even scores
 _TARGET_VARIANCE = 1.0  # over the training set, by which a regression's targets are standardised
 _SMALL_UPDATE = 1e-5  # a step's change, relative to the weights
+_LONGEST_DIP = 300  # steps
 _SHORTEST_RUN = 20  # steps
 _ABSURD_OUTPUT = 1e3  # a mean square from which the loss falls by shrinking alone
 LEAST_PATIENCE, _MOST_PATIENCE, _PATIENCE_SHARE = 100, 2000, 0.05
@@ -49,14 +50,13 @@ def has_stalled(session: Session, snapshot: Snapshot) -> bool:
     share = progress(session, snapshot)
     if share is None or share >= _STALLED or snapshot.step < patience(session):
         return False
-    if predicts_a_constant(snapshot):
-        return True
-    rates = rates_at(session, snapshot.step)
-    if rates and snapshot.step < rates.warm_up + LEAST_PATIENCE and rates.warm_up > 0:
+    rates, is_constant = rates_at(session, snapshot.step), predicts_a_constant(snapshot)
+    warms_up = rates and rates.warm_up > 0 and snapshot.step < rates.warm_up + LEAST_PATIENCE
+    # A slow start may pass through a constant output, but not for long.
+    if warms_up and not (is_constant and snapshot.step >= _LONGEST_DIP):
         return False
-    if is_regression(session):  # a light reading has only the training loss
-        is_level = abs((snapshot.last_loss or 0) - _TARGET_VARIANCE) < _NEAR_CHANCE
-        return r_squared(session, snapshot) is not None or is_level
+    if is_constant:
+        return True
     if snapshot.accuracy is not None:
         # With many classes the loss moves long before the accuracy does.
         return (loss_fall(session, snapshot, on_test=True) or 0) < _STALLED

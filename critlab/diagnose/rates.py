@@ -8,12 +8,14 @@ from critlab.session.traces import RATE
 
 _FULL = 0.95  # of the peak
 _DECAYED = 0.8
+_STILL_RISING = 0.85  # the share of the steps so far that a warm-up has taken
 
 
 class Rates(NamedTuple):
     now: float
     peak: float
     warm_up: int  # the steps that it took to come near that peak
+    is_rising: bool
 
     @property
     def has_decayed(self) -> bool:
@@ -29,4 +31,5 @@ def rates_at(session: Session, step: int) -> Rates | None:
         return None
     peak = max(rate for _, rate in known)
     reached = next((at for at, rate in known if rate >= _FULL * peak), known[0][0])
-    return Rates(known[-1][1], peak, reached - known[0][0])
+    warm_up = reached - known[0][0]
+    return Rates(known[-1][1], peak, warm_up, warm_up > _STILL_RISING * step)

@@ -21,7 +21,7 @@ class Trends:
         signs = {
             "attention": (largest(reading.attention_logit), _NEAR * LIMITS.attention_in_doubt),
             "peak": (reading.half_precision and largest(reading.peak), LIMITS.float16_peak / 2),
-            "dead": (largest(reading.dead), LIMITS.dying - 0.15),
+            "dead": (largest(reading.dead), LIMITS.dying.in_warm_up - 0.1),
             "weight": (weight, LIMITS.weight_growth / 2 * self._first_weight),
         }
         risen = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from critlab.diagnose import progress
 from critlab.diagnose.alerts import standing
-from critlab.diagnose.limits import Limits, Setback
+from critlab.diagnose.limits import ByRate, Limits
 from critlab.diagnose.rates import Rates, rates_at
 from critlab.diagnose.remedies import Remedy
 from critlab.formatting import printable
@@ -17,7 +17,6 @@ from critlab.session.records import Session, Severity, Snapshot, Values
 
 _FEWEST_INPUTS = 32
 _SLACK = 2
-_STILL_RISING = 0.85  # the share of the steps so far that a warm-up has taken
 _MOST_HEAD_GAIN, _LEAST_SIDE_GAIN = 1e3, 1e-4
 
 
@@ -43,13 +42,15 @@ class Reading:
         usable = last.chi and last.step <= self.now.step
         return Reading(self.session, last, self.limits) if usable else None
 
-    def is_set_back(self, limit: Setback) -> bool:
-        setback = progress.setback(self.session, self.now) or 0
-        return setback >= (limit.in_warm_up if self.is_warming_up else limit.usually)
+    def limit(self, limit: ByRate) -> float:
+        return limit.in_warm_up if self.is_warming_up else limit.usually
+
+    def is_set_back(self, limit: ByRate) -> bool:
+        return (progress.setback(self.session, self.now) or 0) >= self.limit(limit)
 
     @property
     def is_warming_up(self) -> bool:
-        return self.rates is not None and self.rates.warm_up > _STILL_RISING * self.now.step
+        return self.rates is not None and self.rates.is_rising
 
     @functools.cached_property
     def rates(self) -> Rates | None:

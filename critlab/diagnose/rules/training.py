@@ -30,10 +30,11 @@ _DAMAGE = (
 )
 _LARGE_UPDATE = 0.03  # a step's change, relative to the weights
 _LARGE_WEIGHT, _SIZEABLE_WEIGHT = 1, 0.25
-_LOSS_RISE = 3
+_LOSS_RISE = _SOME_GROWTH = 3
 _HUGE_LOSS = 1e3
 # For so many steps a sound run's loss may jump, its tokens merge, and its loss not fall.
 _FIRST_JUMP, _FIRST_DIP, _FIRST_FALL = 25, 35, 45
+_FIRST_TREND = 60  # steps: three medians of the loss
 _LEVEL = 0.95  # of the starting loss
 _NO_WARM_UP, _LONG_WARM_UP = 10, 1000  # steps
 _MERGED, _FALLEN = 0.03, 0.1  # 1 less the cosine, and as a share of that at the start
@@ -66,7 +67,8 @@ def no_warm_up(reading: Reading) -> Hit | None:
     if now.step - first.step > progress.LEAST_PATIENCE and reading.slack("no_warm_up") == 1:
         return None
     # A classifier pools its tokens anyway.
-    if not session.structure.per_token and progress.has_learned(session, now):
+    learned = progress.LEARNED * reading.slack("no_warm_up")
+    if not session.structure.per_token and (progress.progress(session, now) or 0) >= learned:
         return None
     layer = first_where(apart, lambda distance: distance <= merged)
     evidence = (
@@ -107,7 +109,8 @@ def rate_too_high(reading: Reading) -> Hit | None:
     if progress.has_diverged(session, reading.now) or finite.not_finite.check(reading):
         found = _divergence(reading)
     else:
-        found = _damage(reading) or _rising_loss(reading) or _large_steps(reading)
+        found = _damage(reading) or _rising_loss(reading) or _outrun(reading)
+        found = found or _large_steps(reading)
     if not found:
         return None
     # No rate would have done for a start that was at fault, unless this one is far too high.
@@ -182,6 +185,24 @@ def _rising_loss(reading: Reading) -> _Found | None:
         evidence = f"The loss has gone back from {number(now.best_loss)} to {number(loss)}{grown}"
         return "warning", None, evidence
     return None
+
+
+def _outrun(reading: Reading) -> _Found | None:
+    """The rate is still rising, and its steps are already too large for the loss to hold."""
+    now, limits = reading.now, reading.limits
+    update, weight = largest(now.update) or 0, largest(now.weight) or 0
+    if update < limits.large_update or now.step < _FIRST_TREND or not reading.is_warming_up:
+        return None
+    grew = weight > _SOME_GROWTH * (largest(reading.start.now.weight) or math.inf)
+    if not grew or not reading.is_set_back(limits.setback):
+        return None
+    layer = now.update.index(update)
+    evidence = (
+        f"One step changes the weights of {reading.name(layer)} by {percent(update)}, the loss has"
+        f" gone back from {number(now.best_loss)} to {number(now.median_loss)}, and the rate is"
+        " still rising."
+    )
+    return "warning", layer, evidence
 
 
 def _large_steps(reading: Reading) -> _Found | None:

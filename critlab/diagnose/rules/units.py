@@ -44,7 +44,8 @@ def _dying(reading: Reading, shares: Values) -> Hit | None:
     dying = {
         index: share
         for index, (share, then) in enumerate(zip(shares, before, strict=True))
-        if share is not None and share >= max(reading.limits.dying, (then or 0) + _DIED)
+        if share is not None
+        and share >= max(reading.limit(reading.limits.dying), (then or 0) + _DIED)
         if index not in session.structure.skips
     }
     if not dying or not harmed:
