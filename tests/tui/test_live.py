@@ -1,6 +1,7 @@
 """The real app on a session that this process writes as a worker would."""
 
 import pytest
+from textual import events
 
 from critlab.core.devices.gpu import load
 from critlab.errors import InputError
@@ -68,6 +69,18 @@ async def test_quitting_asks_whether_to_detach_or_stop(live, key, stops):
             assert "Detach" in await user.press("q")
             await user.pilot.press(key)
     assert (user.app.return_code, user.app.to_stop) == (0, live.path if stops else None)
+
+
+async def test_keys_that_come_at_once_answer_a_question_only_once(live):
+    with Recorder(live) as recorder:
+        begin(recorder, 2)
+        async with watching(live.path) as user:
+            await user.press("q")
+            question = user.app.screen
+            for key in "dsds":  # as over a slow line, where they are all queued before the first
+                question.post_message(events.Key(key, key))
+            await user.app._task
+    assert (user.app.return_code, user.app.to_stop) == (0, None)
 
 
 async def test_a_refused_run_ends_the_app_with_its_error(live):

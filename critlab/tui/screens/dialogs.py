@@ -51,7 +51,8 @@ class Question(ModalScreen[str | None]):
             self.action_answer(key)
 
     def action_answer(self, key: str | None) -> None:
-        self.dismiss(None if key == "esc" else key)
+        if self.is_active:  # keys that came at once are still queued after the first has answered
+            self.dismiss(None if key == "esc" else key)
 
     def action_move(self, step: int) -> None:
         self._marked = (self._marked + step) % len(self._choices)
