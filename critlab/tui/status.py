@@ -72,10 +72,13 @@ def draw_verdict(canvas: Canvas, view: View, feed: Feed) -> None:
 
 
 def _scores(view: View) -> list[list[Span]]:
-    """The test set's, or else the training loss. A NaN outdates them all."""
+    """The test set's, or else the training loss. A NaN outdates them, and a step the start's."""
     snapshot, traced = view.snapshot, bin_by(view.session, LOSS, view.step)
     if traced and not traced.count:
         return [reading("loss", NOT_FINITE, "bold failing")]
+    # A user's model may train for minutes before its second snapshot.
+    if traced and snapshot.step == 0 < view.step:
+        return [reading("loss", number(traced.mean), "bold")]
     losses = (snapshot.loss, traced.mean if traced else None, snapshot.train_loss)
     loss = next((each for each in losses if each is not None), None)
     scores = (

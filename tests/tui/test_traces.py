@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from msgspec.structs import replace
 
 from critlab.runs.recorder import Recorder
 from critlab.session.claim import claim
@@ -79,3 +80,13 @@ async def test_a_light_reading_overrules_the_snapshot_at_once_and_has_its_age(tm
             await user.sees("FAILING  as of step 1,200, 37 steps ago")
             assert "loss NaN" in user.lines[1] and "critical" not in user.text
             assert "✕" in user.lines[2] and "✕" in user.lines[-2]
+
+
+async def test_the_scores_of_the_start_give_way_to_the_training_loss(tmp_path):
+    made = guarded()
+    made.snapshots = [replace(each, accuracy=0.1, loss=2.3) for each in made.snapshots]
+    async with watching(saved(tmp_path, made), size=(120, 30)) as user:
+        await user.press("home")
+        assert "acc 10.0%" in user.lines[1]
+        await user.press("right")
+        assert "acc" not in user.lines[1] and "loss 1.00" in user.lines[1]
