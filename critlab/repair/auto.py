@@ -10,7 +10,14 @@ from critlab.session.records import Finding, Repair, RepairKind
 # Scaling by the measured gain comes last: it does less, but needs no knowledge of the layers.
 _LADDER: tuple[RepairKind, ...] = ("mend", "rescale", "isometric", "scale")
 # No weights mend these.
-_STRUCTURAL = {"cut_gradient", "wrong_derivative", "samples_mix", "heavy_dropout", "equal_inputs"}
+_STRUCTURAL = {
+    "cut_gradient",
+    "unregistered_layers",
+    "wrong_derivative",
+    "samples_mix",
+    "heavy_dropout",
+    "equal_inputs",
+}
 
 # Findings leave a wide margin for what may train, so a start that only just clears them has a cost
 # too: the CKA with the inputs that it lacks, and more if its inputs hardly differ any longer.

@@ -98,6 +98,7 @@ class Structure(Struct, frozen=True, kw_only=True):
     mixes_first_axis: bool = False
     cuts: list[Cut] = []  # the gains are measured across them
     mismatch: Mismatch | None = None
+    unregistered: list[str] = []  # attributes with layers that the model's parameters lack
 
 
 class Input(Struct, frozen=True):

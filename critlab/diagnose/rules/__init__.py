@@ -18,6 +18,7 @@ RULES = {
         weights.equal_weights,
         wiring.equal_inputs,
         wiring.cut_gradient,
+        wiring.unregistered_layers,
         wiring.wrong_derivative,
         wiring.samples_mix,
         finite.overflow,

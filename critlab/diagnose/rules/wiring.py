@@ -3,7 +3,7 @@
 from critlab.activations import BOUNDS, RECTIFIERS
 from critlab.diagnose.remedies import Remedy, rerun
 from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, rule
-from critlab.formatting import number, printable
+from critlab.formatting import listed, number, printable
 from critlab.session.derived import input_size
 from critlab.session.records import Cut
 
@@ -72,6 +72,22 @@ def _flat_layer(reading: Reading) -> Hit | None:
         lambda: Remedy(text),
         NO_SIGNAL,
     )
+
+
+@rule("Layers are not registered", explains=("stalled",), forecast=False)
+def unregistered_layers(reading: Reading) -> Hit | None:
+    """A PyTorch model calls layers that it holds in a plain list or dict, so they do not train.
+
+    Limits: A warning. Frozen layers are left out.
+    """
+    if not (holders := reading.session.structure.unregistered):
+        return None
+    evidence = (
+        f"The weights in {printable(listed(holders))} are not among the model's parameters(), so"
+        " an optimiser made from those does not train them, and state_dict() does not save them."
+    )
+    text = "Hold them in an nn.ModuleList, ModuleDict or ParameterList, or freeze them."
+    return Hit("warning", None, evidence, lambda: Remedy(text))
 
 
 @rule("A derivative disagrees with the forward pass", forecast=False)

@@ -40,6 +40,7 @@ from critlab.models.torch.state import (
     standing_in,
     unwrapped,
 )
+from critlab.models.torch.unregistered import unregistered_weights
 from critlab.models.torch.updates import before_each_update
 from critlab.models.tracing.batches import Traced, find_plan
 from critlab.models.tracing.cuts import described
@@ -63,6 +64,7 @@ class TorchAdapter:
         self._streams = [torch.default_generator, *own_streams]
         self._originals: dict[int, Tensor] = {}
         self._copied: set[Key] = set()
+        self._unregistered = unregistered_weights(self._model)
 
     @property
     def count(self) -> int:
@@ -125,6 +127,10 @@ class TorchAdapter:
         if outline.structure.mixing == "batch_norm" and outline.divisible and self._mixes(plan):
             cause = other_mixing(bool(plan.attention))
             outline = replace(outline, structure=structs.replace(outline.structure, mixing=cause))
+        used = (weight for block in plan.matrices for weight in block)
+        if holders := sorted({self._unregistered[w] for w in used if w in self._unregistered}):
+            structure = structs.replace(outline.structure, unregistered=holders)
+            outline = replace(outline, structure=structure)
 
         def stored(weights: Iterable[Tensor]) -> list[Tensor]:
             return [self._originals[id(w)] for w in weights if id(w) in self._originals]

@@ -15,6 +15,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from critlab.errors import InputError
 from critlab.models.interface import NotBuilt
 from critlab.models.torch.gpu import full_precision
+from critlab.models.torch.unregistered import unregistered_modules
 
 # Weights are copied, in case a forward pass edits them, unless that would take much memory.
 _LARGEST_COPIED = 2**26
@@ -59,6 +60,7 @@ def standing_in(model: nn.Module, modes: Mapping[nn.Module, bool]) -> Iterator[d
     small = sum(parameter.numel() for parameter in model.parameters()) <= _LARGEST_COPIED
     with contextlib.ExitStack() as stack:
         stack.enter_context(in_plain_sight(model))
+        _shield_unregistered(model, stack)
         stand_ins = {id(buffer): _stand_in(buffer, own=True) for buffer in model.buffers()}
         stand_ins |= {id(weight): _stand_in(weight, own=small) for weight in model.parameters()}
         originals = {id(stand_ins[id(weight)]): weight for weight in model.parameters()}
@@ -75,10 +77,21 @@ def rewinding(model: nn.Module) -> Iterator[None]:
     stand_ins = {id(buffer): buffer.clone() for buffer in model.buffers()}
     stand_ins |= {id(weight): weight for weight in model.parameters()}
     with contextlib.ExitStack() as stack:
+        _shield_unregistered(model, stack)
         for module in list(model.modules()):
             stack.callback(_put_back, module, vars(module).copy())
             _isolate(module, stand_ins)
         yield
+
+
+def _shield_unregistered(model: nn.Module, stack: contextlib.ExitStack) -> None:
+    """Layers in a plain list run too, and would keep running statistics of what they saw."""
+    for module in unregistered_modules(model):
+        buffers = dict(module.named_buffers(recurse=False))
+        if type(module._buffers) is dict and not any(map(nn.parameter.is_lazy, buffers.values())):
+            stack.callback(_put_back, module, vars(module).copy())
+            copies = {name: buffer.clone() for name, buffer in buffers.items()}
+            vars(module)["_buffers"] = module._buffers | copies
 
 
 def _stand_in(tensor: Tensor, own: bool) -> Tensor:
