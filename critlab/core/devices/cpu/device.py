@@ -34,7 +34,7 @@ _FEW_SAMPLES = 6  # beyond this, a pack with empty lanes costs less than one sam
 class CpuDevice:
     kind = "cpu"
     index = 0
-    chunk_bytes = 2**22
+    chunk_bytes = 2**21
     kept_bytes = 2**28
 
     def __init__(self) -> None:
