@@ -15,8 +15,8 @@ import tempfile
 from pathlib import Path
 
 CASES = {  # epochs for about two minutes
-    "resnet": ({"depth": 3, "width": 16}, 45),
-    "transformer": ({"depth": 3, "width": 48}, 24),
+    "resnet": ({"depth": 3, "width": 16}, 90),
+    "transformer": ({"depth": 3, "width": 48}, 38),
 }
 BATCH = 128
 
