@@ -60,6 +60,15 @@ def with_a_log():
     return nn.Sequential(nn.Flatten(), *parts)
 
 
+class Viewing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.head = nn.Conv2d(1, 4, 3), nn.Linear(100, 10)
+
+    def forward(self, x):
+        return self.head(self.conv(x).relu().view(len(x), -1))
+
+
 def broken():
     return 1 / 0
 
@@ -198,6 +207,10 @@ def test_a_nan_from_a_formula_is_traced_to_its_layer(nets):
     finding = session.verdict.findings[0]
     assert (session.status, finding.code) == ("diverged", "not_finite")
     assert 1 < finding.step <= session.diverged_at and "Logarithm" in finding.layer
+
+
+def test_a_class_that_views_its_images_trains(nets):
+    assert run("nets.py:Viewing").status == "finished"
 
 
 def test_regression_on_a_table(nets):

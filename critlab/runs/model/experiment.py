@@ -112,11 +112,10 @@ class ModelExperiment:
 
     @torch.no_grad()
     def _test(self) -> tuple[float | None, float | None]:
-        """The loss and the accuracy. It draws from a copy of the streams, if it draws at all."""
+        """The loss and the accuracy."""
         setup, size = self._setup, self.config.batch_size
         total, rows = torch.zeros(2, dtype=torch.float64, device=setup.device), self._test_rows()
-        kept = setup.streams.state
-        with setup.streams.in_use():
+        with setup.streams.in_use(advance=False):
             setup.model.eval()
             for some in rows.split(max(size, 64)):
                 y = _rows(setup.y_test, some, setup)
@@ -124,7 +123,6 @@ class ModelExperiment:
                 total[0] += setup.loss(output, y) * len(some)
                 total[1] += 0 if self.config.is_regression else (output.argmax(1) == y).sum()
             setup.model.train()
-        setup.streams.state = kept
         loss, accuracy = map(recorded, (total / len(rows)).tolist())
         return loss, None if loss is None or self.config.is_regression else accuracy
 
@@ -142,7 +140,7 @@ class ModelExperiment:
         parts = {
             MODEL: weights_of(self._setup.model),
             _MOMENTS: moments_of(self._optimizer) if self._optimizer else {},
-            _STREAMS: self._setup.streams.state,
+            _STREAMS: self._setup.streams.arrays(),
         }
         named = {prefix + key: each for prefix, own in parts.items() for key, each in own.items()}
         return {"step": np.array(self.step), **named}
@@ -157,7 +155,7 @@ class ModelExperiment:
         load_weights(self._setup.model, part(MODEL), "The checkpoint")
         if self._optimizer:
             load_moments(self._optimizer, part(_MOMENTS))
-        self._setup.streams.state |= part(_STREAMS)
+        self._setup.streams.restore(part(_STREAMS))
 
 
 def as_run(session: Session, setup: Setup, total_steps: int, per_epoch: int) -> Session:
@@ -183,4 +181,5 @@ def _order(setup: Setup, epoch: int) -> Tensor:
 
 
 def _rows(tensor: Tensor, rows: Tensor, setup: Setup) -> Tensor:
-    return tensor.index_select(0, rows.to(tensor.device)).to(setup.device, non_blocking=True)
+    """Indexing keeps the layout in memory, which `index_select` does not."""
+    return tensor[rows.to(tensor.device)].to(setup.device, non_blocking=True)

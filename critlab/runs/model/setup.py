@@ -1,5 +1,6 @@
 """A user's model with its data, loss and optimiser, on a device and ready for a first step."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,8 @@ class Setup:
         self.streams = Streams(config.seed, self.device)
         with self.streams.in_use():
             self.model = self._build()
+        with self.streams.in_use(advance=False):
+            self._put_channels_last()
         if config.weights:
             arrays = read_arrays(Path(config.weights))
             weights = network_arrays(arrays)
@@ -98,11 +101,22 @@ class Setup:
         return SGDW(groups, config.lr, 0.9 if config.optimizer == "momentum" else 0, fused=fused)
 
     def _placed(self, array: NDArray[Any]) -> Tensor:
-        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        tensor = torch.from_numpy(_own(array))
         if self.device.type == "cpu":
             return tensor
         fits = tensor.nbytes < _DATA_SHARE * torch.cuda.mem_get_info(self.device)[0]
         return tensor.to(self.device) if fits else tensor
+
+    def _put_channels_last(self) -> None:
+        """A CPU convolves faster so. A model that calls `view` on an image cannot take it."""
+        if self.x_test.ndim != 4 or self.device.type != "cpu":
+            return
+        data = self.data
+        train, test = (torch.from_numpy(_own(x)).movedim(3, 1) for x in (data.x_train, data.x_test))
+        with contextlib.suppress(RuntimeError), torch.no_grad():
+            self.model.eval()(test[[0, -1]])
+            self.x_train, self.x_test = train, test
+        self.model.train()
 
     def _build(self) -> nn.Module:
         builder, shape, outputs = self.builder, tuple(self.x_test.shape[1:]), self.data.outputs
@@ -133,9 +147,14 @@ def scores_in(output: Any) -> Any:
     return getattr(output, "logits", output)
 
 
+def _own(array: NDArray[Any]) -> NDArray[Any]:
+    """In order and writable, as PyTorch wants it, with a copy only if it is not so yet."""
+    return np.require(array, requirements=["C", "W"])
+
+
 def _laid_out(x: NDArray[np.float32]) -> NDArray[np.float32]:
     """Tables as (N, features), and images as (N, C, H, W)."""
-    return x[:, 0, 0] if x.shape[1:3] == (1, 1) else x.transpose(0, 3, 1, 2)
+    return x[:, 0, 0] if x.shape[1:3] == (1, 1) else x.transpose(0, 3, 1, 2).copy()
 
 
 def _targets(y: NDArray[Any]) -> NDArray[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-State = dict[str, NDArray[Any]]
+Arrays = dict[str, NDArray[Any]]
 
 
 class Streams:
@@ -20,39 +20,48 @@ class Streams:
         if device.type == "cuda":
             torch.cuda.init()
             self._generators["cuda"] = torch.cuda.default_generators[device.index]
-        outside = self._read()
-        random.seed(seed)
-        np.random.seed(seed)
-        for generator in self._generators.values():
-            generator.manual_seed(seed)
-        self.state = self._read()
-        self._write(outside)
+        self._states = self._read()
+        with self.in_use():
+            random.seed(seed)
+            np.random.seed(seed)
+            for generator in self._generators.values():
+                generator.manual_seed(seed)
 
     @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self, advance: bool = True) -> Iterator[None]:
         outside = self._read()
-        self._write(self.state)
+        self._write(self._states)
         try:
             yield
         finally:
-            self.state = self._read()
+            if advance:
+                self._states = self._read()
             self._write(outside)
 
-    def _read(self) -> State:
-        _, words, gauss = random.getstate()
-        numpy: Any = np.random.get_state()
+    def arrays(self) -> Arrays:
+        (_, words, gauss), (_, key, *position) = self._states["python"], self._states["numpy"]
         return {
             "python": np.array(words, np.uint32),
             "python_gauss": np.array([] if gauss is None else [gauss]),
-            "numpy": numpy[1],
-            "numpy_position": np.array(numpy[2:], np.float64),
-            **{name: each.get_state().numpy() for name, each in self._generators.items()},
+            "numpy": key,
+            "numpy_position": np.array(position, np.float64),
+            **{name: self._states[name].numpy() for name in self._generators},
         }
 
-    def _write(self, state: State) -> None:
-        gauss = next(iter(state["python_gauss"].tolist()), None)
-        random.setstate((random.Random.VERSION, tuple(state["python"].tolist()), gauss))
-        position, has_gauss, gauss = state["numpy_position"].tolist()
-        np.random.set_state(("MT19937", state["numpy"], int(position), int(has_gauss), gauss))
+    def restore(self, arrays: Arrays) -> None:
+        """A device that the run has not been on keeps its seed."""
+        gauss = next(iter(arrays["python_gauss"].tolist()), None)
+        self._states["python"] = random.Random.VERSION, tuple(arrays["python"].tolist()), gauss
+        position, has_gauss, gauss = arrays["numpy_position"].tolist()
+        self._states["numpy"] = "MT19937", arrays["numpy"], int(position), int(has_gauss), gauss
+        self._states |= {key: torch.tensor(arrays[key]) for key in self._generators.keys() & arrays}
+
+    def _read(self) -> dict[str, Any]:
+        states = {name: each.get_state() for name, each in self._generators.items()}
+        return {"python": random.getstate(), "numpy": np.random.get_state(), **states}
+
+    def _write(self, states: dict[str, Any]) -> None:
+        random.setstate(states["python"])
+        np.random.set_state(states["numpy"])
         for name, generator in self._generators.items():
-            generator.set_state(torch.tensor(state[name]))
+            generator.set_state(states[name])
