@@ -108,7 +108,8 @@ def _parts(feed: SweepFeed) -> Iterator[RenderableType]:
             best = max(rows, key=lambda row: row.mean(score) or -math.inf)
             where = spelt(sweep.settings(best.point))
             yield Text(f"The best {measure.name} is {measure.text(best.mean(score))}, at {where}.")
-    if line := _critical_line(sweep, rows):
+    # Training moves chi, so beside a trainability diagram theory's line says nothing.
+    if not (feed.trained and sweep.trainable) and (line := _critical_line(sweep, rows)):
         yield _line_table(sweep, line)
     if _is_flat(sweep):
         yield Text(_FLAT)
