@@ -24,7 +24,7 @@ class Case:
 
     @property
     def split(self) -> str:
-        """`fit` or `held_out`."""
+        """`fit`, `held_out`, or `reserve` for the repairs' own held-out families."""
         return FAMILIES[self.family].split
 
     @property
@@ -57,8 +57,10 @@ class Outcome:
     outcome: str  # trains, fails or neither
 
 
-def cases() -> list[Case]:
-    drawn = [(f.name, i, f.draw(i)) for f in FAMILIES.values() for i in range(len(f.plan))]
+def cases(*splits: str) -> list[Case]:
+    """Without `splits`, those that judge the diagnosis."""
+    families = [f for f in FAMILIES.values() if f.split in (splits or ("fit", "held_out"))]
+    drawn = [(f.name, i, f.draw(i)) for f in families for i in range(len(f.plan))]
     return [Case(f"{family}-{index:02}-{k}", family, k) for family, index, k in drawn]
 
 

@@ -52,7 +52,7 @@ class Family:
     mistakes: Sequence[Recipe]  # each is laid over a usual recipe
     harsh: Sequence[Recipe] = ()  # bolder still
     more: str = ""  # tiers after PLAN, chosen to even out the family's share of failures
-    split: Literal["fit", "held_out"] = "fit"
+    split: Literal["fit", "held_out", "reserve"] = "fit"
 
     @property
     def plan(self) -> str:

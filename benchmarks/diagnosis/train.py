@@ -24,7 +24,15 @@ def run(
 
     A copy of `start` is trained in place of the case's own. The rate rises for `warm_up` steps.
     """
-    task, model = case.task, case.build() if start is None else copy.deepcopy(start)
+    model = case.build() if start is None else copy.deepcopy(start)
+    return train(case, model, rate, warm_up, method)
+
+
+def train(
+    case: Case, model: nn.Module, rate: float, warm_up: int = 0, method: str = "adam"
+) -> float:
+    """As `run`, in place."""
+    task = case.task
     x = task.rescale(task.x_train, case.knobs.scale)
     optimiser = make_optimiser(method, model, rate)
     torch.manual_seed(case.seed)

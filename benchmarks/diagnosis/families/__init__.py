@@ -32,6 +32,7 @@ from benchmarks.diagnosis.families import (
     pixelcnn,
     pointnet,
     regression,
+    reserve,
     resmlp,
     resnet,
     resnext,
@@ -62,3 +63,4 @@ _MODULES = (
     *(squeezenet, pixelcnn, albert, gat, rwkv, convlstm),
 )
 FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
+FAMILIES |= {family.name: family for family in reserve.FAMILIES}
