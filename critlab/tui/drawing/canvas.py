@@ -8,6 +8,7 @@ from rich.cells import cell_len, set_cell_size
 from textual.geometry import Region
 
 from critlab.formatting import printable
+from critlab.tui.drawing.inks import over
 
 Span = tuple[str, str]  # text and its ink
 Link = Callable[[int, int], str]  # from a column and row to the action that a click there runs
@@ -66,7 +67,7 @@ class Canvas:
         """Write one character on the background that is there."""
         if self._holds(x, y):
             _, on, shade = self.inks[self._top + y][self._left + x].partition("on ")
-            self.paste(x, y, [char], [f"{ink} {on}{shade}"])
+            self.paste(x, y, [char], [f"{over(ink, shade)} {on}{shade}"])
 
     def shade(self, x: int, y: int, background: str) -> None:
         """Change a cell's background and nothing else."""

@@ -56,6 +56,12 @@ def grey(fraction: float) -> str:
     return f"grey:{level(fraction)}"
 
 
+def over(ink: str, background: str) -> str:
+    """Inks are made to show on the theme's background, which a strong grey is far from."""
+    scale, _, step = background.partition(":")
+    return f"bold {grey(0)}" if scale == "grey" and int(step) > STEPS / 2 else ink
+
+
 def ramp(index: int, count: int) -> str:
     """The colour of one of `count` ordered curves."""
     return f"ramp:{level(index / max(count - 1, 1))}"
