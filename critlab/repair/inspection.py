@@ -12,6 +12,7 @@ _LARGE_VARIANCE = 15  # times the fan-in. He's is 2, and an isometry of sigmoids
 _FEWEST_VALUES = 8
 _LARGEST_SIDE = 256  # of the corner of a matrix whose spectrum is taken
 _SHUFFLES, _SPIKE = 8, 1.25
+_GROWN = 1e-4, 0.1  # biases that began at zero reach such sizes together, which looks like a draw
 _ERRORS = 5  # standard errors
 
 
@@ -88,6 +89,8 @@ def _learned_bias(layers: list[Layer]) -> str | None:
     if len(drawn) < 3:  # too few to show a common draw
         return drawn[0][0] if drawn else None
     usual = np.median([size_of(bias) for _, bias in drawn])
+    if _GROWN[0] < usual < _GROWN[1]:
+        return drawn[0][0]
     for name, bias in drawn:
         error = _ERRORS / math.sqrt(bias.size)
         if abs(math.log(size_of(bias) / usual)) > error or abs(bias.mean()) > error * usual:

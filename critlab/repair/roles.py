@@ -12,6 +12,7 @@ from critlab.repair.isometry import ACTIVATIONS
 
 _SUMS = {"add", "radd", "iadd", "addv2", "addn", "sub", "isub", "subtract"}
 _PRODUCTS = {"mul", "rmul", "imul", "multiply"}
+_COMPLEMENTS = {"rsub", "sub"}
 _SPLITS = {"chunk", "split"}
 
 
@@ -187,18 +188,25 @@ class Roles:
         """Of the two sides of a product, the gate is the one with a sigmoid, or else with any
         activation, or else the later."""
         found: Literal["open", "shut"] | None = None
+        gated = 0  # the products so far, as bits
         for index in ahead[1:]:
             sources = self.steps[index].sources
+            if self.steps[index].kind not in _PRODUCTS or len(sources) != 2:
+                continue
             others = [each for each in sources if not self._bare[each] >> part.step & 1]
-            if self.steps[index].kind not in _PRODUCTS or len(sources) != 2 or len(others) != 1:
+            if len(others) != 1:
+                # A gate on what it has gated before holds a state, and new input passes if it shuts.
+                fresh = [each for each in sources if not self._bare[each] & gated]
+                if len(fresh) == 1 and self.steps[fresh[0]].kind not in _COMPLEMENTS:
+                    return "shut" if part.activation == "sigmoid" else found
                 continue
             (other,) = others
             (own,) = set(sources) - {other}
             if found is None and self._gate_rank(own) < self._gate_rank(other):
                 return None
-            found = "open"
+            found, gated = "open", gated | 1 << index
             is_input = self._bare[other] & self._feeding[role.call.entry or 0]
-            if is_input and self.steps[own].kind in ("rsub", "sub"):
+            if is_input and self.steps[own].kind in _COMPLEMENTS:
                 return "shut"
         return found
 

@@ -157,6 +157,25 @@ def test_a_router_starts_even_and_its_experts_pass_the_signal_linearly():
     torch.testing.assert_close(model[:-1](inputs[:32] + inputs[32:]), halves, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_gate_of_a_hand_written_recurrence_lets_new_input_in(order):
+    class Mean(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.value, self.gate = nn.Linear(8, 8), nn.Linear(8, 8)
+
+        def forward(self, x):
+            states, values, gates = [torch.zeros(len(x), 8)], self.value(x), self.gate(x).sigmoid()
+            for value, gate in zip(values.unbind(1), gates.unbind(1), strict=True):
+                kept, taken = (gate, 1 - gate)[::order]
+                states.append(kept * states[-1] + taken * value)
+            return torch.stack(states[1:], 1)
+
+    model = nn.Sequential(*(Mean() for _ in range(4)), nn.Linear(8, 2))
+    tune(model, torch.randn(64, 4, 8), "isometric")
+    assert all((order * mean.gate.bias).sigmoid().max() < 0.25 for mean in model[:-1])
+
+
 def test_hard_attention_is_softened():
     torch.manual_seed(0)
     layers = [nn.TransformerEncoderLayer(16, 2, 32, 0.0, batch_first=True) for _ in range(3)]
@@ -190,6 +209,14 @@ def test_a_trained_model_is_redrawn_only_when_that_is_asked_for(optimizer, rate,
     assert (reading.repair.kind, changed(model, before)) == ("trained", [])
     assert reading.verdict.health != "healthy" and 'method="isometric"' in reading.notes[-1]
     assert tune(model, inputs, "isometric").repair.changed == changed(model, before) != []
+
+
+def test_biases_that_grew_from_zero_are_a_sign_of_training():
+    model = mlp(6, width=32)
+    for layer in model[::2]:
+        nn.init.kaiming_normal_(layer.weight), nn.init.zeros_(layer.bias)
+    assert accuracy_after(model, 1e-3, steps=100) > 0.5
+    assert tune(model, 1e4 * images()[0][:64]).repair.kind == "trained"
 
 
 def test_drawn_biases_and_an_isometric_start_are_no_signs_of_training():
