@@ -1,7 +1,4 @@
-"""Train the held-out networks that fail again, after each of the usual cures.
-
-python -m benchmarks.repair.peers
-"""
+"""Train the networks that fail again, after each of the usual cures."""
 
 import csv
 import warnings
@@ -50,11 +47,9 @@ def stored(path: Path) -> list[dict[str, str]]:
     return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
 
 
-def main() -> None:
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
+def train_peers(split: str) -> None:
     known, done = outcomes(), {(row["name"], row["method"]) for row in stored(PEER_OUTCOMES)}
-    failing = [c for c in cases() if c.split == "held_out" and known[c.name].outcome == "fails"]
+    failing = [case for case in cases(split) if known[case.name].outcome == "fails"]
     for peer in PEERS:
         for case in failing:
             if (case.name, peer.__name__) not in done:
@@ -62,7 +57,3 @@ def main() -> None:
                 after = peer(case)
                 row = case.name, peer.__name__, after.progress, after.best_rate, after.outcome
                 append(PEER_OUTCOMES, ["name", "method", "progress", "best_rate", "outcome"], row)
-
-
-if __name__ == "__main__":
-    main()
