@@ -195,7 +195,7 @@ class Roles:
                 continue
             others = [each for each in sources if not self._bare[each] >> part.step & 1]
             if len(others) != 1:
-                # A gate on what it has gated before holds a state, and new input passes if it shuts.
+                # A gate on what it has gated before holds a state: shut, it lets new input pass.
                 fresh = [each for each in sources if not self._bare[each] & gated]
                 if len(fresh) == 1 and self.steps[fresh[0]].kind not in _COMPLEMENTS:
                     return "shut" if part.activation == "sigmoid" else found
