@@ -10,6 +10,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
+from critlab.api.result import Result
 from critlab.errors import InputError
 from critlab.models.inputs import ProbeInputs
 from critlab.models.model import make_choices
@@ -114,7 +115,13 @@ class WatchCallback:
         self._logged = self._stopped_for = None
         self._total_steps = options.get("total_steps")
         self._latest = self._lab = watcher_for(
-            model, inputs, self._choices, on_every_rank=True, starts=False, **options
+            model,
+            inputs,
+            self._choices,
+            on_every_rank=True,
+            starts=False,
+            as_result=Result.of,
+            **options,
         )
         return self._lab
 

@@ -151,6 +151,7 @@ def watch(
         on_fault=on_fault,
         total_steps=total_steps,
         steps_per_epoch=steps_per_epoch,
+        as_result=Result.of,
     )
 
 

@@ -44,7 +44,7 @@ class Watcher:
     """What `critlab.watch` returns. Call `step` after each update of the weights.
 
     The session ends with the `with` block, at `close`, or else when the program does.
-    Unless it `starts` at once, it waits for `start`.
+    Unless it `starts` at once, it waits for `start`. `as_result` makes a session what users get.
     """
 
     def __init__(
@@ -61,10 +61,11 @@ class Watcher:
         total_steps: int | None = None,
         steps_per_epoch: int | None = None,
         starts: bool = True,
+        as_result: Callable[[Session], Session] = lambda session: session,
     ) -> None:
         _check(out, overwrite, resume, on_fault)
         every, total_steps = _count("every", every), _count("total_steps", total_steps)
-        self.model, self._on_fault = model, on_fault
+        self.model, self._on_fault, self._as_result = model, on_fault, as_result
         self.steps = 0
         self.stopped = False  # by `critlab stop` or a viewer: a loop may take the hint
         self.path: Path | None = None
@@ -93,17 +94,18 @@ class Watcher:
 
     @property
     def session(self) -> Session:
-        return self._monitor.session
+        """As it stands, with `to_frame` and `plot`."""
+        return self._as_result(self._monitor.session)
 
     @property
     def verdict(self) -> Verdict:
         """As of the latest reading, whose step it has."""
-        return self.session.verdict
+        return self._monitor.session.verdict
 
     @property
     def metrics(self) -> dict[str, float]:
         """The latest reading's figures, for any logger. They change when `verdict.step` does."""
-        return flat_metrics(self.session)
+        return flat_metrics(self._monitor.session)
 
     def start(self, step: int | None = None) -> None:
         """Take the first snapshot, of a model that has trained for so many steps already."""
@@ -171,6 +173,9 @@ class Watcher:
             with self._ending():
                 recorder.end_diverged(recent[-1][0])
         self._end("stopped" if why_stopped else "finished", why_stopped)
+
+    def __repr__(self) -> str:
+        return f"<Watcher at {self.path}: {self.session!r}>" if self.path else "<Watcher, idle>"
 
     def __enter__(self) -> Self:
         return self

@@ -33,6 +33,14 @@ def clock(monkeypatch):
     return now
 
 
+def test_its_session_has_tables_and_prints_briefly_while_it_trains(out):
+    with critlab.watch([np.tanh], INPUTS, out=out) as lab:
+        lab.step(1.0)
+        assert list(lab.session.to_frame("layers")["step"]) == [0]
+        assert repr(lab).startswith(f"<Watcher at {out}: <Session, running: healthy")
+        assert critlab.readout(lab).startswith("Verdict: healthy")
+
+
 def test_a_viewer_follows_the_weights_as_they_change(out):
     scale = np.ones(())
     with critlab.watch([lambda h: scale * h], INPUTS, every=2, out=out, steps_per_epoch=4) as lab:
