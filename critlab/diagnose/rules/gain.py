@@ -106,9 +106,11 @@ def _chaos(reading: Reading) -> Hit | None:
     gains, limit = relative_gains(reading), chaos_limit(reading)
     if not gains or not (severity := limit.severity(gains[-1])):
         return None
+    # A symptom can make a warning a fault, so a warning names the limit that it has passed.
+    doubt = f"are in doubt above {number(limit.warning, 1)}, and " * (severity == "warning")
     evidence = (
         f"Relative to the signal, the gain grows to {_course(reading, gains)}. Networks built like"
-        f" this seldom train above {number(limit.fault, 1)}."
+        f" this {doubt}seldom train above {number(limit.fault, 1)}."
     )
     layer = last_run(gains, limit.severity)
     return Hit(severity, layer, evidence, lambda: rescale(reading.session), _MISLEADING)
