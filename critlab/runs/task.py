@@ -10,6 +10,7 @@ import msgspec
 
 from critlab.config import OPTIONS, Config, keywords, make_config, without_idle
 from critlab.config.file import parse_file_options, toml_options
+from critlab.config.model_name import MAIN
 from critlab.errors import InputError, describe_failure, exit_status_of
 from critlab.formatting import printable
 from critlab.runs.catalogue import examples, find_session
@@ -83,6 +84,7 @@ def fresh_task(config: Config, *, overwrite: bool = False) -> tuple[Task, LiveFi
     name = config.builder if config.model else config.preset
     if name == Config.builder:
         name = str(config.model).removesuffix(".py").replace("/", ".").rpartition(".")[2]
+        name = "model" if name == MAIN else name
     live = claim(config.out, options, origin=config.origin, name=name, overwrite=overwrite)
     inputs = describe_inputs(options, live.path.parent)
     return Task(options, str(live.path), inputs, config.given), live

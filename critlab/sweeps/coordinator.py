@@ -214,6 +214,7 @@ class Coordinator:
         progress = Progress(
             state="paused" if self._paused else "running",
             activity=pool.activity or ("" if ended else f"Running: {done:.0%}"),
+            is_update=not pool.activity and done > self._done_before,
             step=min(ended, len(self.feed.outcomes)),
             total_steps=len(self.feed.outcomes),
             seconds=self._seconds,

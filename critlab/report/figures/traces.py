@@ -78,6 +78,8 @@ def finish(axes: Axes, name: str, whole: Bin, drawn: list[Floats], time: str) ->
         style.log_scale(axes, *map(positive, drawn))
     else:  # a common factor would be written where the title is
         axes.yaxis.set_major_formatter("{x:.6g}")
+    if whole.low is not None and whole.low == whole.high and name != LOSS:
+        axes.set_yticks([whole.low])  # a constant, such as most rates: other ticks would be noise
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter(sep="") if axes.get_xlim()[1] > 1e4 else "{x:g}")
     axes.set(title=TITLES.get(name) or shortened(name, 36), xlabel=time)
