@@ -62,7 +62,8 @@ def test_a_trial_is_plain_training():
 
 
 def test_a_low_rate_is_enough_for_a_long_run():
-    assert problems(checked(mlp(), lr=1e-5)) == {"rate_too_low": "fault"}
+    (finding,) = checked(mlp(), lr=1e-5).verdict.findings
+    assert (finding.code, "`total_steps`" in finding.remedy) == ("rate_too_low", True)
     assert problems(checked(mlp(), lr=1e-5, total_steps=100_000)) == {}
 
 

@@ -143,8 +143,6 @@ def _of_the_rate(session: Session, check: Check, forecast: Forecast) -> Iterator
                 f"At {rate} it would take about {float(f'{needed:.1g}'):,.0f} steps to begin to"
                 f" learn, and the run is taken to have {check.total_steps:,}."
             )
-            if session.origin in ("torch", "keras"):
-                advice += " If your run is longer, pass its `total_steps`."
     else:
         code = "rate_too_high"
         evidence = (

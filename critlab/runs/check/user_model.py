@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from critlab.diagnose.remedies import Remedy
 from critlab.errors import InputError
 from critlab.measure.rehearsal import Rehearsal
@@ -80,7 +82,17 @@ def check_model(
         tuned = given.restarted(tune)
         return Restart(tuned, "after tuning", TUNING) if tuned and changed else None
 
-    return checker.run(snapshot, session, rehearsal, restart)
+    session = checker.run(snapshot, session, rehearsal, restart)
+    return session if training.total_steps else _with_length_assumed(session)
+
+
+def _with_length_assumed(session: Session) -> Session:
+    hint = " If your run is longer, pass its `total_steps`."
+    findings = [
+        replace(each, remedy=each.remedy + hint) if each.code == "rate_too_low" else each
+        for each in session.verdict.findings
+    ]
+    return replace(session, verdict=replace(session.verdict, findings=findings))
 
 
 def _batches(framework: str, data: Any, size: int | None, count: int, seed: int) -> Batches:
