@@ -1,6 +1,6 @@
 """Draw and train each planned run that has no stored label, and store it.
 
-    python -m benchmarks.guard.label [SPLIT_OR_FAMILY ...]
+    python -m benchmarks.guard.label [SPLIT_OR_FAMILY ...] [--attempts N]
 
 A draw is kept only if it ends as its scenario says. If not, it is drawn again, milder or harsher.
 A doomed run's cause is the first of these whose sign was measured and whose removal, with all else
@@ -86,10 +86,12 @@ def draw(family: Family, kind: str, name: str, attempt: int, harshness: float) -
     return scenario.push(recipe, harshness) if scenario.push else recipe
 
 
-def search(family: Family, kind: str, name: str, reference: float) -> dict[str, object] | None:
+def search(
+    family: Family, kind: str, name: str, reference: float, attempts: int
+) -> dict[str, object] | None:
     """The row of the first draw that ends as the scenario says."""
     scenario, harshness, stride, was_mild = SCENARIOS[kind], 1.0, 2.0, None
-    for attempt in range(ATTEMPTS):
+    for attempt in range(attempts):
         recipe = draw(family, kind, name, attempt, harshness)
         trial = train(family, recipe, reference)
         cause, mended, twins = None, None, {}
@@ -132,14 +134,14 @@ def search(family: Family, kind: str, name: str, reference: float) -> dict[str, 
     return None
 
 
-def label(family: Family) -> None:
+def label(family: Family, attempts: int) -> None:
     stored = {row["name"] for row in labels(family.split)}
     reference = reference_loss(family)
     for index, kind in enumerate(family.plan.split()):
         name = f"{family.name}-{index:02}-{kind}"
         if name not in stored:
             began = time.process_time()
-            if row := search(family, kind, name, reference):
+            if row := search(family, kind, name, reference, attempts):
                 append(labels_path(family.split), list(row), tuple(row.values()))
             seconds = time.process_time() - began
             print(f"{row['outcome'] if row else 'dropped':13}{seconds:5.1f} s  {name}", flush=True)
@@ -149,13 +151,15 @@ def main() -> None:
     known = [family for split in SPLITS for family in families(split).values()]
     parser = argparse.ArgumentParser(description="Label the guard's runs by training them.")
     parser.add_argument("names", nargs="*", metavar="SPLIT_OR_FAMILY", default=SPLITS)
-    names = set(parser.parse_args().names)
+    parser.add_argument("--attempts", type=int, default=ATTEMPTS, help="draws for each run")
+    arguments = parser.parse_args()
+    names = set(arguments.names)
     if unknown := names - {*SPLITS, *(family.name for family in known)}:
         parser.error(f"no such split or family: {', '.join(sorted(unknown))}")
     torch.set_num_threads(1)
     for family in known:
         if names & {family.name, family.split}:
-            label(family)
+            label(family, arguments.attempts)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -12,13 +13,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from benchmarks.diagnosis.families.gpt import HEADS, CausalAttention
+from benchmarks.diagnosis.families import bigru, conformer, gpt, swin
 from benchmarks.diagnosis.tasks import Task
 from benchmarks.guard.training import Family, Recipe, Training
 
 # Progress is 0 at the loss of the best constant answer, and 1 at the family's reference loss.
 HEALTHY, LEARNT, LOST, FLOOR = 0.75, 0.5, 0.3, -10.0
 WINDOW, TAIL, MEASURE_EVERY = 21, 60, 20
+# The attentions that are written out after a joint `qkv` layer, and their heads.
+HEADS = {
+    gpt.CausalAttention: gpt.HEADS,
+    conformer.SelfAttention: conformer.HEADS,
+    swin.WindowAttention: swin.HEADS,
+}
 
 
 @dataclass(frozen=True)
@@ -94,15 +101,23 @@ def queries_and_keys(model: nn.Module, change) -> Iterator[None]:
     def fused(q: Tensor, k: Tensor, *rest, **options) -> Tensor:
         return attend(*change(q, k), *rest, **options)
 
-    def written_out(_module: nn.Module, _inputs: tuple, qkv: Tensor) -> Tensor:
-        q, k, v = qkv.unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+    def written_out(heads: int, _module: nn.Module, _inputs: tuple, qkv: Tensor) -> Tensor:
+        q, k, v = qkv.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
         return torch.stack([*change(q, k), v]).permute(1, 3, 0, 2, 4).flatten(2)
+
+    def pooled(context: nn.Module, inputs: tuple[Tensor], _logits: Tensor) -> Tensor:
+        """Its one query is a weight, and its logits lack the usual scale."""
+        scale = math.sqrt(context.in_features)
+        q, k = change(scale * context.weight[None, None], inputs[0][:, None])
+        return F.linear(k[:, 0], q[0, 0] / scale)
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(F, "scaled_dot_product_attention", fused))
         for module in model.modules():
-            if isinstance(module, CausalAttention):
-                stack.enter_context(module.qkv.register_forward_hook(written_out))
+            if heads := HEADS.get(type(module)):
+                stack.enter_context(module.qkv.register_forward_hook(partial(written_out, heads)))
+            elif isinstance(module, bigru.AttentionPool):
+                stack.enter_context(module.context.register_forward_hook(pooled))
         yield
 
 
@@ -117,9 +132,10 @@ def leaky_relus(_model: nn.Module):
 @torch.no_grad()
 def measure(training: Training) -> Signs:
     dead, logits = [0.0], [0.0]
+    channels_first = any(isinstance(module, nn.Conv1d) for module in training.model.modules())
 
     def relu(x: Tensor) -> Tensor:
-        units = x.movedim(1, -1) if x.ndim == 4 else x
+        units = x.movedim(1, -1) if x.ndim == 4 or channels_first else x
         dead.append((units <= 0).flatten(0, -2).all(0).float().mean().item())
         return x.clamp_min(0)
 

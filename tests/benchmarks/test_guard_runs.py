@@ -11,11 +11,12 @@ from benchmarks.guard import loss_rule, trial
 from benchmarks.guard.runs import SPLITS, families, runs
 from benchmarks.guard.training import Recipe, Training
 
-FIT = families("fit")
+FIT, HELD_OUT = families("fit"), families("held_out")
+FAMILIES = FIT | HELD_OUT
 CAUSES = {"rate", "no_warm_up", "attention_logits", "dying_units", "overflow"}
 
 
-@pytest.mark.parametrize("split", [split for split in SPLITS if families(split)])
+@pytest.mark.parametrize("split", SPLITS)
 def test_each_split_has_every_cause_and_is_half_doomed(split):
     doomed = [run for run in runs(split) if run.outcome != "healthy"]
     later = [run for run in doomed if run.outcome == "fails_later"]
@@ -23,6 +24,12 @@ def test_each_split_has_every_cause_and_is_half_doomed(split):
     assert 0.45 < len(doomed) / len(runs(split)) < 0.55
     assert len(later) >= len(doomed) / 3
     assert all(0 < run.fails_at < run.steps for run in later)
+
+
+def test_the_splits_share_no_family_and_no_run_is_stored_twice():
+    assert not FIT.keys() & HELD_OUT.keys()
+    assert all(run.family in families(run.split) for run in runs())
+    assert len({run.name for run in runs()}) == len(runs())
 
 
 def test_measuring_leaves_a_run_the_same_to_the_bit():
@@ -39,9 +46,9 @@ def test_a_run_goes_on_after_it_overflows():
     assert not any(training.step().isfinite() for _ in range(3))
 
 
-@pytest.mark.parametrize("name", ["gpt", "bert", "vit"])
+@pytest.mark.parametrize("name", ["gpt", "bert", "vit", "conformer", "swin", "bigru"])
 def test_logits_are_measured_and_normed_in_each_kind_of_attention(name):
-    training = Training(FIT[name], Recipe().but(start="he10"))
+    training = Training(FAMILIES[name], Recipe().but(start="he100"))
     model, inputs = training.model, training.inputs
     plain = model(inputs)
     assert trial.measure(training).logit > 100
@@ -51,10 +58,36 @@ def test_logits_are_measured_and_normed_in_each_kind_of_attention(name):
         assert not torch.allclose(model(inputs), plain)
 
 
-def test_dead_units_are_counted():
-    training = Training(FIT["mlp"], Recipe().but(depth=1, width=8))
-    training.model.features[1].bias.data[:6] = -1e3
-    assert trial.measure(training).dead == 0.75
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [
+        ("mlp", "features.1"),
+        ("bigru", "classifier.0.0"),
+        ("pointnet", "points.0.0"),
+        ("squeezenet", "stem.0"),
+        ("siamese", "tower.0.0"),
+        ("coordinate", "layers.0.0"),
+    ],
+)
+def test_dead_units_are_counted_and_leak_when_mended(name, layer):
+    training = Training(FAMILIES[name], Recipe().but(depth=1, width=20))
+    bias = training.model.get_submodule(layer).bias
+    bias.data[:19], bias.data[19] = -1e2, 10
+    assert trial.measure(training).dead == pytest.approx(0.95)
+    training.step()
+    assert not bias.grad[:19].any()
+    with trial.leaky_relus(training.model):
+        training.step()
+    assert bias.grad[:19].all()
+
+
+@pytest.mark.parametrize("name", ["conformer", "swin", "grn"])
+def test_post_norm_leaves_no_path_around_the_norms(name):
+    training = Training(HELD_OUT[name], Recipe().but(depth=2, place="post"))
+    blocks = training.model.coarse if name == "swin" else training.model.blocks
+    tokens = (2, 2) if name == "swin" else (6,)
+    out = blocks(100 * torch.randn(4, *tokens, training.knobs.width))
+    assert out.std().item() == pytest.approx(1, abs=0.01)
 
 
 def test_a_run_fails_where_its_progress_is_lost_for_good():
