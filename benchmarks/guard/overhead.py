@@ -136,6 +136,8 @@ def main() -> None:
         f"{'model':18}{'steps':>8}{'a step':>12}{'start':>9}{'end':>9}{'overhead':>9}"
         f"{'snapshots':>11}{'verdict age':>12}"
     )
+    # Or glibc adapts to a snapshot's large arrays, and the watched side comes out faster.
+    os.environ |= dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**25))
     for name in arguments.models or MODELS:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()

@@ -8,7 +8,7 @@ from critlab.diagnose.alerts import standing
 from critlab.diagnose.limits import Limits
 from critlab.diagnose.remedies import Remedy, lower_rate
 from critlab.diagnose.rules import RULES
-from critlab.diagnose.rules.rule import Hit, Reading
+from critlab.diagnose.rules.rule import NO_PROGRESS, Hit, Reading
 from critlab.session.records import Finding, Session, Severity, Snapshot
 
 _RANK: dict[Severity, int] = {"note": 0, "warning": 1, "fault": 2}
@@ -92,7 +92,7 @@ def _refuted(hits: dict[str, Hit], loss_fall: float | None) -> dict[str, Hit]:
 
 def _arisen_in_training(session: Session, code: str, hit: Hit, early: bool) -> Hit:
     """A better start is no remedy for it, and in the first steps it may well pass."""
-    if code not in RULES["rate_too_high"].explains or code == "stalled" or hit.in_training:
+    if code not in RULES["rate_too_high"].explains or code in NO_PROGRESS or hit.in_training:
         return hit
     if early and RULES[code].forecast and hit.severity != "fault":
         return hit._replace(severity="note", remedy=lambda: Remedy("None yet: this often passes."))

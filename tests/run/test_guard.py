@@ -116,6 +116,16 @@ def test_what_passes_is_taken_back_and_a_rollback_is_followed():
     assert [passed for code, passed in said(lab.session) if code == "dead_units"][-1]
 
 
+def test_a_run_that_loses_all_it_learned_is_told_so_whatever_the_cause():
+    loop = Loop(lr=1e-2)
+    with loop.watch() as lab:
+        assert not any(lab.step(loop.step()) for _ in range(100))
+        loop.optimizer.param_groups[0]["maximize"] = True
+        loop.optimizer.param_groups[0]["lr"] = 1e-3
+        new = next(found for _ in range(100) if (found := lab.step(loop.step())))
+    assert new[0].code == "relapse"
+
+
 def test_raise_ends_the_run_at_a_fault():
     loop = Loop()
     loop.model[0].bias.data -= 1e3

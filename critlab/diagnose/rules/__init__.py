@@ -37,6 +37,7 @@ RULES = {
         geometry.inputs_merge,
         geometry.inputs_scatter,
         training.rate_too_low,
+        training.relapse,
         training.stalled,
     )
 }

@@ -152,7 +152,7 @@ def rule(
 
 # What a rule says when the signal, or its dependence on the input, has been lost.
 NO_SIGNAL = ("vanishing", "inputs_merge", "inputs_scatter")
-NO_PROGRESS = ("rate_too_low", "stalled")
+NO_PROGRESS = ("rate_too_low", "relapse", "stalled")
 
 
 def leading(values: Values) -> list[float]:

@@ -75,11 +75,13 @@ def no_warm_up(reading: Reading) -> Hit | None:
         f"At the full rate from the first step, the cosine between tokens has gone from"
         f" {1 - at_first:.2f} to {1 - left:.3f}."
     )
+    lr = float(f"{rates.peak / 3:.1g}")
     text = (
-        f"Start again with a warm-up to {number(rates.peak, 2)} or a lower rate, or put each norm"
-        " before its branch."
+        f"Start again with a warm-up to about {lr:g}, a third of your rate, or put each norm before"
+        " its branch."
     )
-    remedy = rerun(session, text, warmup=min(_LONG_WARM_UP, (session.total_steps or 0) // 2))
+    warmup = min(_LONG_WARM_UP, (session.total_steps or 0) // 2)
+    remedy = rerun(session, text, lr=lr, warmup=warmup)
     severity: Severity = "fault" if progress.has_stalled(session, now) else "warning"
     hidden = (
         "rate_too_high",
@@ -94,7 +96,13 @@ def no_warm_up(reading: Reading) -> Hit | None:
 
 @rule(
     "The learning rate is too high",
-    explains=(*(each.code for each in _DAMAGE), "not_finite", "inputs_scatter", "stalled"),
+    explains=(
+        *(each.code for each in _DAMAGE),
+        "not_finite",
+        "inputs_scatter",
+        "relapse",
+        "stalled",
+    ),
     forecast=False,
     light=True,
 )
@@ -282,6 +290,24 @@ def rate_too_low(reading: Reading) -> Hit | None:
             f"A step changes no layer's weights by more than {number(update, 2)} of their size."
         )
     return Hit("warning", None, evidence, lambda: raise_rate(session))
+
+
+@rule("It has lost what it learned", explains=("stalled",), forecast=False, light=True)
+def relapse(reading: Reading) -> Hit | None:
+    """The loss had fallen by half, and is back where it started.
+
+    Limits: A warning, by medians of 20 steps.
+    """
+    session, now = reading.session, reading.now
+    if (progress.setback(session, now) or 0) < 1 or progress.fits_already(session, now):
+        return None
+    if now.best_loss > (progress.starting_loss(session) or 0) / 2:
+        return None
+    evidence = f"The loss had fallen to {number(now.best_loss)}, and is {number(now.median_loss)}."
+    text = "Lower the learning rate."
+    if not session.is_run:
+        text = "Check that each step zeroes the gradients, or lower the learning rate."
+    return Hit("warning", None, evidence, lambda: lower_rate(session, text))
 
 
 @rule("It has not learned", forecast=False, light=True)
