@@ -57,6 +57,9 @@ def has_stalled(session: Session, snapshot: Snapshot) -> bool:
         return False
     if is_constant:
         return True
+    if is_regression(session):  # a light reading has only the training loss
+        is_level = abs((snapshot.last_loss or 0) - _TARGET_VARIANCE) < _NEAR_CHANCE
+        return r_squared(session, snapshot) is not None or is_level
     if snapshot.accuracy is not None:
         # With many classes the loss moves long before the accuracy does.
         return (loss_fall(session, snapshot, on_test=True) or 0) < _STALLED

@@ -332,7 +332,7 @@ def test_permissions_survive_and_pass_to_a_sessions_other_files(project):
     look()
     assert seen.pop("r.json.checkpoint.npz") == 0o640
     assert seen == dict.fromkeys(
-        ["r.json", "r.json.journal", "r.json.live", "r.json.request"], 0o600
+        ["r.json", "r.json.journal", "r.json.recent", "r.json.live", "r.json.request"], 0o600
     )
 
 

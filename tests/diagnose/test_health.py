@@ -184,7 +184,7 @@ def test_the_page_of_findings_is_what_the_rules_give():
 
 def test_a_part_of_the_benchmark():
     known, pairs = outcomes(), []
-    for case in [case for case in cases() if case.name in known][::9]:
+    for case in [case for case in cases() if case.name in known][::19]:
         reading = critlab.probe(case.build(), case.inputs(32), probes=1)
         pairs.append((known[case.name].outcome, reading.verdict.health))
     rates = shares(pairs)

@@ -41,6 +41,7 @@ _MERGED, _FALLEN = 0.03, 0.1  # 1 less the cosine, and as a share of that at the
 # The share of the weights that a decay would take in one step at the optimiser's usual rate.
 _HEAVY_DECAY, _USUAL_DECAY = 1e-2, 1e-4
 _SHRUNK = 10  # times
+_WIPED_OUT = 1e-3  # of the variation at the start
 _CHECK_LABELS = "Check that the labels belong to the inputs"
 
 _Found = tuple[Severity, int | None, str]  # and its layer and evidence
@@ -48,33 +49,22 @@ _Found = tuple[Severity, int | None, str]  # and its layer and evidence
 
 @rule("It needs a warm-up", explains=("rate_too_high", *NO_PROGRESS), forecast=False, light=True)
 def no_warm_up(reading: Reading) -> Hit | None:
-    """The first steps, at the full rate, made all tokens alike, and they have stayed so.
+    """The first steps, at the full rate, made all tokens or inputs alike, and they have stayed so.
 
-    Limits: 1 − cosine under 0.03, and a tenth of the start's, between steps 35 and 100.
+    Limits: Between steps 35 and 100. For tokens, 1 − cosine under 0.03 and a tenth of the start's.
+    For the inputs of a network with skips, a thousandth of the start's `variation`.
     """
-    session, now, first = reading.session, reading.now, reading.start.now
-    if now.step - first.step < _FIRST_DIP or not now.token_cosine or not first.token_cosine:
+    session, now = reading.session, reading.now
+    steps, slack = now.step - reading.start.now.step, reading.slack("no_warm_up")
+    # What merges later on is not the first steps' doing.
+    if steps < _FIRST_DIP or (steps > progress.LEAST_PATIENCE and slack == 1):
         return None
-    apart = [None if cosine is None else 1 - cosine for cosine in now.token_cosine]
-    left, at_first = last_known(apart), 1 - (last_known(first.token_cosine) or 0)
-    merged = min(_MERGED, _FALLEN * at_first) * reading.slack("no_warm_up") ** 2
-    if left is None or left > merged or _weights_grew(reading):
+    if not (found := _merged_tokens(reading, slack) or _merged_inputs(reading, slack)):
         return None
     rates = reading.rates
-    if not rates or rates.warm_up >= _NO_WARM_UP:
+    if not rates or rates.warm_up >= _NO_WARM_UP or _weights_grew(reading):
         return None
-    # What merges later on is not the first steps' doing.
-    if now.step - first.step > progress.LEAST_PATIENCE and reading.slack("no_warm_up") == 1:
-        return None
-    # A classifier pools its tokens anyway.
-    learned = progress.LEARNED * reading.slack("no_warm_up")
-    if not session.structure.per_token and (progress.progress(session, now) or 0) >= learned:
-        return None
-    layer = first_where(apart, lambda distance: distance <= merged)
-    evidence = (
-        f"At the full rate from the first step, the cosine between tokens has gone from"
-        f" {1 - at_first:.2f} to {1 - left:.3f}."
-    )
+    layer, evidence = found[0], f"At the full rate from the first step, {found[1]}."
     lr = float(f"{rates.peak / 3:.1g}")
     text = (
         f"Start again with a warm-up to about {lr:g}, a third of your rate, or put each norm before"
@@ -92,6 +82,32 @@ def no_warm_up(reading: Reading) -> Hit | None:
         *NO_PROGRESS,
     )
     return Hit(severity, layer, evidence, lambda: remedy, hidden, is_final=True, in_training=True)
+
+
+def _merged_tokens(reading: Reading, slack: float) -> tuple[int | None, str] | None:
+    session, now = reading.session, reading.now
+    cosine, first = last_known(now.token_cosine), last_known(reading.start.now.token_cosine)
+    if cosine is None or first is None:
+        return None
+    merged = min(_MERGED, _FALLEN * (1 - first)) * slack**2
+    # A classifier pools its tokens anyway.
+    has_learned = (progress.progress(session, now) or 0) >= progress.LEARNED * slack
+    if 1 - cosine > merged or (has_learned and not session.structure.per_token):
+        return None
+    layer = first_where(now.token_cosine, lambda each: 1 - each <= merged)
+    return layer, f"the cosine between tokens has gone from {first:.2f} to {cosine:.3f}"
+
+
+def _merged_inputs(reading: Reading, slack: float) -> tuple[int | None, str] | None:
+    """With no skips, that is the mark of dead units."""
+    now, first = reading.now, last_known(reading.start.now.variation)
+    left, merged = last_known(now.variation), _WIPED_OUT * (first or 0) * slack**2
+    if left is None or left >= merged or not reading.session.structure.skips:
+        return None
+    share = f"has fallen from {percent(first)} of the signal to {number(left, 1)}"
+    return first_where(
+        now.variation, lambda each: each < merged
+    ), f"what differs between inputs {share}"
 
 
 @rule(
@@ -333,7 +349,10 @@ def stalled(reading: Reading) -> Hit | None:
             return Remedy(f"{_CHECK_LABELS}, in the training set and in the test set.")
         if built_in_config(session) and severity == "fault":
             return lower_rate(session, f"{_CHECK_LABELS}, or try a lower learning rate.")
-        return Remedy(f"{_CHECK_LABELS}. Then train for longer, or at a higher or a lower rate.")
+        text = f"{_CHECK_LABELS}. Then train for longer, or at a higher or a lower rate."
+        if session.origin in ("torch", "keras") and severity == "fault":
+            text += ' A fresh model may train after critlab.tune(..., method="isometric").'
+        return Remedy(text)
 
     if r2 is not None:
         evidence = f"{after} R² on the test set is {number(r2, 2)}, and a constant gets 0"
