@@ -8,6 +8,8 @@ OLD_CARDS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader | L
 EXTRAS ?= $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && [ -z "$(OLD_CARDS)" ] && echo cuda13 || echo cuda12))
 COMMA := ,
 FLOORS ?= .venv-floors
+# The tests start many interpreters, each of which would otherwise compile what it imports.
+export PYTHONDONTWRITEBYTECODE :=
 ONE_THREAD := NUMBA_NUM_THREADS=1 OMP_NUM_THREADS=1
 PYTEST_FLAGS := -q -n auto --maxprocesses 8 --dist loadfile
 
@@ -46,8 +48,9 @@ $(VENV)/installed-$(EXTRAS): pyproject.toml | $(BIN)/pip
 	@touch $@
 
 # With no GPU, the GPU's code runs on a mock of CUDA, which needs CuPy and a CUDA compiler.
+# Most of what is installed is never imported, so it is not byte-compiled ahead.
 $(VENV)/installed-test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[test,$(or $(EXTRAS),mock)]"
+	$(BIN)/pip install -q --no-compile -e ".[test,$(or $(EXTRAS),mock)]"
 	@touch $@
 
 # Each floor is pinned before any is resolved, so one that cannot be installed is an error.

@@ -28,6 +28,7 @@ BENCHMARKS = {
     "sweeps": ["sweeps.py"],
     "sweep-reading": ["sweep_reading.py"],
     "models": ["models.py"],
+    "own-model": ["own_model.py"],
     "diagnosis": ["diagnosis/score.py"],
     "known-models": ["diagnosis/known_models.py"],
 }

@@ -129,13 +129,13 @@ def watch(
     """Guard your training loop, and record it as a session that `critlab attach` shows live.
 
     Call the result's `step(loss)` after each update. Each new warning or fault is logged, and
-    returned by `step`. It adds under 2% to a run of minutes, and changes no bit of it.
+    returned by `step`. It changes no bit of the training.
 
     optimizer: whose rate and gradient are traced. Unset: any that holds the model's parameters.
     out, overwrite, resume: the session's file, and whether to replace or continue one that exists.
     config: your own options, which `critlab compare` shows.
     on_fault: "warn", "raise" for a `TrainingFault`, or a function to call with the finding.
-    every: steps between full snapshots. Unset, as often as the 2% allow.
+    every: steps between full snapshots. Unset, as often as costs about 1% of the time.
     `options` are those of `probe`, but `training` is on unless turned off.
     """
     return watcher_for(

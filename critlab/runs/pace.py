@@ -4,8 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-# Of the training time, for all readings. The rest of a promised 2% is for the work of every step.
-_SHARE = 0.013
+_SHARE = 0.013  # of the training time, for all readings
 _LEAST_SHARE = 0.003  # for snapshots, however much the light readings take
 # For copying the weights in case a step is the last.
 _COPYING_SHARE, _FREE_COPYING_SECONDS = 0.002, 0.3

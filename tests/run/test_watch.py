@@ -59,7 +59,7 @@ def test_a_viewer_follows_the_weights_as_they_change(out):
 
 
 @pytest.mark.parametrize("steps", [1000, 3000])
-def test_left_to_itself_it_adds_under_2_percent(out, clock, monkeypatch, steps):
+def test_left_to_itself_its_readings_take_under_2_percent(out, clock, monkeypatch, steps):
     def slow(self, maps, snapshot=OwnModel.snapshot):
         clock[0] += 10
         return snapshot(self, maps)

@@ -94,6 +94,8 @@ class Setup:
             {"params": [each for each in trained if each.ndim > 1], decay: config.weight_decay},
             {"params": [each for each in trained if each.ndim <= 1], decay: 0.0},
         ]
+        if not config.weight_decay:  # each group costs a step a call
+            groups = [{"params": trained, decay: 0.0}]
         groups = [group for group in groups if group["params"]]
         fused = all(each.is_floating_point() for each in trained) or None
         if config.optimizer == "adam":
