@@ -13,6 +13,7 @@ _FEWEST_VALUES = 8
 _LARGEST_SIDE = 256  # of the corner of a matrix whose spectrum is taken
 _SHUFFLES, _SPIKE = 8, 1.25
 _GROWN = 1e-4, 0.1  # biases that began at zero reach such sizes together, which looks like a draw
+_UNIFORM = 1.9  # the largest value over the root mean square, which for a uniform draw is √3
 _ERRORS = 5  # standard errors
 
 
@@ -109,7 +110,12 @@ def _is_default(layer: Layer, matrix: Matrix) -> bool:
     fans += [outputs * math.prod(taps)] if matrix.resamples else []
     # The largest of n draws falls short of this share of the bound once in 100,000 times.
     share = 1e-5 ** (1 / bias.size)
-    return any(share < abs(bias).max() * math.sqrt(fan) <= 1.01 for fan in fans)
+    bounds = [1 / math.sqrt(fan) for fan in fans]
+    # Weights that are still uniform show the bound, also after the whole layer has been scaled.
+    largest = float(abs(matrix.weight).max())
+    if 0 < largest < _UNIFORM * size_of(matrix.weight):
+        bounds.append(largest * (1 + 5 / matrix.weight.size))
+    return any(share < abs(bias).max() / bound <= 1.01 for bound in bounds)
 
 
 def _has_spike(weight: Values) -> bool:

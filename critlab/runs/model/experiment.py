@@ -82,12 +82,12 @@ class ModelExperiment:
         x, y = _rows(setup.x_train, rows, setup), _rows(setup.y_train, rows, setup)
         rate = rate_at(config, self.step, self.total_steps)
         self.step += 1
+        optimizer.zero_grad()
         loss = setup.loss(setup.model(x), y)
         # Only a CPU can tell without a wait, while the weights are still sound.
         if loss.is_cpu and not math.isfinite(loss.item()):
             self.before_nan = self.light_reading()
             return loss.detach()
-        optimizer.zero_grad()
         loss.backward()
         for group in optimizer.param_groups:
             group["lr"] = rate
