@@ -2,11 +2,14 @@
 
 from critlab.diagnose.rules import (
     attention,
+    decay,
     finite,
     gain,
     geometry,
+    stall,
     training,
     units,
+    warm_up,
     weights,
     wiring,
 )
@@ -25,8 +28,8 @@ RULES = {
         wiring.input_scale,
         wiring.output_activation,
         units.heavy_dropout,
-        training.decay_too_high,
-        training.no_warm_up,
+        decay.decay_too_high,
+        warm_up.no_warm_up,
         training.rate_too_high,
         units.saturation,
         gain.exploding,
@@ -36,8 +39,8 @@ RULES = {
         attention.attention_logits,
         geometry.inputs_merge,
         geometry.inputs_scatter,
-        training.rate_too_low,
-        training.relapse,
-        training.stalled,
+        stall.rate_too_low,
+        stall.relapse,
+        stall.stalled,
     )
 }
