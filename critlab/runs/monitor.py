@@ -241,12 +241,13 @@ class Monitor:
         self._add_scores(reading)
         recorder.add_light(reading)
         # A new finding gets a snapshot, which shows it on the screen and may refute it.
-        new = {alert.finding.code for alert in recorder.news() if not alert.passed}
+        news = recorder.news()
+        new = {alert.finding.code for alert in news if not alert.passed}
         if new - self._looked_into and not self._is_broken:
             self._looked_into |= new
             self._snapshot(step)
         else:
-            self._alerts += recorder.review()
+            self._alerts += recorder.say(news)
 
     def _snapshot(self, step: int, last: bool = False) -> None:
         readings, recorder, earlier = self._readings, self._recorder, self._readings.attempted

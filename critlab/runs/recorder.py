@@ -181,9 +181,11 @@ class Recorder:
         return news(self.session)
 
     def review(self) -> list[Alert]:
-        """The `news`, which now count as said."""
-        session, new = self.session, self.news()
-        session.alerts += new
+        return self.say(self.news())
+
+    def say(self, new: list[Alert]) -> list[Alert]:
+        """These `news` now count as said."""
+        self.session.alerts += new
         if new:
             self._write_recent()
         if self._listener:

@@ -75,13 +75,11 @@ class Setup:
                 self.subject, "auto" if self.config.init == "critical" else "isometric"
             )
 
-    def loss(self, output: Any, targets: Tensor, reduction: str = "mean") -> Tensor:
+    def loss(self, output: Any, targets: Tensor) -> Tensor:
         output = scores_in(output)
         if self.config.is_regression:
-            return nn.functional.mse_loss(
-                output.reshape(targets.shape), targets, reduction=reduction
-            )
-        return nn.functional.cross_entropy(output, targets, reduction=reduction)
+            return nn.functional.mse_loss(output.reshape(targets.shape), targets)
+        return nn.functional.cross_entropy(output, targets)
 
     def optimizer(self) -> torch.optim.Optimizer:
         """Only matrices decay."""
