@@ -24,7 +24,6 @@ class Case:
 
     @property
     def split(self) -> str:
-        """`fit`, `held_out`, or `reserve` for the repairs' own held-out families."""
         return FAMILIES[self.family].split
 
     @property

@@ -52,7 +52,9 @@ class Family:
     mistakes: Sequence[Recipe]  # each is laid over a usual recipe
     harsh: Sequence[Recipe] = ()  # bolder still
     more: str = ""  # tiers after PLAN, chosen to even out the family's share of failures
-    split: Literal["fit", "held_out", "reserve"] = "fit"
+    # The diagnosis is fitted on `fit` and scored on `held_out`. `check` and `tune` are fitted on
+    # those and on `extra`, and scored on `reserve`.
+    split: Literal["fit", "held_out", "extra", "reserve"] = "fit"
 
     @property
     def plan(self) -> str:

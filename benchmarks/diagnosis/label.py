@@ -63,7 +63,7 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # vanishing gradients would otherwise be very slow
     stored = outcomes()
-    for case in cases("fit", "held_out", "reserve"):
+    for case in cases("fit", "held_out", "extra", "reserve"):
         if case.family in chosen and case.name not in stored:
             began = time.process_time()
             result = label(case)

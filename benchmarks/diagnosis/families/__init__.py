@@ -32,7 +32,6 @@ from benchmarks.diagnosis.families import (
     pixelcnn,
     pointnet,
     regression,
-    reserve,
     resmlp,
     resnet,
     resnext,
@@ -43,6 +42,7 @@ from benchmarks.diagnosis.families import (
     siamese,
     squeezenet,
     ssm,
+    stacks,
     swin,
     tagger,
     tcn,
@@ -63,4 +63,4 @@ _MODULES = (
     *(squeezenet, pixelcnn, albert, gat, rwkv, convlstm),
 )
 FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
-FAMILIES |= {family.name: family for family in reserve.FAMILIES}
+FAMILIES |= {family.name: family for family in stacks.FAMILIES}

@@ -1,4 +1,4 @@
-"""Families that no repair was shaped by. They differ in their blocks, and share their recipes."""
+"""Families that differ in their blocks, and share their recipes."""
 
 from collections.abc import Callable
 
@@ -151,7 +151,7 @@ def family(
         ],
         mistakes=knobs.MISTAKES if inputs else knobs.WEIGHT_MISTAKES,
         more="hhhhhhhhhh",
-        split="reserve",
+        split="extra",
     )
 
 
