@@ -19,19 +19,19 @@ from benchmarks.diagnosis.train import run
 SCORES = Path(__file__).parent / "scores.csv"
 METHODS = ("adam", "momentum")
 RATES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
-NETWORKS = 50  # of each split
+NETWORKS = {"fit": 100, "held_out": 50, "extra": 24, "reserve": 70}
 MOST_TENSORS = 32  # of parameters, which at these widths decide the time of a step
 
 
 def sample(split: str) -> list[Case]:
     """Small networks, drawn from each family in turn, with no regard to whether they train."""
     families: dict[str, list[Case]] = {}
-    drawn = [case for case in cases() if case.split == split]
+    drawn = cases(split)
     random.Random(0).shuffle(drawn)
     for case in drawn:
         families.setdefault(case.family, []).append(case)
     turns = zip_longest(*(filter(_is_small, members) for members in families.values()))
-    return list(islice(filter(None, chain.from_iterable(turns)), NETWORKS))
+    return list(islice(filter(None, chain.from_iterable(turns)), NETWORKS[split]))
 
 
 def _is_small(case: Case) -> bool:
@@ -71,7 +71,7 @@ def use_one_thread() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Make the runs that have no stored score.")
-    parser.add_argument("split", choices=["fit", "held_out"])
+    parser.add_argument("split", choices=list(NETWORKS))
     use_one_thread()
     for case in sample(parser.parse_args().split):
         for method in METHODS:
