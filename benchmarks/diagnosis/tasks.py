@@ -258,6 +258,83 @@ def next_frame() -> Task:
     return split(frames[:, :3] + 0.3 * noise, frames[:, 3], batch=4, **units)
 
 
+def ratings() -> Task:
+    """Four fields of 12 values each. A rating has a term for each value and for three pairs."""
+    rng = np.random.RandomState(19)
+    x = rng.randint(12, size=(TRAIN + TEST, 4)) + 12 * np.arange(4)
+    taste = rng.randn(48, 2)[x]
+    y = 0.5 * rng.randn(48)[x].sum(1) + (taste[:, :1] * taste[:, 1:]).sum((1, 2))
+    return split(x, standard(y + 0.5 * rng.randn(len(y)))[:, None])
+
+
+def speakers() -> Task:
+    """Eight bands over 12 frames. Each of six speakers has three sounds, held for two frames."""
+    rng = np.random.RandomState(20)
+    y = rng.randint(6, size=TRAIN + TEST)
+    said = rng.randint(3, size=(len(y), 6)).repeat(2, 1)
+    x = rng.randn(6, 3, 8)[y[:, None], said] + 1.4 * rng.randn(len(y), 12, 8)
+    return split(standard(x).transpose(0, 2, 1).copy(), y, batch=16, mean=-40.0, deviation=20.0)
+
+
+def rectangles(rng: np.random.RandomState, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mask of one rectangle for each image, and that rectangle's centre and size."""
+    size = rng.randint(3, 2 * side // 3 + 1, size=(TRAIN + TEST, 2))
+    corner = rng.randint(side - size + 1)
+    offset = np.arange(side) - corner[..., None]
+    inside = (offset >= 0) & (offset < size[..., None])
+    box = np.hstack([standard(corner + size / 2), standard(size)])
+    return inside[:, 0, :, None] & inside[:, 1, None], box
+
+
+def boxes() -> Task:
+    """The centre and size of a bright rectangle in a noisy image."""
+    rng = np.random.RandomState(21)
+    mask, box = rectangles(rng, 12)
+    x = standard(mask + 0.3 * rng.randn(*mask.shape))
+    return split(x[:, None], box, batch=16, mean=90.0, deviation=50.0)
+
+
+def segments() -> Task:
+    """Each pixel of a noisy colour image as background or as one of two rectangles."""
+    rng = np.random.RandomState(22)
+    (behind, _), (front, _) = rectangles(rng, 8), rectangles(rng, 8)
+    y = np.where(front, 2, behind)
+    x = standard(np.eye(3)[y] + 0.5 * rng.randn(*y.shape, 3))
+    return split(x.transpose(0, 3, 1, 2).copy(), y, batch=4, mean=110.0, deviation=60.0)
+
+
+def forecast() -> Task:
+    """The next 4 steps of two series from their last 16. Each has a level and two seasons."""
+    rng = np.random.RandomState(23)
+    angles = 2 * np.pi * np.arange(20)[:, None] / np.array([5, 12])
+    waves = np.hstack([np.sin(angles), np.cos(angles), np.full((20, 1), 0.5)])
+    x = waves @ rng.randn(TRAIN + TEST, 5, 2)
+    x = standard(x + 0.2 * rng.randn(*x.shape))
+    return split(x[:, :16], x[:, 16:], batch=16, mean=500.0, deviation=150.0)
+
+
+def glyph_strings() -> Task:
+    """A noisy line of four glyphs, each 4 by 4 pixels, to be read from left to right."""
+    rng = np.random.RandomState(24)
+    y = rng.randint(10, size=(TRAIN + TEST, 4))
+    line = rng.randint(2, size=(10, 4, 4))[y].transpose(0, 2, 1, 3).reshape(-1, 1, 4, 16)
+    x = standard(line + 0.3 * rng.randn(*line.shape))
+    return split(x, y, batch=16, mean=128.0, deviation=70.0)
+
+
+def molecules() -> Task:
+    """The energy of five atoms. Each row is an atom's position, then its element as one of 3."""
+    rng = np.random.RandomState(25)
+    position, element = rng.randn(TRAIN + TEST, 5, 3), rng.randint(3, size=(TRAIN + TEST, 5))
+    distance = np.linalg.norm(position[:, :, None] - position[:, None], axis=3)
+    charge = np.array([0.5, 1.0, 1.5])[element]
+    pair = charge[:, :, None] * charge[:, None] * np.exp(-distance / 1.5)
+    y = np.triu(pair, 1).sum((1, 2)) - 0.5 * charge.sum(1)
+    x = np.concatenate([position, np.eye(3)[element]], 2)
+    picometres = torch.tensor([100.0] * 3 + [1.0] * 3)
+    return split(x, standard(y)[:, None], batch=16, deviation=picometres)
+
+
 MAKERS: dict[str, Callable[[], Task]] = {
     "images": lambda: images(14),
     "small_images": lambda: images(7),
@@ -287,6 +364,13 @@ MAKERS: dict[str, Callable[[], Task]] = {
     "pairs": pairs,
     "next_frame": next_frame,
     "short_next_token": lambda: next_token(18, length=4, batch=16),
+    "ratings": ratings,
+    "speakers": speakers,
+    "boxes": boxes,
+    "segments": segments,
+    "forecast": forecast,
+    "glyph_strings": glyph_strings,
+    "molecules": molecules,
 }
 
 

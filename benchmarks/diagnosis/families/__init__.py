@@ -32,6 +32,7 @@ from benchmarks.diagnosis.families import (
     pixelcnn,
     pointnet,
     regression,
+    reserve,
     resmlp,
     resnet,
     resnext,
@@ -64,3 +65,4 @@ _MODULES = (
 )
 FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
 FAMILIES |= {family.name: family for family in stacks.FAMILIES}
+FAMILIES |= {family.name: family for family in reserve.FAMILIES}
