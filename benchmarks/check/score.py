@@ -1,7 +1,8 @@
 """Check each network of the sample at each rate, and compare that with its training.
 
-    python -m benchmarks.check.score [fit | held_out] [--again]
+    python -m benchmarks.check.score [SPLIT] [--again]
 
+The reserve families, which are the default, are the only ones that shaped no rule.
 The checks are stored, so give `--again` after a change to the rules.
 """
 
@@ -9,7 +10,6 @@ import argparse
 import csv
 import itertools
 import math
-import random
 import statistics
 import sys
 import time
@@ -24,7 +24,6 @@ import torch
 import critlab
 from benchmarks.check import truth
 from benchmarks.check.finder import finder_rates
-from benchmarks.check.reuse import reusing_work
 from benchmarks.diagnosis.corpus import Case
 from benchmarks.diagnosis.label import append
 from benchmarks.diagnosis.train import STEPS, make_optimiser
@@ -45,14 +44,14 @@ class Checked(NamedTuple):
     highest: float
     warm_up: str  # `helps`, `does not` or `not tried`
     remedies: int
-    cost: float  # the call's CPU time, in training steps; NaN if it was not timed
+    cost: float  # the call's CPU time, in training steps
 
 
 def step_seconds(case: Case, method: str) -> float:
     """The CPU time of a step of a plain training loop."""
     task, model, x = case.task, case.build(), case.inputs(1024)
     optimiser, times = make_optimiser(method, model, 1e-6), []
-    for rows in torch.randint(len(x), (30, task.batch)):
+    for rows in torch.randint(len(x), (55, task.batch)):
         began = time.process_time()
         loss = task.loss(model(x[rows]), task.y_train[rows])
         loss.item()
@@ -87,14 +86,12 @@ def checks(cases: Sequence[Case], path: Path) -> list[Checked]:
     made = [Checked(*(kind(each) for kind, each in zip(kinds, row, strict=True))) for row in rows]
     known = {each[:3] for each in made}
     check(cases[0], "adam", 1e-3, 1)  # so that no import is timed
-    for index, (case, method) in enumerate(itertools.product(cases, truth.METHODS)):
+    for case, method in itertools.product(cases, truth.METHODS):
         missing = [rate for rate in truth.RATES if (case.name, method, rate) not in known]
-        random.Random(index).shuffle(missing)  # the first is timed
-        with reusing_work():
-            for rate in missing:
-                step = step_seconds(case, method) if rate == missing[0] else math.nan
-                made.append(check(case, method, rate, step))
-                append(path, list(Checked._fields), made[-1])
+        step = step_seconds(case, method) if missing else math.nan
+        for rate in missing:
+            made.append(check(case, method, rate, step))
+            append(path, list(Checked._fields), made[-1])
     return made
 
 
@@ -125,9 +122,14 @@ def print_agreement(made: Sequence[Checked], cases: dict[str, Case]) -> None:
 
 
 def print_costs(made: Sequence[Checked]) -> None:
-    timed = [each for each in made if math.isfinite(each.cost)]
-    for name, mended in (("all", (0, 1)), ("no remedy tried", (0,)), ("with remedies", (1,))):
-        costs = [each.cost for each in timed if bool(each.remedies) in mended]
+    groups = {
+        "all": made,
+        "at the usual rate": [each for each in made if each.rate == USUAL[each.optimiser]],
+        "no remedy tried": [each for each in made if not each.remedies],
+        "with remedies": [each for each in made if each.remedies],
+    }
+    for name, group in groups.items():
+        costs = [each.cost for each in group]
         median, high = np.percentile(costs, [50, 90])
         within = share([cost <= ALLOWED for cost in costs])
         print(f"cost, {name}: median {median:.0f}, 90% under {high:.0f}, allowed: {within}")
@@ -161,7 +163,7 @@ def print_warm_ups(made: Sequence[Checked], cases: dict[str, Case]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Score `check` against training.")
-    parser.add_argument("split", choices=["fit", "held_out"])
+    parser.add_argument("split", nargs="?", choices=list(truth.NETWORKS), default="reserve")
     parser.add_argument("--again", action="store_true", help="replace the stored checks")
     args = parser.parse_args()
     truth.use_one_thread()

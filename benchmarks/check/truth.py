@@ -1,6 +1,6 @@
 """Train a sample of the diagnosis benchmark's networks at each rate, and store the scores.
 
-python -m benchmarks.check.truth [fit | held_out]
+python -m benchmarks.check.truth SPLIT
 """
 
 import argparse

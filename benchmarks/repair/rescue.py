@@ -1,8 +1,8 @@
 """Tune each network, train those that it changes, and compare with the usual cures.
 
-    python -m benchmarks.repair.rescue [reserve | held_out]
+    python -m benchmarks.repair.rescue [SPLIT]
 
-No repair was shaped by the reserve families. The diagnosis's held-out ones have shaped some.
+The reserve families, which are the default, are the only ones that shaped no repair.
 Outcomes are stored as they come: delete rescued.csv, spared.csv or peers.csv to make them again.
 Training and labels are the diagnosis benchmark's, so every method gets the same three rates.
 """
@@ -51,7 +51,7 @@ def rescue(case: Case, untouched: float) -> Row:
         "suggested_lr": rate,
         "at_own_rate": at_own_rate,
         "then_isometric": then_isometric,
-        "advice": " ".join(note for note in reading.notes if note.startswith("Left to do")),
+        "warned": any(note.startswith("Left to do") for note in reading.notes),
     }
 
 
@@ -89,9 +89,11 @@ def report(split: str) -> None:
         own = [row for row in cured if row["method"] == peer.__name__]
         print_counts(peer.__name__, [float(row["progress"]) for row in own])
     print("  repairs:", dict(Counter(row["repair"] for row in failing)))
-    for row in failing:
-        if float(row["progress"]) < TRAINS:
-            print(f"  not rescued: {row['name']} {row['repair']} {row['progress']} {row['advice']}")
+    missed = [row for row in failing if float(row["progress"]) < TRAINS]
+    for name, rows in (("not rescued", missed), ("in all", failing)):
+        print(f"  {name}, told what is left to do: {sum(row['warned'] == 'True' for row in rows)}")
+    for row in missed:
+        print(f"  not rescued: {row['name']} {row['repair']} {row['progress']}")
 
     changed = [row for row in sound if row["after"]]
     print(f"Of {len(sound)} that train, {len(changed)} were changed. Points of score gained:")
@@ -102,7 +104,9 @@ def report(split: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Score `tune` on one set of families.")
-    parser.add_argument("split", nargs="?", choices=("reserve", "held_out"), default="reserve")
+    parser.add_argument(
+        "split", nargs="?", choices=("fit", "held_out", "extra", "reserve"), default="reserve"
+    )
     split, known = parser.parse_args().split, outcomes()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)

@@ -10,8 +10,8 @@ from critlab.formatting import printable
 from critlab.session.derived import normalised_layers
 from critlab.session.records import Session
 
-_TUNE = "critlab.tune(model, inputs)"
-_AFRESH = 'critlab.tune(model, inputs, method="isometric")'
+TUNE = "critlab.tune(model, inputs)"
+AFRESH = 'critlab.tune(model, inputs, method="isometric")'
 _TUNABLE = ("model", "torch", "keras")
 _LARGE_BIAS, _NARROW = 1.0, 8
 
@@ -56,8 +56,8 @@ def by_tuning(session: Session, text: str) -> Remedy | None:
     if session.is_run:
         return rerun(session, text, init="isometric" if tried == "trained" else "critical")
     if tried == "trained":
-        return Remedy("If the model is to be trained from scratch, start it afresh.", _AFRESH)
-    return Remedy(text, _TUNE)
+        return Remedy("If the model is to be trained from scratch, start it afresh.", AFRESH)
+    return Remedy(text, TUNE)
 
 
 def rescale(session: Session) -> Remedy:
@@ -110,6 +110,14 @@ def _isometric(session: Session, config: Config, text: str, **changes: Any) -> R
     return rerun(
         session, text, lr=rate if config.lr == Config.lr else min(rate, config.lr), **changes
     )
+
+
+def afresh(session: Session) -> Remedy:
+    """For a start that reads healthy, and yet learns at no rate."""
+    text = "Give it an isometric start."
+    if config := built_in_config(session):
+        return _isometric(session, config, text) if config.init != "isometric" else Remedy(text)
+    return Remedy(text, AFRESH)
 
 
 def add_skips(session: Session) -> Remedy:

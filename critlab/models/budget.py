@@ -104,6 +104,14 @@ class ModelBudget:
             self.spectrum_chunk = self._gram_chunk
         self.spectrum_inputs = self._spectrum_inputs()
 
+    def roughen(self) -> None:
+        """For a reading that only has to judge: no spectrum, and one chunk of Gram matrices."""
+        self.spectrum_inputs = 0
+        if self.coupled:
+            self.fully_probed = self._gram_chunk
+        elif self.probes <= 2 * self.few_probes:  # a second chunk would cost more than it saves
+            self.fully_probed = min(self.inputs, max(self.fully_probed, self._gram_chunk))
+
     def _spectrum_inputs(self) -> int:
         dense = dense_passes(self._outline, MOST_PASSES)
         if dense is None and not self._outline.has_vjp:

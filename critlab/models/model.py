@@ -78,11 +78,11 @@ def on_a_batch_it_takes(work: Callable[[], T]) -> T:
 class OwnModel:
     _adapt: Callable[[Any, Any, Choices], Adapter] = staticmethod(adapt)
 
-    def __init__(self, model: Any, inputs: Any, choices: Choices) -> None:
+    def __init__(self, model: Any, inputs: Any, choices: Choices, rough: bool = False) -> None:
         with blaming_the_model():
             self.adapter = self._adapt(model, inputs, choices)
         self.original, self.choices = model, choices
-        self.brief = False  # see `ModelBudget`
+        self.brief, self._rough = False, rough  # see `ModelBudget`
         # Not by `isinstance`, which would read every property, and so trace the model.
         self.weights = cast(HasWeights, self.adapter) if framework_of(model) else None
         is_list = isinstance(model, list | tuple | dict)
@@ -123,8 +123,9 @@ class OwnModel:
         with self.adapter.held():
             subject = ModelSubject(self.adapter, self.choices, self.brief)
             outline, notes = subject.outline, subject.budget.notes()
-            if not spectrum:
-                subject.budget.spectrum_inputs, notes = 0, []
+            if self._rough or not spectrum:
+                subject.budget.roughen()
+                notes = []
             if not self._depth:
                 self._mismatch = find_mismatch(self.adapter, self.choices.seed)
             snapshot = measure(subject, self.choices.seed, [None] * MAPPED_INPUTS if maps else ())

@@ -27,11 +27,16 @@ _SAID: dict[Change, str] = {
     "redrawn": "drew the zero, equal or one-sided weights of {} anew",
     "isometric": "gave {} an isometric start",
     "scaled": "rescaled {}",
+    "columns": "made up for the units of the inputs' columns in {}",
     "biases": "cleared the biases of {}",
     "branches": "made the residual branches small at {}",
     "attention": "set the size of the attention logits in {}",
     "gates": "set the gates of {} to let the signal pass",
 }
+
+
+class NothingToTune(InputError):
+    """A method was asked for, and cannot be applied."""
 
 
 class Outcome(Struct):
@@ -81,12 +86,12 @@ class Attempts:
         if method == "scale":
             return self.scale()
         if any(finding.code == "equal_inputs" for finding in self.as_given.verdict.findings):
-            raise InputError(
+            raise NothingToTune(
                 "The inputs do not differ, and scales are set by them: pass real data."
             )
         attempt = self.restart("isometric")
         if not attempt.outcome.repair.changed:
-            raise InputError(
+            raise NothingToTune(
                 "There is nothing to tune: the model's weights are frozen or computed from others."
                 " Tune it before adding weight or spectral normalisation."
             )
@@ -104,7 +109,9 @@ class Attempts:
             for change, said in _SAID.items()
             if (names := restart.changes.get(change))
         ]
-        return self._result(strength, [f"Tuning {'; '.join(done)}."], [])
+        return self._result(
+            strength, [f"Tuning {'; '.join(done)}."], [], "columns" in restart.changes
+        )
 
     def scale(self) -> Attempt:
         def tuned() -> Tuning:
@@ -126,13 +133,15 @@ class Attempts:
             each.pull()
         return self._result("scale", notes, scales)
 
-    def _result(self, kind: RepairKind, notes: list[str], scales: list[float]) -> Attempt:
+    def _result(
+        self, kind: RepairKind, notes: list[str], scales: list[float], evens_out: bool = False
+    ) -> Attempt:
         changed = [each.name for each in parameters_of(self.layers) if each.has_changed]
         if not changed:
             return replace(self.as_given, outcome=Outcome(Repair(kind="none"), notes, scales))
         rate = rate_for_depth("adam", self.roles.fan_ins(), _HIGHEST_RATE)
         advice = f"With Adam, start from a learning rate of about {number(rate, 1)}."
-        repair = Repair(kind=kind, changed=changed, suggested_lr=rate)
+        repair = Repair(kind=kind, changed=changed, suggested_lr=rate, evens_out_inputs=evens_out)
         outcome = Outcome(repair, [notes[0], advice, *notes[1:]], scales)
         still_odd = self.as_given.oddity and oddity(self.layers.layers)
         return Attempt(*self._model.snapshot(), outcome, still_odd)

@@ -24,6 +24,8 @@ _STRUCTURAL = {
 _KEPT_GEOMETRY, _FAINT, _FAINT_COST = 0.6, 0.01, 0.3
 _WARNING_COST, _FAULT_COST = 0.5, 1.1
 _WORTH = 0.1  # what a greater change must save
+_TIE, _POOR = 0.05, 0.5  # costs
+_SCRAMBLED = 0.4  # a CKA at which about half of the repaired plain stacks train
 # Once every weight is rescaled anyway, a plain stack this deep trains better as an isometry even
 # where the two read alike.
 _PLAIN_DEPTH = 4
@@ -50,15 +52,17 @@ def least_change(attempts: Attempts) -> Attempt:
     best = given
     in_place: Attempt | None = given
     for kind in _LADDER:
-        if _cost(best) < (_FAULT_COST if kind == "scale" else _WORTH):
+        is_favoured = (best.outcome.repair.kind, kind) == ("rescale", "isometric")
+        is_favoured = is_favoured and attempts.roles.depth >= _PLAIN_DEPTH
+        if _cost(best) < (_FAULT_COST if kind == "scale" else _WORTH) and not is_favoured:
             break
         try:
             in_place = attempts.run(kind)
         except InputError:  # there may be nothing that it can change
             in_place = None
-        is_favoured = (best.outcome.repair.kind, kind) == ("rescale", "isometric")
-        worth = -_WORTH / 2 if is_favoured and attempts.roles.depth >= _PLAIN_DEPTH else _WORTH
-        if in_place and _cost(in_place) <= _cost(best) - worth:
+        # Where a small change leaves much to be desired, a fuller one need only do as well.
+        is_favoured |= kind != "scale" and _cost(best) >= (_FAULT_COST if best is given else _POOR)
+        if in_place and _cost(in_place) <= _cost(best) + (_TIE if is_favoured else -_WORTH):
             best = in_place
     if best is given:
         attempts.undo()
@@ -68,7 +72,16 @@ def least_change(attempts: Attempts) -> Attempt:
         attempts.run(best.outcome.repair.kind)
     if hidden:
         best.outcome.notes.insert(0, f"Nothing was found, but {hidden}.")
+    if attempts.roles.depth >= _PLAIN_DEPTH and not _troubles(best) and _cka(best) < _SCRAMBLED:
+        best.outcome.notes.append(
+            "Left to do, if it still does not train: put skips around the layers. No start that was"
+            " tried carries much of the inputs through them."
+        )
     return _with_advice(best, given)
+
+
+def _cka(attempt: Attempt) -> float:
+    return last_known(attempt.snapshot.cka) or 0
 
 
 def _troubles(attempt: Attempt) -> list[Finding]:
@@ -77,7 +90,9 @@ def _troubles(attempt: Attempt) -> list[Finding]:
 
 def _cost(attempt: Attempt) -> float:
     severities = {each.severity for each in _troubles(attempt) if each.code not in _STRUCTURAL}
-    cost = _KEPT_GEOMETRY - min(max(last_known(attempt.snapshot.cka) or 0, 0), _KEPT_GEOMETRY)
+    cost = _KEPT_GEOMETRY - min(max(_cka(attempt), 0), _KEPT_GEOMETRY)
+    if attempt.outcome.repair.evens_out_inputs:  # the inputs' geometry was one column's
+        cost = 0
     if attempt.oddity:
         cost += _WARNING_COST
     if (last_known(attempt.snapshot.variation) or 0) < _FAINT:
@@ -96,7 +111,7 @@ def _with_advice(attempt: Attempt, given: Attempt) -> Attempt:
     """The first weights can make up for the inputs' scale, but no rate then suits all layers."""
     left = {each.code: each for each in _troubles(given) if each.code == "input_scale"}
     for index, finding in enumerate(_troubles(attempt)):
-        if not index or finding.code in _STRUCTURAL:
+        if not index or finding.code in left or finding.code in _STRUCTURAL:
             left[finding.code] = finding
     attempt.outcome.notes += [
         f"Left to do ({RULES[code].title.lower()}): {finding.remedy}"

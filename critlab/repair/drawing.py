@@ -9,10 +9,12 @@ import numpy as np
 
 from critlab.models.layers import Layer, Matrix, Values, row_blocks
 from critlab.repair.inspection import is_degenerate, scale_to, size_of
-from critlab.repair.isometry import Wiring, centre_tap, is_mirrored, isometry
+from critlab.repair.isometry import SIGMOIDS, Wiring, centre_tap, is_mirrored, isometry
 from critlab.repair.roles import Part, Role
 
-Change = Literal["redrawn", "isometric", "scaled", "biases", "branches", "attention", "gates"]
+Change = Literal[
+    "redrawn", "isometric", "scaled", "columns", "biases", "branches", "attention", "gates"
+]
 Output = Callable[[], Values]  # of a layer, with its weights as they are now
 Tap = tuple[int, ...] | None
 
@@ -89,7 +91,9 @@ class Drawing:
         if _is_depthwise(matrix):
             wiring, has_pairs = Wiring(groups=groups), reads_pairs
         else:
-            mirrored = is_mirrored(part.activation) and not part.gate
+            # The next bias can take out a sigmoid's offset, which leaves all units to the signal.
+            is_centred = part.activation in SIGMOIDS and matrix.bias is not None
+            mirrored = is_mirrored(part.activation) and not part.gate and not is_centred
             has_pairs = mirrored and units >= _FEWEST_PAIRED * groups
             wiring = Wiring(reads_pairs and inputs > 1, has_pairs, groups)
         if has_pairs:

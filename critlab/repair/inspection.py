@@ -11,6 +11,7 @@ _LARGE_BIAS = 2.5
 _LARGE_VARIANCE = 15  # times the fan-in. He's is 2, and an isometry of sigmoids has up to 13.
 _FEWEST_VALUES = 8
 _LARGEST_SIDE = 256  # of the corner of a matrix whose spectrum is taken
+_ROUNDING = 1e-4
 _SHUFFLES, _SPIKE = 8, 1.25
 _GROWN = 1e-4, 0.1  # biases that began at zero reach such sizes together, which looks like a draw
 _UNIFORM = 1.9  # the largest value over the root mean square, which for a uniform draw is √3
@@ -84,7 +85,10 @@ def _learned_bias(layers: list[Layer]) -> str | None:
     """Biases are drawn as PyTorch does, or all from one distribution."""
     biased = [(e, each, each.bias) for e in layers for each in e.matrices if each.bias is not None]
     varied = [(layer, matrix, bias) for layer, matrix, bias in biased if _varies(bias)]
-    if len(varied) == 1 and len(biased) > 2:  # it was set to centre the inputs, or to a prior
+    ends = [matrix for _, matrix, _ in biased[:1] + biased[-1:]]
+    # A bias may have been set to centre a signal, or to a prior.
+    varied = [each for each in varied if not _is_isometry(each[1].weight)]
+    if len(biased) > 2 and (len(varied) == 1 or all(each[1] in ends for each in varied)):
         return None
     drawn = [(layer.name, bias) for layer, matrix, bias in varied if not _is_default(layer, matrix)]
     if len(drawn) < 3:  # too few to show a common draw
@@ -116,6 +120,17 @@ def _is_default(layer: Layer, matrix: Matrix) -> bool:
     if 0 < largest < _UNIFORM * size_of(matrix.weight):
         bounds.append(largest * (1 + 5 / matrix.weight.size))
     return any(share < abs(bias).max() / bound <= 1.01 for bound in bounds)
+
+
+def _is_isometry(weight: Values) -> bool:
+    """Its singular values are all alike or zero, as no step of training leaves them."""
+    matrix = weight.reshape(len(weight), -1)
+    if min(matrix.shape) < 2 or is_degenerate(matrix):
+        return False
+    # W·Wᵀ then stretches every vector of its range alike, so a few products tell.
+    start = matrix @ np.random.default_rng(0).standard_normal(matrix.shape[1], np.float32)
+    first, second = (each / size_of(each) for each in (start, matrix @ (matrix.T @ start)))
+    return size_of(first - second) < _ROUNDING
 
 
 def _has_spike(weight: Values) -> bool:

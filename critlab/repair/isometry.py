@@ -26,6 +26,8 @@ _EXACT = {"linear", "relu", "relu6", "hardtanh", "leakyrelu", "prelu", "softplus
 _EXACT |= {"gelu", "silu", "swish", "hardswish", "hardsilu"}
 # How far from 0 the others stay as straight as tanh does up to 1.
 _STRAIGHT = {"sigmoid": 2.4, "hardsigmoid": 2.4, "mish": 2.0, "elu": 1.0, "celu": 1.0, "selu": 1.0}
+SIGMOIDS = {"sigmoid", "hardsigmoid"}  # odd but for an offset
+_BOUNDED = _ODD - {"linear"} | {"relu6", "hardtanh"} | SIGMOIDS
 ACTIVATIONS = _ODD | _EXACT | _STRAIGHT.keys()
 
 _BEND = 0.7  # q·√depth. The variance of the Jacobian's spectrum is about 8·depth·q² for tanh.
@@ -42,6 +44,10 @@ class Wiring(NamedTuple):
 
 def is_mirrored(activation: str | None) -> bool:
     return activation is not None and activation.replace("_", "") not in _ODD
+
+
+def is_unbounded(activation: str | None) -> bool:
+    return (activation or "linear").replace("_", "") not in _BOUNDED
 
 
 def signal_size(activation: str | None, depth: int) -> float:

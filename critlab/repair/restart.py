@@ -10,7 +10,14 @@ import numpy as np
 from critlab.models.layers import Layer, Layers, Matrix, Stored, Values
 from critlab.repair.drawing import Drawing, Output
 from critlab.repair.inspection import has_large_bias, scale_to, size_of
-from critlab.repair.isometry import Wiring, branch_size, is_mirrored, signal_size
+from critlab.repair.isometry import (
+    SIGMOIDS,
+    Wiring,
+    branch_size,
+    is_mirrored,
+    is_unbounded,
+    signal_size,
+)
 from critlab.repair.roles import Part, Role, Roles
 
 # `mend` redraws only weights that cannot work and clears only large biases. `rescale` also sets
@@ -18,9 +25,20 @@ from critlab.repair.roles import Part, Role, Roles
 Strength = Literal["mend", "rescale", "isometric"]
 
 # Root mean squares.
-_HEAD, _QUERY = 0.25, 0.7
-_SELF_QUERY = 1.7  # with queries equal to keys, each token then attends mostly to itself
+_HEAD, _QUERY = 0.5, 0.7
+_SELF_QUERY = 1.1  # with queries equal to keys, each token then attends most to itself
+_PAST_OFFSET = (
+    2  # a sigmoid's offset drowns the gradient of a signal that stays on its straight part
+)
 _GATES = 0.5  # what varies all the gates together
+
+_OFFSET = 0.3  # of an output's size: any less is left in it
+_RAW = 30  # inputs this large are in units of their own
+_UNEVEN = 10  # the widest column's deviation over the median's
+_NARROWEST = 0.1  # a deviation: that of a rare category
+# A step of Adam is the same for a weight of any size, so no one layer can take raw inputs down to
+# 1 with weights that survive it. The first leaves this power of their size to the next.
+_RAW_KEPT = 0.6
 
 _MEMORY = 0.9  # the gain of a lone layer's recurrence
 _DELAY = 3  # the steps for which a whole stack's carry gates hold a state
@@ -46,6 +64,7 @@ class Restart:
         tied = [e for e in model.layers if e.kind == "embedding" and heads.intersection(e.stored)]
         # Embeddings that are also the head's weights must be small, and all that is added to them.
         self._unit: float = tied[0].stored[0].values.shape[-1] ** -0.5 if tied else 1.0
+        self._raw_size = 1.0
 
     def run(self) -> None:
         with np.errstate(all="ignore"):
@@ -99,14 +118,18 @@ class Restart:
         """What the output's root mean square should be."""
         if role.ends_branch:
             self._note("branches", role.layer)
-            return min(self._unit * branch_size(self._branches), _HEAD if role.is_head else 1)
+            size = self._unit * branch_size(self._branches)
+            return min(size, _HEAD) if role.is_head else size * self._raw_size
         if role.is_head:
             return _HEAD
         if part.attention is not None:
             return self._query_size(role)
+        if role.is_first and (part.is_normalised or is_unbounded(part.activation)):
+            return self._raw_size
         if part.is_normalised or not role.on_trunk:
             return 1.0
-        return signal_size(part.activation, self._depths[part.activation])
+        size = signal_size(part.activation, self._depths[part.activation])
+        return size * _PAST_OFFSET if part.activation in SIGMOIDS else size
 
     def _query_size(self, role: Role) -> float:
         self._note("attention", role.layer)
@@ -138,7 +161,9 @@ class Restart:
         if not inputs[0].any():  # the first state of a hand-written loop
             whole.weight *= _MEMORY
             return
-        if not role.writers and role.call.entry is not None:
+        if role.is_first and size_of(inputs[0]) > _RAW:
+            self._even_out(role.layer, whole, inputs[0])
+        if role.is_first or role.is_head or (self._drawing.isometric and role.on_trunk):
             self._centre(whole, output())
         found = size_of(output())
         for part, matrix in parts:
@@ -151,12 +176,30 @@ class Restart:
                 if values is not None:
                     scale_to(values, size, found)
 
-    def _centre(self, matrix: Matrix, output: Values) -> None:
-        """The first layer takes out the inputs' offset."""
+    def _by_unit(self, matrix: Matrix, values: Values) -> Values:
+        """A row for each of a layer's inputs, or for each of its outputs."""
         axis = 1 if matrix.weight.ndim > 2 and self._model.channels_first else -1
-        by_unit = np.moveaxis(output, axis, 0).reshape(output.shape[axis], -1)
-        if matrix.bias is not None and len(by_unit) == len(matrix.bias) and by_unit.std(1).any():
-            matrix.bias -= by_unit.mean(1)
+        return np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+
+    def _even_out(self, layer: Layer, matrix: Matrix, inputs: Values) -> None:
+        """So that a table's widest columns do not drown the others."""
+        columns = self._by_unit(matrix, inputs)
+        deviations = columns.std(1)
+        if len(columns) != matrix.weight.shape[1] or not deviations.any():
+            return
+        if deviations.max() > _UNEVEN * np.median(deviations[deviations > 0]):
+            sizes = np.where(deviations > 0, deviations, 1 + abs(columns[:, 0]))
+            np.moveaxis(matrix.weight, 1, -1)[...] /= sizes.clip(min=_NARROWEST)
+            self._raw_size = size_of(inputs) ** _RAW_KEPT
+            self._note("columns", layer)
+
+    def _centre(self, matrix: Matrix, output: Values) -> None:
+        """Takes out what all inputs share, so that its scale is set by what tells them apart."""
+        by_unit = self._by_unit(matrix, output)
+        if matrix.bias is None or len(by_unit) != len(matrix.bias) or not by_unit.std(1).any():
+            return
+        if size_of(offset := by_unit.mean(1)) > _OFFSET * size_of(output):
+            matrix.bias -= offset
 
     def _open(self, part: Part, matrix: Matrix, found: float) -> None:
         """The more gates there are in a row, the wider each must stand."""

@@ -41,6 +41,11 @@ class Role:
     writers: list["Role"] = field(default_factory=list)  # the latest weights before it
 
     @property
+    def is_first(self) -> bool:
+        """Whether it mixes the model's own input."""
+        return self.layer.kind == "linear" and not self.writers and self.call.entry is not None
+
+    @property
     def is_gate(self) -> bool:
         return all(part.gate for part in self.parts)
 
@@ -197,7 +202,7 @@ class Roles:
             if len(others) != 1:
                 # A gate on what it has gated before holds a state: shut, it lets new input pass.
                 fresh = [each for each in sources if not self._bare[each] & gated]
-                if len(fresh) == 1 and self.steps[fresh[0]].kind not in _COMPLEMENTS:
+                if len(fresh) == 1 and not self._is_complement(fresh[0]):
                     return "shut" if part.activation == "sigmoid" else found
                 continue
             (other,) = others
@@ -206,9 +211,17 @@ class Roles:
                 return None
             found, gated = "open", gated | 1 << index
             is_input = self._bare[other] & self._feeding[role.call.entry or 0]
-            if is_input and self.steps[own].kind in _COMPLEMENTS:
+            if is_input and self._is_complement(own):
                 return "shut"
         return found
+
+    def _is_complement(self, index: int) -> bool:
+        """Whether it is 1 less a gate, or a piece of that, as for one step of a sequence."""
+        while len(sources := self.steps[index].sources) == 1 and not self._mixes(index):
+            if self.steps[index].kind in _COMPLEMENTS:
+                return True
+            (index,) = sources
+        return False
 
     def _gate_rank(self, index: int) -> tuple[int, int]:
         kinds = []

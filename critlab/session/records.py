@@ -249,6 +249,7 @@ class Repair(Struct, frozen=True, kw_only=True):
     kind: RepairKind
     changed: list[str] = []  # the parameters, by name
     suggested_lr: float | None = None  # for Adam
+    evens_out_inputs: bool = False  # the first weights make up for the units of their columns
 
 
 class Trial(Struct, frozen=True, kw_only=True):

@@ -15,12 +15,21 @@ from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.session.records import Outlook, Trial
 
 _LEAST_PROGRESS = 0.03  # any less may be noise
-_SLOW = 1.5  # times the run's steps
-_NEAR, _FALLING = -0.5, 0.05  # progress, and its rise over a trial's later half
+_SLOW = 1.4  # times the steps that a run can spare
+_NEAR, _FALLING = -0.5, 0.05  # progress, and a clear change of it
 _CLOSE = 0.7  # of the best trial's progress
 # Far below the best rate, learning goes on as slowly as it begins, and so must begin early.
 _FAR, _EARLY = 30, 0.6
+_NOISY = 10  # the first steps, whose progress is that of only a few batches
+_KEPT = 0.5  # of its highest progress
+_UNSTEADY = 0.85  # of the progress that counts as learning
+_UNUSUAL = 5  # times the usual rate, above which one wins trials more often than runs
 _LEVEL = 1.5  # times the progress halfway through a trial
+
+
+def usual_rate(adaptive: bool) -> float:
+    """The fastest for most small networks, and so the first to be tried."""
+    return 1e-2 if adaptive else 1e-1
 
 
 def _halfway(trial: Trial) -> float:
@@ -29,8 +38,14 @@ def _halfway(trial: Trial) -> float:
 
 def is_promising(trial: Trial) -> bool:
     """Whether its loss was near the baseline's at its end, and still falling."""
-    last = final_progress(trial)
-    return last > _NEAR and last - _halfway(trial) > _FALLING
+    last, lately = final_progress(trial), trial.progress[3 * len(trial.progress) // 4] or 0.0
+    return last > _NEAR and last - lately > _FALLING
+
+
+def has_relapsed(trial: Trial) -> bool:
+    """Whether it has given back most of what it had learned."""
+    peak = max((each or 0.0 for each in trial.progress[_NOISY:]), default=0.0)
+    return peak >= LEARNING and final_progress(trial) < _KEPT * peak
 
 
 def _stretch_to_baseline(trial: Trial) -> float:
@@ -55,13 +70,14 @@ class Forecast:
         """The progress at which trials are compared."""
         if trial.blew_up:
             return -math.inf
-        return trial.progress[: self.steps][-1] or 0.0
+        early, last = trial.progress[: self.steps][-1] or 0.0, final_progress(trial)
+        return last if has_relapsed(trial) else early
 
     def has_begun(self, trial: Trial) -> bool:
         """To learn, however faintly."""
         last = final_progress(trial)
         is_faint = self.start_is_sound and trial.uses_inputs and last > _NEAR
-        return not trial.blew_up and (last >= _LEAST_PROGRESS or is_faint)
+        return not (trial.blew_up or has_relapsed(trial)) and (last >= _LEAST_PROGRESS or is_faint)
 
     @cached_property
     def best(self) -> Trial:
@@ -114,9 +130,9 @@ class Forecast:
             return "stalls"
         if trial.warm_up or trial.lr > self.best.lr:
             return self._above_the_best(trial)
-        share = self.steps_needed(trial.lr) / self._time
-        in_time = 1 if trial.lr > self.best.lr / _FAR else _EARLY
-        return "trains" if share <= in_time else "slow" if share <= _SLOW else "too_low"
+        spare = self._time * (1 if trial.lr > self.best.lr / _FAR else _EARLY)
+        share = self.steps_needed(trial.lr) / spare
+        return "trains" if share <= 1 else "slow" if share <= _SLOW else "too_low"
 
     def trains_at(self, lr: float) -> bool:
         """Beyond doubt."""
@@ -142,7 +158,7 @@ class Forecast:
             is_level = last > min(best, 0) - _FALLING and trial.lr < _FAR * self.best.lr
             return "too_high" if not is_level else "trains" if self.has_begun(trial) else "unsteady"
         share = last / min(self.bar, best)
-        return "trains" if share >= 1 else "unsteady" if share >= 0.75 else "too_high"
+        return "trains" if share >= 1 else "unsteady" if share >= _UNSTEADY else "too_high"
 
     @property
     def _time(self) -> float:
@@ -172,6 +188,8 @@ class Forecast:
             return best.lr
         neighbours = (self.at(best.lr * factor) for factor in (0.1, 10))
         lower, higher = (self.score(each) if each else math.nan for each in neighbours)
+        if best.lr > _UNUSUAL * usual_rate(adaptive) and lower > _NEAR:
+            return float(f"{0.2 * best.lr:.2g}")
         loses_little = lower > _CLOSE * self.score(best) > 0
         # Plain steps grow with the gradient, so a run near the cliff can still go over it.
         if loses_little or (higher < _NEAR and not adaptive):

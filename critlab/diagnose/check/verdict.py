@@ -1,25 +1,28 @@
 """The verdict of a check. What the copy did overrules what its start foretold, either way."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from critlab.diagnose.check.forecast import Forecast, is_promising
 from critlab.diagnose.check.loss import Flaw
 from critlab.diagnose.check.progress import LEARNING, final_progress
-from critlab.diagnose.remedies import rerun
+from critlab.diagnose.remedies import Remedy, rerun
 from critlab.diagnose.rules import RULES
 from critlab.formatting import counted, number, option_value
 from critlab.session.records import Check, Finding, Health, Session, Severity, Trial, TriedRemedy
 
 _WORST_FIRST: dict[Severity, int] = {"fault": 0, "warning": 1, "note": 2}
 _TELLING_SHARE = 0.05  # of a run: a trial that is shorter cannot show that it never learns
+_LEVEL = 0.03  # of progress
 _HARM = -0.5  # progress, of a model that was trained
 
 
-def check_verdict(session: Session, forecast: Forecast, flaws: Sequence[Flaw]) -> Session:
-    """`session` has the verdict on its start, and its `check`."""
+def check_verdict(
+    session: Session, forecast: Forecast, flaws: Sequence[Flaw], offers: Mapping[str, Remedy]
+) -> Session:
+    """`session` has the verdict on its start, and its `check`. `offers` replace its remedies."""
     check = session.check
     assert check
     is_stuck = not forecast.learns and check.baseline != "trained"
@@ -39,6 +42,7 @@ def check_verdict(session: Session, forecast: Forecast, flaws: Sequence[Flaw]) -
         findings += _of_the_rate(session, check, forecast)
     tried = {remedy.code: remedy for remedy in check.remedies}
     findings = [_as_tried(each, tried.get(each.code), is_stuck) for each in findings]
+    findings = [_as_offered(each, offers.get(each.code)) for each in findings]
     findings.sort(key=lambda each: _WORST_FIRST[each.severity])
     verdict = replace(session.verdict, health=_health(findings), findings=findings)
     return replace(session, verdict=verdict)
@@ -94,9 +98,10 @@ def _with_a_cause(findings: list[Finding], check: Check, forecast: Forecast) -> 
     cause = min(
         causes, key=lambda f: (f.code not in helped, _WORST_FIRST[f.severity]), default=None
     )
-    is_open = is_promising(best) or len(best.losses) < _TELLING_SHARE * check.total_steps
-    is_near = not own.blew_up and best.lr / 30 < check.lr < 3 * best.lr
-    is_sure = not (is_open and is_near) or bool(helped)
+    keeps_up = check.lr < 3 * best.lr or final_progress(own) > final_progress(best) - _LEVEL
+    is_near = not own.blew_up and best.lr / 30 < check.lr and keeps_up
+    is_open = is_near and len(best.losses) < _TELLING_SHARE * check.total_steps
+    is_sure = not (is_open or (own is best and is_promising(best))) or bool(helped)
     if cause and (cause.severity == "fault" or is_sure):
         return [replace(cause, severity="fault"), *(each for each in findings if each is not cause)]
     rates = sorted(each.lr for each in forecast.trials)
@@ -174,3 +179,7 @@ def _as_tried(finding: Finding, tried: TriedRemedy | None, is_stuck: bool) -> Fi
         return finding
     remedy = f"The copy did not learn {tried.change} either. Use fewer layers, skips or norms."
     return replace(finding, remedy=remedy, command=None)
+
+
+def _as_offered(finding: Finding, offer: Remedy | None) -> Finding:
+    return replace(finding, remedy=offer.text, command=offer.command) if offer else finding

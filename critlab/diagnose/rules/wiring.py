@@ -175,6 +175,10 @@ def input_scale(reading: Reading) -> Hit | None:
     size, first = now.q_input, next(iter(now.q), None)
     if session.structure.embedded or not size or low < size < high:
         return None
+    if size < 1 and first and now.variation:  # a bias is no signal
+        first *= now.variation[0] or 0
+    if session.repair and session.repair.evens_out_inputs:
+        return _evened_out(size)
     rescaled = first is not None and (first < high / 10 if size > 1 else first > 100 * low)
     # A bounded activation keeps the size down by going flat, or a sine by going round.
     flat = bool(now.saturated) and (now.saturated[0] or 0) > _OFTEN_FLAT
@@ -195,6 +199,17 @@ def input_scale(reading: Reading) -> Hit | None:
         lambda: rerun(session, text, standardize=True),
         hides=("inputs_merge", "inputs_scatter"),
     )
+
+
+def _evened_out(size: float) -> Hit:
+    """A gain counts a change of 1 in every column alike, which says little where units differ."""
+    evidence = (
+        f"The first weights get inputs with a root mean square of {number(size**0.5)}. Tuning made"
+        " up for that, but no one rate suits all layers, and the gains read too high."
+    )
+    text = "Standardise each feature to a mean of 0 and a deviation of 1, and then tune again."
+    hidden = ("exploding", "inputs_merge", "inputs_scatter")
+    return Hit("warning", None, evidence, lambda: Remedy(text), hidden, is_final=True)
 
 
 @rule("The output has an activation", explains=("stalled",), forecast=False)

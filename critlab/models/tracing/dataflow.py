@@ -1,5 +1,6 @@
 """One forward pass as a graph of steps, whatever framework made it."""
 
+import functools
 import re
 import weakref
 from collections import Counter
@@ -148,7 +149,7 @@ class Dataflow:
         place = call.name, self.place(kind or role)
         key = (*place, self.visits[place])
         self.visits[place] += 1
-        normalises = bool(kind) and any(map(NORMALISES.search, (kind, call.kind.lower())))
+        normalises, is_batch_norm = _as_a_norm(kind, call.kind)
         tensor = self.tap(key, tensor)
         self._latest[id(tensor)] = weakref.ref(tensor), len(self.steps)
         self.steps.append(
@@ -161,12 +162,20 @@ class Dataflow:
                 normalises,
                 None if normalises else weights,
                 weights or () if normalises else (),
-                any(map(_BATCH_NORM.search, (kind, call.kind.lower()))),
+                is_batch_norm,
                 cut,
                 name,
             )
         )
         return tensor
+
+
+@functools.cache
+def _as_a_norm(operation: str, module: str) -> tuple[bool, bool]:
+    """Whether a step normalises, and whether it is part of a batch norm."""
+    names = operation, module.lower()
+    normalises = bool(operation) and any(map(NORMALISES.search, names))
+    return normalises, any(map(_BATCH_NORM.search, names))
 
 
 def each_once(tensors: Iterable[Tensor]) -> list[Tensor]:

@@ -6,15 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from critlab.config import command_line
 from critlab.diagnose.check.loss import Flaw, loss_flaws, wiring_flaws
 from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.diagnose.check.verdict import check_verdict, has_helped
 from critlab.diagnose.findings import weighed_hits
 from critlab.diagnose.limits import LIMITS
-from critlab.diagnose.remedies import Remedy
+from critlab.diagnose.remedies import Remedy, afresh
 from critlab.formatting import option_value, printable
 from critlab.measure.rehearsal import Mend, Rehearsal
 from critlab.runs.check.search import Search
@@ -45,6 +43,7 @@ class Checker:
     def __init__(self, steps: int, total_steps: int, listener: Listener | None = None) -> None:
         self._steps, self._total, self._listener = steps, total_steps, listener
         self._taken = self._planned = 0
+        self._offers: dict[str, Remedy] = {}  # by code: better starts that were seen to help
         self._began = time.monotonic()
 
     def run(
@@ -78,7 +77,7 @@ class Checker:
             remedies=list(self._remedies(session, search, rehearsal, flaws, restart)),
         )
         snapshot.seconds = round(time.monotonic() - self._began, 3)
-        return check_verdict(session, forecast, flaws)
+        return check_verdict(session, forecast, flaws, self._offers)
 
     def _remedies(
         self,
@@ -108,13 +107,16 @@ class Checker:
             return
         hits, _ = weighed_hits(session, session.snapshots[0], LIMITS)
         code = next((code for code, hit in hits.items() if hit.severity != "note"), None)
-        if code is None or code in {flaw.code for flaw in flaws} or mend.standardise_inputs:
+        if code in {flaw.code for flaw in flaws} or mend.standardise_inputs:
+            return
+        if code is None and (flaws or search.forecast.learns or search.forecast.best.blew_up):
             return
         self._announce("Trying a better start")
-        if found := restart(rehearsal, hits[code].remedy()):
-            tried = _tried(code, found.change, search, self._best_of(found.rehearsal))
+        if found := restart(rehearsal, hits[code].remedy() if code else afresh(session)):
+            after = self._best_of(found.rehearsal)
+            tried = _tried(code or "stalled", found.change, search, after)
             if tried.helped:
-                _offer(session, code, found.remedy, tried)
+                self._offers[tried.code] = _with_its_rate(found.remedy, tried)
             yield tried
 
     def _best_of(self, rehearsal: Rehearsal) -> Search:
@@ -168,15 +170,10 @@ def _tried(code: str, change: str, before: Search, after: Search) -> TriedRemedy
     )
 
 
-def _offer(session: Session, code: str, remedy: Remedy, tried: TriedRemedy) -> None:
-    """In place of the reading's remedy, with the rate that suits the new start."""
+def _with_its_rate(remedy: Remedy, tried: TriedRemedy) -> Remedy:
+    """The one that suits the new start."""
     text = f"{remedy.text} Then use a rate of {option_value(tried.suggested_lr)}."
-    command = remedy.command
-    if remedy.config and tried.suggested_lr:
-        config = dataclasses.replace(remedy.config, lr=tried.suggested_lr)
-        command = printable(command_line(config))
-    findings = [
-        replace(each, remedy=text, command=command) if each.code == code else each
-        for each in session.verdict.findings
-    ]
-    session.verdict = replace(session.verdict, findings=findings)
+    if not (remedy.config and tried.suggested_lr):
+        return Remedy(text, remedy.command)
+    config = dataclasses.replace(remedy.config, lr=tried.suggested_lr)
+    return Remedy(text, printable(command_line(config)))

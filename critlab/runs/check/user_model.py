@@ -6,13 +6,16 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from critlab.diagnose.remedies import Remedy
+from critlab.diagnose.remedies import AFRESH, TUNE, Remedy
 from critlab.errors import InputError
 from critlab.measure.rehearsal import Rehearsal
 from critlab.models import framework_of
 from critlab.models.batches import Batch, Batches, cut_into_batches, is_whole
 from critlab.models.inputs import arrays_in
+from critlab.models.layers import layers_of
 from critlab.models.model import OwnModel, make_choices
+from critlab.repair.attempts import Method, NothingToTune
+from critlab.repair.inspection import sign_of_training
 from critlab.repair.user_model import tune_model
 from critlab.runs.check.driver import Checker, Listener, Restart
 from critlab.runs.check.search import LONGEST
@@ -24,7 +27,7 @@ SHORTEST_RUN = 400  # steps: what is forecast unless an epoch is longer
 FOR_READING = {"training": True, "probes": 2, "probe_inputs": 32}
 FOR_TUNING = {"training": True, "probes": 4, "probe_inputs": 64}
 _BATCH_SIZES = {"torch": 64, "keras": 32}  # the latter is `fit`'s
-TUNING = Remedy("Give it a better start.", "critlab.tune(model, inputs)")
+_TUNING = Remedy("Give it a better start.", TUNE)
 
 
 class Training(NamedTuple):
@@ -67,23 +70,40 @@ def check_model(
     rehearsal.look()  # so that a step that cannot be taken is reported as that
     if listener:
         listener(Progress(activity="Reading the start"))
-    snapshot, session = OwnModel(model, inputs, choices).snapshot(maps=False, spectrum=False)
+    snapshot, session = OwnModel(model, inputs, choices, rough=True).snapshot()
     if rehearsal.setup.warms_up:
         notes.append("Your rate is taken to be the highest that its schedule reaches.")
     session.notes += notes
 
-    def restart(given: Any, _: Remedy) -> Restart | None:
-        changed = []
+    def restart(given: Any, remedy: Remedy) -> Restart | None:
+        is_afresh, changed = remedy.command == AFRESH, []
 
         def tune(copy: Any) -> None:
-            repair = tune_model(OwnModel(copy, inputs, tuning))[1].repair
-            changed.extend(repair.changed if repair else [])
+            own = OwnModel(copy, inputs, tuning, rough=True)
+            changed.extend(_tuned(own, "isometric" if is_afresh else "auto"))
 
         tuned = given.restarted(tune)
-        return Restart(tuned, "after tuning", TUNING) if tuned and changed else None
+        if not (tuned and changed):
+            return None
+        if is_afresh:
+            return Restart(tuned, "from an isometric start", remedy)
+        return Restart(tuned, "after tuning", _TUNING)
 
     session = checker.run(snapshot, session, rehearsal, restart)
     return session if training.total_steps else _with_length_assumed(session)
+
+
+def _tuned(model: OwnModel, method: Method) -> list[str]:
+    """The parameters that changed. To redraw what is trained is no remedy to offer."""
+    if method == "isometric":
+        model.snapshot()
+        if sign_of_training(layers_of(model.adapter, model.original).layers):
+            return []
+    try:
+        repair = tune_model(model, method)[1].repair
+    except NothingToTune:
+        return []
+    return repair.changed if repair else []
 
 
 def _with_length_assumed(session: Session) -> Session:

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from critlab.config import Config, command_line
 from critlab.config.rates import rate_at
 from critlab.core.nn.trainer import steps_per_epoch
+from critlab.diagnose.remedies import AFRESH, TUNE
 from critlab.formatting import printable
 from critlab.runs.check.driver import Listener
-from critlab.runs.check.user_model import TUNING, Training, check_model
+from critlab.runs.check.user_model import Training, check_model
 from critlab.runs.model.experiment import as_run
 from critlab.runs.model.setup import Setup
 from critlab.runs.rates import refuse_unfinished_warm_up
-from critlab.session.records import Session
+from critlab.session.records import Finding, Session
 
 
 def check_named_model(
@@ -40,10 +41,17 @@ def check_named_model(
         if config.init != "gaussian":
             setup.start(announce)
         session = check_model(setup.model, data, training, steps, options, listener)
-    tuned = printable(command_line(dataclasses.replace(config, init="critical")))
-    findings = [
-        replace(each, command=tuned) if each.command == TUNING.command else each
-        for each in session.verdict.findings
-    ]
+    findings = [_as_a_command(each, config, session) for each in session.verdict.findings]
     session.verdict = replace(session.verdict, findings=findings)
     return as_run(session, setup, total, per_epoch)
+
+
+def _as_a_command(finding: Finding, config: Config, session: Session) -> Finding:
+    """A call of `tune` becomes a run with that start, at the rate that was found for it."""
+    assert session.check
+    if not (init := {TUNE: "critical", AFRESH: "isometric"}.get(finding.command or "")):
+        return finding
+    tried = (each for each in session.check.remedies if each.code == finding.code and each.helped)
+    lr = next((each.suggested_lr for each in tried), None) or config.lr
+    changed = dataclasses.replace(config, init=init, lr=lr)
+    return replace(finding, command=printable(command_line(changed)))
