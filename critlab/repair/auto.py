@@ -89,10 +89,11 @@ def _troubles(attempt: Attempt) -> list[Finding]:
 
 
 def _cost(attempt: Attempt) -> float:
-    severities = {each.severity for each in _troubles(attempt) if each.code not in _STRUCTURAL}
-    cost = _KEPT_GEOMETRY - min(max(_cka(attempt), 0), _KEPT_GEOMETRY)
-    if attempt.outcome.repair.evens_out_inputs:  # the inputs' geometry was one column's
-        cost = 0
+    is_evened = attempt.outcome.repair.evens_out_inputs
+    excused = _STRUCTURAL | {"input_scale"} if is_evened else _STRUCTURAL
+    severities = {each.severity for each in _troubles(attempt) if each.code not in excused}
+    # The geometry of uneven inputs is that of one column, and not worth keeping.
+    cost = 0 if is_evened else _KEPT_GEOMETRY - min(max(_cka(attempt), 0), _KEPT_GEOMETRY)
     if attempt.oddity:
         cost += _WARNING_COST
     if (last_known(attempt.snapshot.variation) or 0) < _FAINT:
@@ -111,10 +112,11 @@ def _with_advice(attempt: Attempt, given: Attempt) -> Attempt:
     """The first weights can make up for the inputs' scale, but no rate then suits all layers."""
     left = {each.code: each for each in _troubles(given) if each.code == "input_scale"}
     for index, finding in enumerate(_troubles(attempt)):
-        if not index or finding.code in left or finding.code in _STRUCTURAL:
+        if not index or finding.code in _STRUCTURAL:
             left[finding.code] = finding
-    attempt.outcome.notes += [
-        f"Left to do ({RULES[code].title.lower()}): {finding.remedy}"
-        for code, finding in left.items()
-    ]
+    for code, finding in left.items():
+        advice = f"Left to do ({RULES[code].title.lower()}): {finding.remedy}"
+        if code == "input_scale" and attempt.outcome.repair.changed:
+            advice += " Then build the model anew, since these weights suit the inputs as they are."
+        attempt.outcome.notes.append(advice)
     return attempt

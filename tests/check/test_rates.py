@@ -11,6 +11,7 @@ from torch.nn import functional as F
 import critlab
 from critlab.diagnose.check.codes import CODES
 from critlab.diagnose.check.progress import uses_inputs
+from critlab.diagnose.remedies import AFRESH
 from tests.check.networks import LABELS, VALUES, X, accuracy_after_training, checked, mlp, problems
 from tests.test_docs import ROOT
 
@@ -239,3 +240,25 @@ def test_it_prints_plots_and_pickles():
 def test_each_code_is_in_the_manual():
     manual = (ROOT / "docs" / "findings.md").read_text()
     assert all(f"| `{name}` | {code.meaning} |" in manual for name, code in CODES.items())
+
+
+def test_a_healthy_start_that_stalls_is_tried_as_an_isometry():
+    """The loss is flat where the outputs start, which no reading of the model can show."""
+
+    def build():
+        model = mlp()
+        model[-1].bias.data.fill_(2.4)
+        model[-1].weight.data = 20 * model[-1].weight.data.abs()
+        return model
+
+    def loss(output, labels):
+        return F.cross_entropy(output.clamp(max=3), labels)
+
+    assert critlab.probe(build(), X[:256]).verdict.health == "healthy"
+    reading = checked(build(), loss=loss)
+    (finding,) = (each for each in reading.verdict.findings if each.severity == "fault")
+    assert (finding.code, finding.command) == ("stalled", AFRESH)
+    (tried,) = reading.check.remedies
+    assert tried.before.progress[-1] < 0.03 < 0.15 <= tried.after.progress[-1]
+    critlab.tune(model := build(), X[:256], "isometric")
+    assert accuracy_after_training(model, adam(model, tried.suggested_lr)) > 0.8

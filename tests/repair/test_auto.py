@@ -302,3 +302,56 @@ def test_keras_gets_the_same_isometry():
     for convolution in convolutions[1:]:
         last = convolution(last)
     np.testing.assert_allclose(*(np.linalg.norm(e, axis=-1) for e in (first, last)), rtol=1e-3)
+
+
+def table(rows=4096):
+    """Eight columns that all matter, in units from 1 to 10,000, and their classes."""
+    random = torch.Generator().manual_seed(0)
+    z = torch.randn(rows, 8, generator=random)
+    return (z + 3) * torch.logspace(0, 4, 8), (z @ torch.randn(8, 4, generator=random)).argmax(1)
+
+
+def accuracy_on(model, x, y, rate, steps=300):
+    optimizer = torch.optim.Adam(model.parameters(), rate)
+    for rows in torch.randint(len(x), (steps, 64), generator=torch.Generator().manual_seed(1)):
+        optimizer.zero_grad()
+        F.cross_entropy(model(x[rows]).flatten(0, -2), y[rows].flatten()).backward()
+        optimizer.step()
+    return (model(x).argmax(-1) == y).float().mean().item()
+
+
+def test_columns_in_their_own_units_are_evened_out_and_the_user_is_told():
+    (x, y), layers = table(), (nn.Linear(8, 32), nn.Linear(32, 32), nn.Linear(32, 4))
+    model = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+    assert accuracy_on(copy.deepcopy(model), x, y, 1e-3) < 0.7
+    reading = tune(model, x[:256])
+    assert reading.verdict.health == "doubtful"
+    assert "Standardise" in reading.notes[-1] and "anew" in reading.notes[-1]
+    assert accuracy_on(copy.deepcopy(model), x, y, 1e-3) > 0.85
+
+
+class RunningMean(nn.Module):
+    """Its gate lets new input in, and is worked out for all steps before the loop."""
+
+    def __init__(self):
+        super().__init__()
+        self.gate, self.candidate = nn.Linear(16, 16), nn.Linear(16, 16)
+
+    def forward(self, x):
+        update, states = self.gate(x).sigmoid(), [torch.zeros_like(x[:, 0])]
+        steps = (1 - update).unbind(1), (update * self.candidate(x)).unbind(1)
+        for kept, added in zip(*steps, strict=True):
+            states.append(kept * states[-1] + added)
+        return torch.stack(states[1:], 1)
+
+
+def test_a_gate_that_lets_new_input_in_is_opened():
+    model = nn.Sequential(nn.Embedding(8, 16), *(RunningMean() for _ in range(8)), nn.Linear(16, 8))
+    tokens = torch.randint(8, (256, 6))
+    tune(model, tokens, "isometric")
+    assert all((layer.gate.bias > 1).all() for layer in model[1:-1])
+    assert accuracy_on(model, tokens, tokens, 3e-3, steps=60) > 0.9
+
+
+def test_tiny_inputs_are_found_beside_a_bias():
+    assert "input_scale" in found(critlab.probe(mlp(2), 1e-4 * images()[0][:64]).verdict)

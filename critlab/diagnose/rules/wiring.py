@@ -207,7 +207,7 @@ def _evened_out(size: float) -> Hit:
         f"The first weights get inputs with a root mean square of {number(size**0.5)}. Tuning made"
         " up for that, but no one rate suits all layers, and the gains read too high."
     )
-    text = "Standardise each feature to a mean of 0 and a deviation of 1, and then tune again."
+    text = "Standardise each feature to a mean of 0 and a deviation of 1."
     hidden = ("exploding", "inputs_merge", "inputs_scatter")
     return Hit("warning", None, evidence, lambda: Remedy(text), hidden, is_final=True)
 
