@@ -86,13 +86,14 @@ def constant_losses(look: Look, task: Task) -> list[float] | None:
     others = [targets[1::2] or targets, targets[::2]]
     if loss_of is None or look.output is None:
         return _label_entropies(targets, others) if loss_of is None else None
-    forms = [list(_constants(look, task, part)) for part in others]
+    # A mean near 0 or 1 may have a logarithm or a logit in only one half.
+    forms = list(zip(*(_constants(look, task, part) for part in others), strict=False))
 
     def losses(form: int, count: int) -> list[float]:
-        return [loss_of(forms[batch % 2][form], batch) for batch in range(count)]
+        return [loss_of(forms[form][batch % 2], batch) for batch in range(count)]
 
     fitting = min(_FITTING_BATCHES, len(targets))
-    totals = np.array([sum(losses(form, fitting)) for form in range(len(forms[0]))])
+    totals = np.array([sum(losses(form, fitting)) for form in range(len(forms))])
     if not np.isfinite(totals).any():
         return None
     found = losses(int(np.where(np.isfinite(totals), totals, np.inf).argmin()), len(targets))

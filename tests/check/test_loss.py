@@ -149,3 +149,12 @@ def test_one_nan_is_found_wherever_it_is():
         assert problems(reading) == {"not_finite": "fault"}
     with pytest.raises(critlab.InputError, match="inputs hold NaN"):
         critlab.check(mlp(), (X + 0 * y, LABELS), CE)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_targets_whose_mean_changes_sign_between_batches_have_a_baseline(sign):
+    values = (VALUES - VALUES.mean()).split(256)
+    shifted = [each + 0.2 * sign * (-1) ** index for index, each in enumerate(values)]
+    batches = list(zip(X.split(256), shifted, strict=True))
+    check = critlab.check(mlp(outputs=1), batches, F.mse_loss).check
+    assert check.baseline == "constant" and check.suggested_lr

@@ -199,7 +199,11 @@ def test_a_remedy_is_a_command_that_mends_the_run(nets):
     assert main([*command.split()[1:], "--batch", "--out=mended.json"]) == 0
     accuracies = [each.snapshots[-1].accuracy for each in (broken, critlab.load("mended.json"))]
     assert accuracies[0] < 0.25 and accuracies[1] > 0.35
-    assert main(["check", "--model=nets.py:tiny_weights", *flags(**options)]) == 4
+    assert main(["check", "--model=nets.py:tiny_weights", "--out=c.json", *flags(**options)]) == 4
+    checked = critlab.load("c.json")
+    words, (tried,) = checked.verdict.findings[0].command.split(), checked.check.remedies
+    assert words[words.index("--init") + 1] == "critical"
+    assert float(words[words.index("--lr") + 1]) == tried.suggested_lr
 
 
 def test_a_nan_from_a_formula_is_traced_to_its_layer(nets):
