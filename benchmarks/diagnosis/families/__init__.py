@@ -10,7 +10,10 @@ from benchmarks.diagnosis.families import (
     convlstm,
     convnext,
     coordinate,
+    crnn,
     crossnet,
+    darknet,
+    deeplab,
     densenet,
     diffusion,
     dncnn,
@@ -28,9 +31,12 @@ from benchmarks.diagnosis.families import (
     mlp,
     mobile,
     moe,
+    molecule,
+    patchtst,
     perceiver,
     pixelcnn,
     pointnet,
+    recommender,
     regression,
     reserve,
     resmlp,
@@ -45,11 +51,15 @@ from benchmarks.diagnosis.families import (
     ssm,
     stacks,
     swin,
+    t5,
+    tabnet,
     tagger,
     tcn,
     unet,
     vae,
     vit,
+    xlstm,
+    xvector,
 )
 from benchmarks.diagnosis.knobs import Family
 
@@ -62,6 +72,7 @@ _MODULES = (
     *(resnext, bigru, llama, swin, seqae),
     *(moe, diffusion, siamese, fno),
     *(squeezenet, pixelcnn, albert, gat, rwkv, convlstm),
+    *(tabnet, recommender, xvector, darknet, deeplab, t5, patchtst, crnn, xlstm, molecule),
 )
 FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
 FAMILIES |= {family.name: family for family in stacks.FAMILIES}

@@ -94,5 +94,5 @@ FAMILY = Family(
     ],
     mistakes=knobs.MISTAKES,
     more="huhuhhuhuhuuhuh",
-    split="reserve",
+    split="extra",
 )

@@ -107,5 +107,5 @@ FAMILY = Family(
         {"style": "plain", "scale": ["raw", "raw", "x1000", "x0.0001"]},
     ],
     more="huhuhhuhuhuuhuh",
-    split="reserve",
+    split="extra",
 )

@@ -95,5 +95,5 @@ FAMILY = Family(
     ],
     mistakes=knobs.MISTAKES,
     more="huhuhhuhuhuuhuh",
-    split="reserve",
+    split="extra",
 )

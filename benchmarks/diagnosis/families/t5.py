@@ -129,5 +129,5 @@ FAMILY = Family(
     ],
     mistakes=knobs.WEIGHT_MISTAKES,
     more="huhuhuuhuu",
-    split="reserve",
+    split="extra",
 )

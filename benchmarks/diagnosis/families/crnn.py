@@ -68,5 +68,5 @@ FAMILY = Family(
     ],
     mistakes=knobs.MISTAKES,
     more="huhuhhuhuhuuhuh",
-    split="reserve",
+    split="extra",
 )

@@ -119,5 +119,5 @@ FAMILY = Family(
     ],
     mistakes=knobs.MISTAKES,
     more="huhuhhuhuhuuhuh",
-    split="reserve",
+    split="extra",
 )
