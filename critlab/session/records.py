@@ -82,6 +82,8 @@ class Structure(Struct, frozen=True, kw_only=True):
     normalised_layers: int | None = None  # unset: all, if the session is `normalised`
     frozen_layers: int = 0  # the first so many have no weights that train
     skips: list[int] = []  # the layers with a skip around them
+    # A skip without weights goes from the input to the output, and no other goes past a layer.
+    has_global_skip: bool = False
     convolutional: bool = False  # most layers are
     embedded: bool = False  # the input is the embeddings of tokens
     # The first layer is a single map of the input, so its gain only sets the input's unit.

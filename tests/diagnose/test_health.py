@@ -198,3 +198,20 @@ def test_noise_gets_the_health_that_real_data_does(norm, health):
     for data in ("noise", "fashion"):
         session = critlab.run(**network, data=data, n_test=64, progress=False)
         assert session.verdict.health == health
+
+
+@pytest.mark.parametrize("has_weights", [False, True])
+def test_a_path_beside_dead_layers_helps_only_if_it_can_learn(has_weights):
+    class Beside(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.deep = mlp(40)
+            self.side = nn.Linear(10, 10) if has_weights else nn.Identity()
+
+        def forward(self, x):
+            return self.deep(x) + self.side(x[:, 20:30])
+
+    model, (x, y) = Beside(), images()
+    assert (verdict_on(model, x).health != "failing") == has_weights
+    session = trained(model, x, y, Adam(model.parameters(), 1e-2), steps=100)
+    assert (session.snapshots[-1].accuracy > 0.35) == has_weights

@@ -139,3 +139,27 @@ def test_experts_that_are_not_picked_do_not_shift_the_blocks(skip):
     reading = critlab.probe(model, x, probes=200)
     second = own_jacobians(lambda h: last(h).tanh(), mixture(x).detach())
     assert reading.chi == pytest.approx([gain_of(mixture, x), (second**2).sum(1).mean()], rel=0.05)
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.out = nn.Linear(8, 24), nn.Linear(8, 8)
+        self.norm = nn.BatchNorm1d(3, track_running_stats=False)
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.norm(x)).unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4)
+        return x + self.out(((q @ k.mT).softmax(-1) @ v).transpose(1, 2).flatten(2))
+
+
+def test_samples_folded_with_channels_are_followed_through_attention():
+    def wiring(model, x):
+        return model.blocks(x.flatten(0, 1)).reshape(x.shape)
+
+    model = Model(wiring, blocks=nn.Sequential(*(Attending() for _ in range(3))))
+    x = torch.randn(16, 2, 3, 8)
+    reading = critlab.probe(model, x, probes=200, training=True)
+    assert [layer.name for layer in reading.layers] == ["blocks.0", "blocks.1", "blocks.2"]
+    assert reading.session.structure.mixing == "batch_norm"
+    exact = (own_jacobians(model, x) ** 2).sum(1).mean()
+    assert reading.gain[-1] == pytest.approx(exact, rel=0.05)

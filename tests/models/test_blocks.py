@@ -143,3 +143,38 @@ def test_bad_input_gets_one_line(model, inputs, options, says):
     with pytest.raises(critlab.InputError, match=says) as raised:
         critlab.probe(model, inputs, **options)
     assert "\n" not in str(raised.value)
+
+
+def test_a_module_that_only_adds_or_reshapes_around_a_norm_is_none_itself():
+    class AddNorm(nn.Module):
+        def __init__(self, norm):
+            super().__init__()
+            self.layer, self.norm = nn.Linear(8, 8), norm
+
+        def forward(self, x):
+            return self.norm((x + self.layer(x)).view(x.shape))
+
+    class PlainNorm(nn.Module):
+        def forward(self, x):
+            return x * x.square().mean(1, keepdim=True).rsqrt()
+
+    for norm, normalised in ((nn.Identity, False), (PlainNorm, True)):
+        model = nn.Sequential(*(AddNorm(norm()) for _ in range(3)))
+        assert outline(model, torch.randn(8, 8)).normalised == normalised
+
+
+def test_under_a_long_skip_each_block_ends_where_the_next_begins():
+    class PreNorm(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.one, self.two = nn.LayerNorm(8), nn.Linear(8, 8), nn.Linear(8, 8)
+
+        def forward(self, x):
+            return self.two(self.one(self.norm(x)).relu())
+
+    class Denoiser(nn.Sequential):
+        def forward(self, x):
+            return x - super().forward(x)
+
+    model, x = Denoiser(*(PreNorm() for _ in range(5))), torch.randn(32, 8)
+    assert critlab.probe(model, x).q[0] == pytest.approx(model[0](x).square().mean().item(), 1e-4)

@@ -46,7 +46,8 @@ def _inputs(reading: Reading) -> Hit | None:
         likeness = [cka / likeness[0] for cka in likeness]
     kept = [variation / now.variation_input for variation in variations]
     # A last norm or the head may take the common part out again.
-    kept[-1] = max(kept[-1], (now.variation_output or 0) / now.variation_input)
+    if not reading.session.structure.has_global_skip:
+        kept[-1] = max(kept[-1], (now.variation_output or 0) / now.variation_input)
     if likeness[-1] > _KEPT_GEOMETRY or kept[-1] > _ALIKE:
         return None
     if not (

@@ -84,9 +84,12 @@ class Reading:
 
     @functools.cached_property
     def has_side_path(self) -> bool:
-        """Whether the output follows the input, though the layers that were measured do not."""
+        """Whether the output follows the input by weights, though the measured layers do not."""
+        if self.session.structure.has_global_skip:
+            return False
         top = next(iter(self.now.singular_values), None) or 0
-        through_layers = (last_known(self.now.gain) or 0) * input_size(self.session)
+        hidden = self.now.gain[: max(1, self.depth)]  # the last rows may be that other path
+        through_layers = (last_known(hidden) or 0) * input_size(self.session)
         return top**2 > max(_MOST_HEAD_GAIN * through_layers, _LEAST_SIDE_GAIN)
 
     @functools.cached_property

@@ -87,19 +87,26 @@ def _at_two_sizes(trace: Callable[[range], Traced]) -> Traced:
         axes = [axis for axis, size in enumerate(before) if size != step.shape[axis]]
         return axes if all(before[a] * _MORE == step.shape[a] * _FEW for a in axes) else None
 
-    def axis_of(step: Step) -> int | None:
-        axes = grown(step)
-        if not axes or len(axes) > 1:
-            return None
-        if step.shape[axes[0]] == _MORE or not step.sources:
-            return axes[0]
-        # Samples and positions folded into one axis: of use only if each sample's stay together.
-        return 0 if axes == [0] and flow.steps[max(step.sources)].batch_axis == 0 else None
+    # Samples may be folded into one axis with channels or windows, which is of use only if each
+    # sample's stay together. These are the steps where they do, and their axes.
+    in_order: dict[int, int] = {}
+    for index, step in enumerate(flow.steps):
+        if (axes := grown(step)) and len(axes) == 1:
+            (axis,), length = axes, step.shape[axes[0]]
+            before = [(flow.steps[i].shape, in_order[i]) for i in step.sources if i in in_order]
+            kept = any(shape[at] == length or at == axis == 0 for shape, at in before)
+            if kept or length == _MORE or not step.sources:
+                in_order[index] = axis
+    usable = {
+        flow.steps[index].key: axis
+        for index, axis in in_order.items()
+        if not axis or flow.steps[index].shape[axis] == _MORE or not flow.steps[index].sources
+    }
 
     feeding = ancestors(flow.steps, result)
     if any(grown(flow.steps[index]) is None for index in trunk_of(flow.steps, feeding)):
         raise NotDivisible
-    _mark(flow, axis_of)
+    _mark(flow, lambda step: usable.get(step.key))
     return flow, result
 
 

@@ -210,7 +210,8 @@ class BlockFinder:
         for call in reversed(self._calls):  # outer modules first
             held = self._held_by(call)
             if call.entry and call.exit and 0 < len(held) <= most and free.issuperset(held):
-                parts.append(Block(call.entry, self._follow(call.exit), list(held)))
+                end = self._follow(call.exit, {part.start for part in parts})
+                parts.append(Block(call.entry, end, list(held)))
                 free.difference_update(held)
         return parts[::-1] or [block]
 
@@ -223,9 +224,9 @@ class BlockFinder:
             depths[index] = before + (step.weights is not None)
         return depths[block.end]
 
-    def _follow(self, index: int) -> int:
-        """The end of the plain chain of weightless steps that starts at `index`."""
-        while len(users := self._users[index]) == 1:
+    def _follow(self, index: int, starts: set[int]) -> int:
+        """The end of the plain chain of weightless steps from `index` up to any of `starts`."""
+        while index not in starts and len(users := self._users[index]) == 1:
             step = self._steps[users[0]]
             if len(step.sources) > 1 or step.weights is not None or self._pools_globally(users):
                 break

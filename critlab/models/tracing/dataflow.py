@@ -23,6 +23,7 @@ NORMALISES = re.compile(
     r"(batch|layer|group|instance|rms)_norm|^normalize$|(?<!spectral)(?<!_)(?<=.)norm(alization)?(\dd)?$"
 )
 _BATCH_NORM = re.compile(r"batch_?norm")
+_DIVIDES = re.compile(r"div|rsqrt|reciprocal|pow|norm")
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,18 @@ class Dataflow:
         call.exit, signal = self._border(signal, "exit")
         call.stop = len(self.steps)
         self.calls.append(self._open.pop())
+        if NORMALISES.search(call.kind.lower()):
+            self._unmark_wrapper(call)
         return signal
+
+    def _unmark_wrapper(self, call: Call) -> None:
+        """A module named as a norm that divides by nothing only adds or reshapes around one."""
+        own = [i for i in range(call.first, call.stop) if self.steps[i].key[0] == call.name]
+        if not any(_DIVIDES.search(self.steps[index].kind) for index in own):
+            for index in own:
+                self.steps[index] = replace(
+                    self.steps[index], normalises=False, is_batch_norm=False
+                )
 
     def _border(
         self, signal: Tensor | None, role: Literal["entry", "exit"]

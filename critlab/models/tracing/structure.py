@@ -8,7 +8,7 @@ from typing import Literal
 
 from critlab.activations import BOUNDS, RECTIFIERS
 from critlab.models.tracing.blocks import Block
-from critlab.models.tracing.dataflow import Step, ancestors
+from critlab.models.tracing.dataflow import Step, ancestors, descendants, segments
 from critlab.session.records import Structure
 
 _PRODUCT = re.compile(r"matmul|mm$|einsum")
@@ -68,6 +68,7 @@ def structure_of(
     return Structure(
         normalised_layers=_normalised_layers(steps, path, blocks),
         skips=skips,
+        has_global_skip=not embedded and _has_global_skip(steps, path, blocks),  # tables learn
         convolutional=sum(is_convolved(steps, block.end) for block in blocks) > len(blocks) / 2,
         has_head=any(steps[i].weights is not None for i in path if i > blocks[-1].end),
         embedded=embedded,
@@ -105,6 +106,20 @@ def _has_skip(steps: Sequence[Step], block: Block) -> bool:
         if steps[index].weights is None and reached.intersection(steps[index].sources):
             reached.add(index)
     return block.end in reached
+
+
+def _has_global_skip(steps: Sequence[Step], path: set[int], blocks: Sequence[Block]) -> bool:
+    """As in a denoiser, or a forecaster that gives its outputs the units of its inputs."""
+    first = blocks[0].end
+    body, before = path & descendants(steps, first), ancestors(steps, first)
+    weighted = [i for i in path - before if steps[i].weights is not None]
+    joins = [
+        i for i in body - {first} if any(e in path and e not in body for e in steps[i].sources)
+    ]
+    if not joins or not body.issuperset(weighted) or min(joins) < max(weighted, default=0):
+        return False
+    trunk = {piece[-1] for piece in segments(steps, body)}
+    return all(block.end in trunk for block in blocks)
 
 
 def _normalised_layers(steps: Sequence[Step], path: set[int], blocks: Sequence[Block]) -> int:
