@@ -3,7 +3,7 @@
 from critlab.diagnose.rules import RULES
 from critlab.errors import InputError
 from critlab.repair.attempts import Attempt, Attempts, Outcome
-from critlab.repair.inspection import sign_of_training
+from critlab.repair.inspection import is_mostly_degenerate, sign_of_training
 from critlab.session.measures import last_known
 from critlab.session.records import Finding, Repair, RepairKind
 
@@ -49,11 +49,13 @@ def least_change(attempts: Attempts) -> Attempt:
         )
         return _left_alone(given, "trained", why)
 
-    best = given
+    best, is_void = given, is_mostly_degenerate(attempts.layers.layers)
     in_place: Attempt | None = given
     for kind in _LADDER:
         is_favoured = (best.outcome.repair.kind, kind) == ("rescale", "isometric")
         is_favoured = is_favoured and attempts.roles.depth >= _PLAIN_DEPTH
+        # Where most weights had to be drawn anew, none of the user's start is left to spare.
+        is_favoured |= (best.outcome.repair.kind, kind) == ("mend", "rescale") and is_void
         if _cost(best) < (_FAULT_COST if kind == "scale" else _WORTH) and not is_favoured:
             break
         try:

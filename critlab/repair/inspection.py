@@ -40,16 +40,27 @@ def has_large_bias(matrix: Matrix) -> bool:
     return matrix.bias is not None and not size_of(matrix.bias) < _LARGE_BIAS
 
 
-def oddity(layers: list[Layer]) -> str | None:
-    """What is wrong with most of the matrices that train, whatever the signal shows."""
-    weights = [
+def _weights_that_train(layers: list[Layer]) -> list[Values]:
+    return [
         matrix.weight
         for layer in layers
         if layer.kind not in ("norm", "embedding") and all(each.trains for each in layer.stored)
         for matrix in layer.matrices
-        if matrix.weight.any()
     ]
-    if 2 * sum(map(is_degenerate, weights)) > len(weights):
+
+
+def _are_mostly_degenerate(weights: list[Values]) -> bool:
+    return 2 * sum(map(is_degenerate, weights)) > len(weights)
+
+
+def is_mostly_degenerate(layers: list[Layer]) -> bool:
+    return _are_mostly_degenerate(_weights_that_train(layers))
+
+
+def oddity(layers: list[Layer]) -> str | None:
+    """What is wrong with most of the matrices that train, whatever the signal shows."""
+    weights = [weight for weight in _weights_that_train(layers) if weight.any()]
+    if _are_mostly_degenerate(weights):
         return "most layers' weights are all alike or of one sign"
     variances = [size_of(weight) ** 2 * weight[0].size for weight in weights]
     if weights and (usual := float(np.median(variances))) > _LARGE_VARIANCE:

@@ -9,7 +9,7 @@ import numpy as np
 
 from critlab.models.layers import Layer, Layers, Matrix, Stored, Values
 from critlab.repair.drawing import Drawing, Output
-from critlab.repair.inspection import has_large_bias, scale_to, size_of
+from critlab.repair.inspection import has_large_bias, is_degenerate, scale_to, size_of
 from critlab.repair.isometry import (
     SIGMOIDS,
     Wiring,
@@ -32,6 +32,7 @@ _PAST_OFFSET = (
 )
 _GATES = 0.5  # what varies all the gates together
 
+_SAME = 0.1  # a share by which sizes differ
 _OFFSET = 0.3  # of an output's size: any less is left in it
 _RAW = 30  # inputs this large are in units of their own
 _UNEVEN = 10  # the widest column's deviation over the median's
@@ -60,10 +61,7 @@ class Restart:
         self._gates = sum(part.gate is not None for part in parts)
         self._cells = sum(_levels(role.layer) for role in trunk if role.layer.kind == "recurrent")
         self._branches = sum(role.ends_branch for role in every)
-        heads = {each for role in every if role.is_head for each in role.layer.stored}
-        tied = [e for e in model.layers if e.kind == "embedding" and heads.intersection(e.stored)]
-        # Embeddings that are also the head's weights must be small, and all that is added to them.
-        self._unit: float = tied[0].stored[0].values.shape[-1] ** -0.5 if tied else 1.0
+        self._unit = _embedding_size(roles)
         self._raw_size = 1.0
 
     def run(self) -> None:
@@ -151,8 +149,10 @@ class Restart:
     def _embedding(self, layer: Layer) -> None:
         for matrix in layer.matrices:
             if self._drawing.redraw_if_degenerate(layer, matrix.weight) or self._strength != "mend":
-                scale_to(matrix.weight, self._unit, size_of(matrix.weight))
-                self._note("scaled", layer)
+                found = size_of(matrix.weight)
+                if not math.isclose(found, self._unit, rel_tol=_SAME):
+                    scale_to(matrix.weight, self._unit, found)
+                    self._note("scaled", layer)
 
     def _linear(self, role: Role, inputs: list[Values], output: Output) -> None:
         (whole,) = role.layer.matrices
@@ -251,6 +251,26 @@ class Restart:
             size = self._size(role, role.parts[0])
             if _solve(weights, lambda _: size_of(output()) / size):
                 self._note("scaled", layer)
+
+
+def _embedding_size(roles: Roles) -> float:
+    """For all tables, and so for the stream that they start. The widest keeps its own if it can.
+
+    They must be small if they are the head's weights too, or multiply each other: large factors
+    make noise that takes longer to unlearn than the task does to learn.
+    """
+    every = roles.by_layer.values()
+    tables = [role for role in every if role.layer.kind == "embedding"]
+    if not tables:
+        return 1.0
+    heads = {e for role in every if role.is_head and role not in tables for e in role.layer.stored}
+    stored = [role.layer.stored[0] for role in tables]
+    widest = max(stored, key=lambda each: (each in heads, each.values.shape[-1], each.values.size))
+    small: float = widest.values.shape[-1] ** -0.5
+    if widest in heads or is_degenerate(widest.values):
+        return small
+    most = small if any(role.is_factor for role in tables) else 1.0
+    return min(max(size_of(widest.values), small / 2), most)
 
 
 def _levels(layer: Layer) -> int:

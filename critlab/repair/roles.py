@@ -7,11 +7,12 @@ from typing import Literal
 
 from critlab.models.layers import Layer, Layers, Matrix, row_blocks
 from critlab.models.tracing.dataflow import Call, Step
-from critlab.models.tracing.structure import is_attention
+from critlab.models.tracing.structure import is_attention, is_product
 from critlab.repair.isometry import ACTIVATIONS
 
 _SUMS = {"add", "radd", "iadd", "addv2", "addn", "sub", "isub", "subtract"}
 _PRODUCTS = {"mul", "rmul", "imul", "multiply"}
+_POWERS = {"square", "pow", "dot"}
 _COMPLEMENTS = {"rsub", "sub"}
 _SPLITS = {"chunk", "split"}
 
@@ -38,6 +39,7 @@ class Role:
     ends_branch: bool = False  # it is the last to scale a residual branch
     on_trunk: bool = False  # it is in no residual branch
     is_head: bool = False
+    is_factor: bool = False  # its output is multiplied by a signal before any norm or weights
     writers: list["Role"] = field(default_factory=list)  # the latest weights before it
 
     @property
@@ -124,6 +126,7 @@ class Roles:
         is_last = not any(self._mixes(user) for each in ahead for user in self._users[each])
         role.is_head = result in ahead and is_last and role.layer.kind != "norm"
         role.ends_branch = self._joins_a_skip(role, unnormalised)
+        role.is_factor = any(_multiplies(self.steps[index]) for index in unnormalised[1:])
         role.parts = [self._part(role, *each) for each in self._split(role, end, unnormalised)]
         if role.call.entry is not None:
             role.writers = self._writers(role.call.entry)
@@ -246,6 +249,11 @@ class Roles:
 def _activation(step: Step) -> str | None:
     name = step.kind.rpartition(" ")[2].replace("_", "")
     return name if name in ACTIVATIONS and name != "linear" else None
+
+
+def _multiplies(step: Step) -> bool:
+    has_two = len(step.sources) > 1 and step.kind in _PRODUCTS
+    return has_two or step.kind in _POWERS or (is_product(step) and step.weights is None)
 
 
 def _union(index: int, sets: Iterable[int]) -> int:

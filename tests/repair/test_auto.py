@@ -355,3 +355,40 @@ def test_a_gate_that_lets_new_input_in_is_opened():
 
 def test_tiny_inputs_are_found_beside_a_bias():
     assert "input_scale" in found(critlab.probe(mlp(2), 1e-4 * images()[0][:64]).verdict)
+
+
+class Factorised(nn.Module):
+    """Ratings from the product of a user's and an item's embeddings, and a deep stack on both."""
+
+    def __init__(self):
+        super().__init__()
+        self.factors, self.offsets = nn.Embedding(40, 8), nn.Embedding(40, 1)
+        self.deep = nn.Sequential(nn.Linear(16, 49), mlp(30)[:-1], nn.Linear(48, 1))
+
+    def forward(self, ids):
+        pair = self.factors(ids)
+        product = (pair[:, 0] * pair[:, 1]).sum(1, keepdim=True)
+        return product + self.offsets(ids).sum(1) + self.deep(pair.flatten(1))
+
+
+@pytest.mark.parametrize(("given", "kept"), [(0.001, 0.18), (0.25, 0.25), (1.0, 0.35)])
+def test_embeddings_that_multiply_each_other_are_small(given, kept):
+    model = Factorised()
+    nn.init.normal_(model.factors.weight, std=given)
+    tune(model, torch.randint(40, (64, 2)), "isometric")
+    for table in (model.factors, model.offsets):
+        assert table.weight.square().mean().sqrt().item() == pytest.approx(kept, rel=0.12)
+
+
+def test_other_embeddings_of_a_usual_size_are_kept():
+    model = nn.Sequential(nn.Embedding(30, 49), mlp(30))
+    reading = tune(model, torch.randint(30, (64,)))
+    assert reading.repair.kind == "isometric" and "0.weight" not in reading.repair.changed
+
+
+def test_a_start_of_zeros_is_made_anew_in_full():
+    model = mlp(2)
+    for weights in model.parameters():
+        nn.init.zeros_(weights)
+    assert tune(model).repair.kind == "rescale"
+    assert model[-1].weight.any()
