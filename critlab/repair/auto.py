@@ -35,14 +35,12 @@ def least_change(attempts: Attempts) -> Attempt:
     given, is_healthy = attempts.as_given, not _troubles(attempts.as_given)
     codes = {finding.code for finding in _troubles(given)}
     # Norms and bounded activations hide weights that are far too large from every finding.
-    hidden = given.oddity if is_healthy else None
-    if is_healthy and not hidden:
-        return _left_alone(given, "none", "the model is healthy")
+    hidden = given.oddity if codes <= _STRUCTURAL - {"equal_inputs"} else None
     if not hidden and (codes <= _STRUCTURAL or "equal_inputs" in codes):
-        return _with_advice(_left_alone(given, "none", "no weights mend what was found"), given)
+        return _with_advice(_left_alone(given, "none", _nothing_to_mend(is_healthy)), given)
     if sign := sign_of_training(attempts.layers.layers):
-        if is_healthy:
-            return _left_alone(given, "none", "the model is healthy")
+        if hidden:
+            return _with_advice(_left_alone(given, "none", _nothing_to_mend(is_healthy)), given)
         why = (
             f"the model looks trained, since {sign}. Freeze what is trained and tune the rest, or"
             ' pass method="isometric" to start afresh'
@@ -73,13 +71,17 @@ def least_change(attempts: Attempts) -> Attempt:
     if best is not in_place:
         attempts.run(best.outcome.repair.kind)
     if hidden:
-        best.outcome.notes.insert(0, f"Nothing was found, but {hidden}.")
+        best.outcome.notes.insert(0, f"No finding shows it, but {hidden}.")
     if attempts.roles.depth >= _PLAIN_DEPTH and not _troubles(best) and _cka(best) < _SCRAMBLED:
         best.outcome.notes.append(
             "Left to do, if it still does not train: put skips around the layers. No start that was"
             " tried carries much of the inputs through them."
         )
     return _with_advice(best, given)
+
+
+def _nothing_to_mend(is_healthy: bool) -> str:
+    return "the model is healthy" if is_healthy else "no weights mend what was found"
 
 
 def _cka(attempt: Attempt) -> float:

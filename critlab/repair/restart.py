@@ -1,7 +1,6 @@
 """A new start for a user's model: one pass that sets each layer as the signal reaches it."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from typing import Literal
 
@@ -9,27 +8,19 @@ import numpy as np
 
 from critlab.models.layers import Layer, Layers, Matrix, Stored, Values
 from critlab.repair.drawing import Drawing, Output
-from critlab.repair.inspection import has_large_bias, is_degenerate, scale_to, size_of
+from critlab.repair.inspection import has_large_bias, scale_to, size_of
 from critlab.repair.isometry import (
-    SIGMOIDS,
     Wiring,
-    branch_size,
     is_mirrored,
-    is_unbounded,
     signal_size,
 )
 from critlab.repair.roles import Part, Role, Roles
+from critlab.repair.sizes import Sizes
 
 # `mend` redraws only weights that cannot work and clears only large biases. `rescale` also sets
 # every scale and bias, and keeps the weights' directions. `isometric` draws them anew.
 Strength = Literal["mend", "rescale", "isometric"]
 
-# Root mean squares.
-_HEAD, _QUERY = 0.5, 0.7
-_SELF_QUERY = 1.1  # with queries equal to keys, each token then attends most to itself
-_PAST_OFFSET = (
-    2  # a sigmoid's offset drowns the gradient of a signal that stays on its straight part
-)
 _GATES = 0.5  # what varies all the gates together
 
 _SAME = 0.1  # a share by which sizes differ
@@ -54,15 +45,10 @@ class Restart:
         self.changes, self._note = self._drawing.changes, self._drawing.note
         self._claimed: set[Stored] = set()
 
-        every = roles.by_layer.values()
-        trunk = [role for role in every if role.on_trunk]
-        parts = [part for role in trunk for part in role.parts]
-        self._depths = Counter(part.activation for part in parts if not part.is_normalised)
-        self._gates = sum(part.gate is not None for part in parts)
+        self._sizes = Sizes(roles, self._drawing.isometric)
+        trunk = [role for role in roles.by_layer.values() if role.on_trunk]
+        self._gates = sum(part.gate is not None for role in trunk for part in role.parts)
         self._cells = sum(_levels(role.layer) for role in trunk if role.layer.kind == "recurrent")
-        self._branches = sum(role.ends_branch for role in every)
-        self._unit = _embedding_size(roles)
-        self._raw_size = 1.0
 
     def run(self) -> None:
         with np.errstate(all="ignore"):
@@ -110,28 +96,14 @@ class Restart:
                 continue
             if self._drawing.redraw_if_degenerate(role.layer, matrix.weight):
                 he = math.sqrt(2) if rectified else 1.0
-                matrix.weight *= branch_size(self._branches) if role.ends_branch else he
+                matrix.weight *= self._sizes.branch if role.ends_branch else he
 
     def _size(self, role: Role, part: Part) -> float:
-        """What the output's root mean square should be."""
         if role.ends_branch:
             self._note("branches", role.layer)
-            size = self._unit * branch_size(self._branches)
-            return min(size, _HEAD) if role.is_head else size * self._raw_size
-        if role.is_head:
-            return _HEAD
-        if part.attention is not None:
-            return self._query_size(role)
-        if role.is_first and (part.is_normalised or is_unbounded(part.activation)):
-            return self._raw_size
-        if part.is_normalised or not role.on_trunk:
-            return 1.0
-        size = signal_size(part.activation, self._depths[part.activation])
-        return size * _PAST_OFFSET if part.activation in SIGMOIDS else size
-
-    def _query_size(self, role: Role) -> float:
-        self._note("attention", role.layer)
-        return _SELF_QUERY if role.on_trunk and self._drawing.isometric else _QUERY
+        elif part.attention is not None and not role.is_head:
+            self._note("attention", role.layer)
+        return self._sizes.of(role, part)
 
     def _norm(self, role: Role, output: Output) -> None:
         for matrix in role.layer.matrices:
@@ -150,8 +122,8 @@ class Restart:
         for matrix in layer.matrices:
             if self._drawing.redraw_if_degenerate(layer, matrix.weight) or self._strength != "mend":
                 found = size_of(matrix.weight)
-                if not math.isclose(found, self._unit, rel_tol=_SAME):
-                    scale_to(matrix.weight, self._unit, found)
+                if not math.isclose(found, self._sizes.embedding, rel_tol=_SAME):
+                    scale_to(matrix.weight, self._sizes.embedding, found)
                     self._note("scaled", layer)
 
     def _linear(self, role: Role, inputs: list[Values], output: Output) -> None:
@@ -190,7 +162,7 @@ class Restart:
         if deviations.max() > _UNEVEN * np.median(deviations[deviations > 0]):
             sizes = np.where(deviations > 0, deviations, 1 + abs(columns[:, 0]))
             np.moveaxis(matrix.weight, 1, -1)[...] /= sizes.clip(min=_NARROWEST)
-            self._raw_size = size_of(inputs) ** _RAW_KEPT
+            self._sizes.first = size_of(inputs) ** _RAW_KEPT
             self._note("columns", layer)
 
     def _centre(self, matrix: Matrix, output: Values) -> None:
@@ -212,6 +184,7 @@ class Restart:
     def _attention(self, role: Role, inputs: list[Values], output: Output) -> None:
         """The queries come first, and then what they attend to, if that differs."""
         context = next((each for each in inputs[1:2] if each.ndim == inputs[0].ndim), inputs[0])
+        self._note("attention", role.layer)
         for matrix in role.layer.matrices:
             is_query = matrix.use in ("query", "key")
             like = role if is_query and role.on_trunk else matrix
@@ -220,7 +193,7 @@ class Restart:
                 scale_to(matrix.weight, self._size(role, role.parts[0]), size_of(output()))
             else:
                 entering = size_of(inputs[0] if matrix.use == "query" else context)
-                scale_to(matrix.weight, self._query_size(role) if is_query else 1.0, entering)
+                scale_to(matrix.weight, self._sizes.query(role) if is_query else 1.0, entering)
 
     def _recurrent(self, role: Role, inputs: list[Values], output: Output) -> None:
         """The more layers there are in a row, the less each may bend and delay the signal."""
@@ -251,26 +224,6 @@ class Restart:
             size = self._size(role, role.parts[0])
             if _solve(weights, lambda _: size_of(output()) / size):
                 self._note("scaled", layer)
-
-
-def _embedding_size(roles: Roles) -> float:
-    """For all tables, and so for the stream that they start. The widest keeps its own if it can.
-
-    They must be small if they are the head's weights too, or multiply each other: large factors
-    make noise that takes longer to unlearn than the task does to learn.
-    """
-    every = roles.by_layer.values()
-    tables = [role for role in every if role.layer.kind == "embedding"]
-    if not tables:
-        return 1.0
-    heads = {e for role in every if role.is_head and role not in tables for e in role.layer.stored}
-    stored = [role.layer.stored[0] for role in tables]
-    widest = max(stored, key=lambda each: (each in heads, each.values.shape[-1], each.values.size))
-    small: float = widest.values.shape[-1] ** -0.5
-    if widest in heads or is_degenerate(widest.values):
-        return small
-    most = small if any(role.is_factor for role in tables) else 1.0
-    return min(max(size_of(widest.values), small / 2), most)
 
 
 def _levels(layer: Layer) -> int:

@@ -1,5 +1,6 @@
 """What each layer of a user's model is for, read from the dataflow around it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -7,12 +8,11 @@ from typing import Literal
 
 from critlab.models.layers import Layer, Layers, Matrix, row_blocks
 from critlab.models.tracing.dataflow import Call, Step
-from critlab.models.tracing.structure import is_attention, is_product
+from critlab.models.tracing.structure import is_attention
+from critlab.repair.factors import PRODUCTS, logit_factor, multiplies_signals, next_factor
 from critlab.repair.isometry import ACTIVATIONS
 
 _SUMS = {"add", "radd", "iadd", "addv2", "addn", "sub", "isub", "subtract"}
-_PRODUCTS = {"mul", "rmul", "imul", "multiply"}
-_POWERS = {"square", "pow", "dot"}
 _COMPLEMENTS = {"rsub", "sub"}
 _SPLITS = {"chunk", "split"}
 
@@ -28,6 +28,7 @@ class Part:
     gate: Literal["open", "shut"] | None = None
     attention: int | None = None  # the step in which it is a query or a key
     is_share: bool = False  # a gate that goes through a sigmoid or a softmax, so it is open at 0
+    factor: float = 1.0  # by which the model multiplies it next, as a SIREN does by 30
     is_normalised: bool = False  # a norm undoes its scale before anything else happens to it
 
 
@@ -90,9 +91,9 @@ class Roles:
         return sum(role.layer.kind not in ("norm", "embedding") for role in hidden)
 
     def fan_ins(self) -> list[int]:
-        """Of the matrices that the signal passes, and of those that end a branch."""
+        """Of the matrices that the signal passes or that end a branch, times any factor after."""
         return [
-            matrix.weight[0].size
+            round(matrix.weight[0].size * max(1, role.parts[0].factor))
             for role in self.by_layer.values()
             if (role.on_trunk or role.ends_branch) and role.layer.kind not in ("norm", "embedding")
             for matrix in role.layer.matrices
@@ -126,7 +127,7 @@ class Roles:
         is_last = not any(self._mixes(user) for each in ahead for user in self._users[each])
         role.is_head = result in ahead and is_last and role.layer.kind != "norm"
         role.ends_branch = self._joins_a_skip(role, unnormalised)
-        role.is_factor = any(_multiplies(self.steps[index]) for index in unnormalised[1:])
+        role.is_factor = any(multiplies_signals(self.steps[index]) for index in unnormalised[1:])
         role.parts = [self._part(role, *each) for each in self._split(role, end, unnormalised)]
         if role.call.entry is not None:
             role.writers = self._writers(role.call.entry)
@@ -146,11 +147,13 @@ class Roles:
         """Whether it is added to a signal that went around it."""
         if role.call.entry is None or role.call.exit is None:
             return False
+        # What is added to attention's logits is an offset, which all layers may share.
+        logits = max((index for index in ahead if is_attention(self.steps, index)), default=-1)
         return any(
             not self._feeding[other] >> role.call.exit & 1
             and self._bare[other] & self._feeding[role.call.entry]
             for index in ahead
-            if self.steps[index].kind in _SUMS
+            if self.steps[index].kind in _SUMS and index > logits
             for other in self.steps[index].sources
         )
 
@@ -187,6 +190,9 @@ class Roles:
         part.is_normalised = not own and norm is not None and (met is None or norm < met)
         if role.layer.kind == "linear":
             part.attention = next((i for i in ahead[1:] if is_attention(self.steps, i)), None)
+            part.factor = next_factor(self.steps, self._users, self._mixes, start)
+            if part.attention is not None:
+                part.factor = math.sqrt(logit_factor(self.steps, self._mixes, part.attention))
             part.gate = None if part.attention else self._gate(role, part, ahead)
             first = next((self.steps[i].kind for i in ahead[1:] if self.steps[i].kind), "")
             part.is_share = part.activation == "sigmoid" or "softmax" in (own, first)
@@ -199,7 +205,7 @@ class Roles:
         gated = 0  # the products so far, as bits
         for index in ahead[1:]:
             sources = self.steps[index].sources
-            if self.steps[index].kind not in _PRODUCTS or len(sources) != 2:
+            if self.steps[index].kind not in PRODUCTS or len(sources) != 2:
                 continue
             others = [each for each in sources if not self._bare[each] >> part.step & 1]
             if len(others) != 1:
@@ -249,11 +255,6 @@ class Roles:
 def _activation(step: Step) -> str | None:
     name = step.kind.rpartition(" ")[2].replace("_", "")
     return name if name in ACTIVATIONS and name != "linear" else None
-
-
-def _multiplies(step: Step) -> bool:
-    has_two = len(step.sources) > 1 and step.kind in _PRODUCTS
-    return has_two or step.kind in _POWERS or (is_product(step) and step.weights is None)
 
 
 def _union(index: int, sets: Iterable[int]) -> int:

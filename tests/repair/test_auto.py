@@ -392,3 +392,72 @@ def test_a_start_of_zeros_is_made_anew_in_full():
         nn.init.zeros_(weights)
     assert tune(model).repair.kind == "rescale"
     assert model[-1].weight.any()
+
+
+class Scaled(nn.Linear):
+    """A layer whose model multiplies its output by a number."""
+
+    def __init__(self, inputs, outputs, factor):
+        super().__init__(inputs, outputs)
+        self.factor = factor
+
+
+class ScaledStack(nn.ModuleList):
+    activation = staticmethod(torch.sin)
+
+    def forward(self, x):
+        for layer in self[:-1]:
+            x = self.activation(layer.factor * layer(x))
+        return self[-1](x)
+
+    def __getitem__(self, index):
+        return list(self.children())[index]
+
+
+def test_a_siren_without_its_own_start_gets_one_that_trains():
+    torch.manual_seed(0)
+    sines = [Scaled(48 if index else 2, 48, 30) for index in range(5)]
+    model, points = ScaledStack([*sines, nn.Linear(48, 1)]), 2 * torch.rand(512, 2) - 1
+    wave = (9 * points[:, :1]).sin() * (7 * points[:, 1:]).cos()
+    reading = tune(model, points[:64])
+    assert reading.repair.changed and reading.verdict.health == "healthy"
+    optimizer = torch.optim.Adam(model.parameters(), reading.suggested_lr)
+    for _ in range(100):
+        optimizer.zero_grad()
+        F.mse_loss(model(points), wave).backward()
+        optimizer.step()
+    assert F.mse_loss(model(points), wave) < 0.05 * wave.var()
+
+
+def test_weights_that_the_model_divides_by_their_width_are_left_that_much_larger():
+    model = ScaledStack([*(Scaled(49, 49, 1 / 7) for _ in range(12)), nn.Linear(49, 10)])
+    model.activation = torch.tanh
+    reading = tune(model)
+    assert reading.verdict.health == "healthy"
+    assert model[6].weight.std().item() == pytest.approx(1, rel=0.25)
+
+
+@pytest.mark.parametrize("divisor", [None, 8.0])
+def test_hand_written_attention_gets_the_same_logits_with_or_without_its_usual_divisor(divisor):
+    class Attention(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.q, self.k, self.v, self.out = (nn.Linear(64, 64) for _ in range(4))
+
+        def logits(self, x):
+            products = self.q(x) @ self.k(x).mT
+            return products / divisor if divisor else products
+
+        def forward(self, x):
+            return x + self.out(self.logits(x).softmax(-1) @ self.v(x))
+
+    model, x = nn.Sequential(Attention(), Attention(), nn.Linear(64, 3)), torch.randn(32, 6, 64)
+    tune(model, x, "isometric")
+    assert model[0].logits(x).std().item() == pytest.approx(0.5, rel=0.2)
+
+
+def test_odd_weights_are_mended_beside_a_finding_that_no_weights_mend():
+    model = enlarged(normalised(2, nn.LayerNorm), 30)
+    model[2].register_forward_hook(lambda module, args, output: output.detach())
+    reading = tune(model)
+    assert "cut_gradient" in found(reading.verdict) and reading.repair.changed

@@ -22,6 +22,9 @@ from critlab.models.torch.recurrent import RECURRENT, is_stacked, layer_by_layer
 from critlab.models.torch.state import is_fsdp1
 from critlab.models.tracing.dataflow import NORMALISES, Dataflow, Key, each_once
 
+# With which a number enters the product.
+_EXPONENTS = dict.fromkeys(("mul", "rmul", "imul", "multiply"), 1.0)
+_EXPONENTS |= dict.fromkeys(("div", "truediv", "itruediv", "divide"), -1.0)
 _MIXES = re.compile(r"linear|^conv|matmul|mm$|einsum|tensordot|^lstm|^gru|^rnn|^multi_head")
 _READS_ONLY_THE_SHAPE = re.compile(r"_like$|^new_")
 _CASTS = re.compile(r"^(to|type|long|int|short|char|byte|quantize_per_\w+)$")
@@ -154,6 +157,8 @@ class _Operations(TorchFunctionMode):
         tapped = self._flow.operation(kind, inputs, made, weights, cut_by(kind))
         if "dropout" in kind and kwargs.get("training"):
             self._flow.mark_dropout(tapped[0], kwargs["p"])
+        if kind in _EXPONENTS and len(args) == 2 and isinstance(args[1], int | float) and args[1]:
+            self._flow.mark_factor(tapped[0], abs(args[1]) ** _EXPONENTS[kind])
         return _swap(result, made, tapped)
 
     def _past(self, kind: str, args: Any, kwargs: Any) -> Past:

@@ -43,6 +43,7 @@ class Step:
     cut: CutKind | None = None  # how it stops the gradient
     name: str = ""  # of a root: the input that it comes from
     dropped: float = 0.0  # the rate of a dropout that is on
+    factor: float | None = None  # where it multiplies its one source by a number that is known
     batch_axis: int | None = None  # None if no one axis holds the samples
 
 
@@ -114,6 +115,10 @@ class Dataflow:
     def mark_dropout(self, result: Tensor, rate: float) -> None:
         if (index := self.step_of(result)) is not None:
             self.steps[index] = replace(self.steps[index], dropped=rate)
+
+    def mark_factor(self, result: Tensor, factor: float) -> None:
+        if (index := self.step_of(result)) is not None:
+            self.steps[index] = replace(self.steps[index], factor=factor)
 
     def enter(self, name: str, kind: str, signal: Tensor | None) -> Tensor | None:
         call = Call(name, kind, first=len(self.steps))
