@@ -11,6 +11,8 @@ from critlab.errors import InputError
 from critlab.models.interface import Adapter
 from critlab.models.tracing.dataflow import Dataflow
 
+_TINY = np.float32(1e-6)
+
 Values = NDArray[Any]
 # A gate's `carry` keeps the old state when it is open. The `candidate` is what the gates let pass.
 Use = Literal["", "query", "key", "value", "output", "candidate", "gate", "carry"]
@@ -74,10 +76,23 @@ class Layer:
     stored: list[Stored]
     matrices: list[Matrix] = field(default_factory=list)
     activation: str | None = None  # that it applies itself
+    # Under weight normalisation: the directions, which are its matrix, and their lengths.
+    normalised: tuple[Stored, Stored] | None = None
 
     def push(self) -> None:
+        if self.normalised and self.normalised[0].has_changed:
+            _fit_lengths(*(each.values for each in self.normalised))
         for each in self.stored:
             each.push()
+
+
+def _fit_lengths(directions: Values, lengths: Values) -> None:
+    """So that the weight is the directions themselves. One of no length cannot be normalised."""
+    sides = lengths.shape or (1,) * directions.ndim
+    axes = tuple(axis for axis, side in enumerate(sides) if side == 1)
+    found = np.sqrt(np.square(directions).sum(axes, keepdims=True))
+    lengths[...] = found.reshape(lengths.shape)
+    directions += _TINY * (found == 0)
 
 
 # Is shown a layer as it is called, with its inputs and a way to compute its output again, before

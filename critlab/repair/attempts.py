@@ -93,7 +93,7 @@ class Attempts:
         if not attempt.outcome.repair.changed:
             raise NothingToTune(
                 "There is nothing to tune: the model's weights are frozen or computed from others."
-                " Tune it before adding weight or spectral normalisation."
+                " Tune it before pruning or spectral normalisation."
             )
         return attempt
 

@@ -40,6 +40,7 @@ class Role:
     ends_branch: bool = False  # it is the last to scale a residual branch
     on_trunk: bool = False  # it is in no residual branch
     is_head: bool = False
+    calls: int = 0  # in one pass
     is_factor: bool = False  # its output is multiplied by a signal before any norm or weights
     writers: list["Role"] = field(default_factory=list)  # the latest weights before it
 
@@ -63,6 +64,7 @@ class Roles:
             layer = by_name.get(call.name)
             if layer and (layer.kind != "opaque" or self._mixes_alone(call)):
                 role = self.by_layer.setdefault(layer, Role(layer, call))
+                role.calls += 1
                 # Its entry stands for the input from then on, also where that goes around it.
                 own = range(call.first + (call.entry is not None), call.stop)
                 self._inside |= dict.fromkeys(own, role)

@@ -19,7 +19,7 @@ class Sizes:
         every, self._isometric = roles.by_layer.values(), isometric
         trunk = (part for role in every if role.on_trunk for part in role.parts)
         self._depths = Counter(part.activation for part in trunk if not part.is_normalised)
-        self.branch = branch_size(max(1, sum(role.ends_branch for role in every)))
+        self.branch = branch_size(max(1, sum(role.calls for role in every if role.ends_branch)))
         self.embedding = _embedding_size(roles)
         self.first = 1.0  # more where the inputs are in units of their own
 

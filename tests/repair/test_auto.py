@@ -461,3 +461,16 @@ def test_odd_weights_are_mended_beside_a_finding_that_no_weights_mend():
     model[2].register_forward_hook(lambda module, args, output: output.detach())
     reading = tune(model)
     assert "cut_gradient" in found(reading.verdict) and reading.repair.changed
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("dim", [0, None])
+@pytest.mark.parametrize("wrap", [nn.utils.parametrizations.weight_norm, nn.utils.weight_norm])
+def test_weight_normalisation_gets_the_same_start_as_plain_weights(wrap, dim):
+    plain, model, x = mlp(30), mlp(30), images()[0][:64]
+    for layer in model[::2]:
+        wrap(layer, dim=dim)
+    before, reading = state(model), tune(model)
+    assert reading.repair.kind == tune(plain).repair.kind == "isometric"
+    assert sorted(reading.repair.changed) == sorted(changed(model, before))
+    torch.testing.assert_close(model(x), plain(x), atol=1e-3, rtol=1e-3)

@@ -7,6 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrizations import _WeightNorm
+from torch.nn.utils.parametrize import is_parametrized
+from torch.nn.utils.weight_norm import WeightNorm
 
 from critlab.models.layers import Layer, Matrix, Stored, Use, Values, Visitor, row_blocks
 from critlab.models.torch.adapter import TorchAdapter
@@ -33,17 +36,22 @@ class TorchLayers:
         self._stored: dict[int, Stored] = {}
         self._holders: dict[int, list[tuple[nn.Module, str]]] = {}
         within = {each.out_proj for each in model.modules() if _is_attention(each)}
+        within |= set(filter(None, map(_weight_norm_of, model.modules())))
         found = ((m, self._layer(name, m)) for name, m in model.named_modules() if m not in within)
         self._modules = {module: layer for module, layer in found if layer}
         self.layers = list(self._modules.values())
 
     def visit(self, visitor: Visitor) -> None:
         def after(module: nn.Module, args: Any, kwargs: Any, _: Any) -> Any:
-            def output() -> Values:
-                return _on_host(reals_in(module.forward(*args, **kwargs))[0])
+            def forward() -> Any:
+                for hook in module._forward_pre_hooks.values():
+                    if isinstance(hook, WeightNorm):
+                        hook(module, args)
+                return module.forward(*args, **kwargs)
 
-            visitor(self._modules[module], [*map(_on_host, reals_in((args, kwargs)))], output)
-            return module.forward(*args, **kwargs)
+            inputs = [*map(_on_host, reals_in((args, kwargs)))]
+            visitor(self._modules[module], inputs, lambda: _on_host(reals_in(forward())[0]))
+            return forward()
 
         with self._adapter.held(), contextlib.ExitStack() as stack:
             for module in self._modules:
@@ -71,6 +79,9 @@ class TorchLayers:
         if _is_attention(module):
             output = self._own(f"{name}.out_proj", module.get_submodule("out_proj"))
             own |= {f"out_{key}": each for key, each in output.items()}
+        if holder := _weight_norm_of(module):
+            both = self._own(f"{name}.parametrizations.weight", holder)
+            own |= {"weight_g": both["original0"], "weight_v": both["original1"]}
         values, stored = {key: each.values for key, each in own.items()}, list(own.values())
         weight, bias = values.get("weight"), values.get("bias")
         is_leaf = next(module.children(), None) is None
@@ -88,12 +99,22 @@ class TorchLayers:
             return Layer(name, "embedding", stored, [Matrix(weight)])
         if weight is not None and (matrix := _linear(module, weight, bias)):
             return Layer(name, "linear", stored, [matrix])
-        computed = isinstance(module, nn.Linear | nn.modules.conv._ConvNd)  # by weight norm, say
+        has_parts = own.keys() >= {"weight_g", "weight_v"}
+        if has_parts and (matrix := _linear(module, values["weight_v"], bias)):
+            pair = own["weight_v"], own["weight_g"]
+            return Layer(name, "linear", stored, [matrix], normalised=pair)
+        computed = isinstance(module, nn.Linear | nn.modules.conv._ConvNd)  # by pruning, say
         return Layer(name, "opaque", stored) if stored or computed else None
 
 
 def _is_attention(module: nn.Module) -> bool:
     return isinstance(module, nn.MultiheadAttention)
+
+
+def _weight_norm_of(module: nn.Module) -> Any:
+    """What holds the two parts of its weight, if nothing else is done to that."""
+    chain: Any = module.parametrizations.weight if is_parametrized(module, "weight") else ()  # type: ignore[union-attr]
+    return chain if len(chain) == 1 and isinstance(chain[0], _WeightNorm) else None
 
 
 def _linear(module: nn.Module, weight: Values, bias: Values | None) -> Matrix | None:
