@@ -335,6 +335,114 @@ def molecules() -> Task:
     return split(x, standard(y)[:, None], batch=16, deviation=picometres)
 
 
+def upscaling() -> Task:
+    """An image of 12 by 12 pixels from the same image at half the resolution."""
+    x, _, units = fashion(12)
+    return split(F.avg_pool2d(x, 2), x, batch=8, **units)
+
+
+def corner_heatmaps() -> Task:
+    """For two opposite corners of a bright rectangle, a map with a bump of height 1 there."""
+    rng = np.random.RandomState(26)
+    mask, _ = rectangles(rng, 8)
+    spans = np.stack([mask.any(2), mask.any(1)], 1)
+    corners = np.stack([spans.argmax(2), 7 - spans[..., ::-1].argmax(2)], 1)
+    bumps = np.exp(-0.5 * (np.arange(8) - corners[..., None]) ** 2)
+    x = standard(mask + 0.3 * rng.randn(*mask.shape))
+    y = bumps[:, :, 0, :, None] * bumps[:, :, 1, None]
+    return split(x[:, None], y, batch=8, mean=90.0, deviation=50.0)
+
+
+def moving_spots() -> Task:
+    """Four noisy frames of a spot, and which of four ways it moves. No single frame tells."""
+    rng = np.random.RandomState(27)
+    y = rng.randint(4, size=TRAIN + TEST)
+    velocity = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])[y]
+    centre = rng.uniform(0, 6, (len(y), 1, 2)) + np.arange(4)[:, None] * velocity[:, None]
+    bumps = np.exp(-0.5 * ((np.arange(6) - centre[..., None] + 3) % 6 - 3) ** 2)
+    clips = bumps[:, :, 0, :, None] * bumps[:, :, 1, None]
+    x = standard(clips + 0.15 * rng.randn(*clips.shape))
+    return split(x[:, None], y, batch=8, mean=90.0, deviation=50.0)
+
+
+def key_phrases() -> Task:
+    """Six to 12 words, padded with 0. One of eight phrases of two words gives the class."""
+    rng = np.random.RandomState(28)
+    # Each phrase's reverse belongs to another class, so a bag of words is not enough.
+    phrases = np.array([[1, 2], [2, 1], [3, 4], [4, 3], [5, 6], [6, 5], [7, 8], [8, 7]])
+    said, length = rng.randint(8, size=TRAIN + TEST), rng.randint(6, 13, size=TRAIN + TEST)
+    x = rng.randint(1, LETTERS, size=(len(said), 12))
+    np.put_along_axis(x, rng.randint(length - 1)[:, None] + np.arange(2), phrases[said], 1)
+    return split(x * (np.arange(12) < length[:, None]), said % 4, batch=16)
+
+
+def mixed_tones() -> Task:
+    """A low tone and a high one, from 48 samples of their noisy sum. Raw units are 16-bit sound."""
+    rng = np.random.RandomState(29)
+    shape = (TRAIN + TEST, 2, 1)
+    pitch = rng.uniform([[0.2], [0.9]], [[0.7], [1.8]], shape)
+    tones = rng.uniform(0.4, 1.5, shape) * np.sin(pitch * np.arange(48) + rng.uniform(0, 7, shape))
+    x = tones.sum(1, keepdims=True) + 0.1 * rng.randn(len(tones), 1, 48)
+    return split(x / x.std(), tones / x.std(), batch=8, deviation=4000.0)
+
+
+def mixed_table() -> Task:
+    """Four numbers, then the codes of three categories of six values each. There are 3 classes."""
+    rng = np.random.RandomState(30)
+    numbers, codes = rng.randn(TRAIN + TEST, 4), rng.randint(6, size=(TRAIN + TEST, 3))
+    effects = rng.randn(3, 6, 3)[np.arange(3), codes].sum(1)
+    slopes = rng.randn(4, 3) + 0.7 * rng.randn(6, 4, 3)[codes[:, 0]]
+    y = (effects + (numbers[..., None] * slopes).sum(1) + 0.4 * rng.randn(len(codes), 3)).argmax(1)
+    units = column_units(rng, 4)
+    # The codes stay as they are in any units.
+    mean, deviation = F.pad(units["mean"], (0, 3)), F.pad(units["deviation"], (0, 3), value=1.0)
+    return split(np.hstack([numbers, codes]), y, batch=32, mean=mean, deviation=deviation)
+
+
+def mesh() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A grid of 2 by 3 nodes: their places at rest, and each edge's sender and receiver."""
+    rest = np.indices((2, 3)).reshape(2, -1).T - np.array([0.5, 1.0])
+    senders, receivers = np.nonzero(np.abs(rest[:, None] - rest).sum(2) == 1)
+    return rest, senders, receivers
+
+
+def spring_forces() -> Task:
+    """Each node's acceleration, from the positions and velocities of a mesh of damped springs."""
+    rng = np.random.RandomState(31)
+    rest, senders, receivers = mesh()
+    position, velocity = rest + 0.3 * rng.randn(TRAIN + TEST, 6, 2), rng.randn(TRAIN + TEST, 6, 2)
+    offset = position[:, senders] - position[:, receivers]
+    pull = offset * (1 - 1 / np.linalg.norm(offset, axis=2, keepdims=True))
+    y = np.eye(6)[receivers].T @ pull - 0.15 * velocity
+    return split(np.concatenate([position, velocity], 2), standard(y), batch=8, deviation=100.0)
+
+
+def antiderivatives() -> Task:
+    """A smooth function at 16 sensors, then 8 points of [-1, 1]. The target is its integral."""
+    rng = np.random.RandomState(32)
+    pace, phase = rng.uniform(0.5, 4, (TRAIN + TEST, 1, 3)), rng.uniform(0, 7, (TRAIN + TEST, 1, 3))
+    height, points = rng.randn(*pace.shape), rng.uniform(-1, 1, (TRAIN + TEST, 8))
+    sensed = (height * np.cos(pace * np.linspace(-1, 1, 16)[:, None] + phase)).sum(2)
+    y = (height / pace * (np.sin(pace * points[..., None] + phase) - np.sin(phase - pace))).sum(2)
+    mean, deviation = torch.tensor([300.0] * 16 + [0.0] * 8), torch.tensor([50.0] * 16 + [1.0] * 8)
+    x = np.hstack([standard(sensed), points])
+    return split(x, standard(y), batch=32, mean=mean, deviation=deviation)
+
+
+def pendulum() -> Task:
+    """From a damped pendulum's angle and speed to both at three later times. Raw is in degrees."""
+    rng = np.random.RandomState(33)
+    x = rng.uniform([-2.8, -1.2], [2.8, 1.2], (TRAIN + TEST, 2))
+    (angle, speed), states = x.T, []
+    for _ in range(3):
+        for _ in range(60):
+            speed = speed - 0.02 * (np.sin(angle) + 0.3 * speed)
+            angle = angle + 0.02 * speed
+        states.append(np.stack([angle, speed], 1))
+    y = standard(np.stack(states, 1))
+    return split(x / x.std(), y, batch=32, deviation=float(np.degrees(x.std())))
+
+
 MAKERS: dict[str, Callable[[], Task]] = {
     "images": lambda: images(14),
     "small_images": lambda: images(7),
@@ -371,6 +479,15 @@ MAKERS: dict[str, Callable[[], Task]] = {
     "forecast": forecast,
     "glyph_strings": glyph_strings,
     "molecules": molecules,
+    "upscaling": upscaling,
+    "corner_heatmaps": corner_heatmaps,
+    "moving_spots": moving_spots,
+    "key_phrases": key_phrases,
+    "mixed_tones": mixed_tones,
+    "mixed_table": mixed_table,
+    "spring_forces": spring_forces,
+    "antiderivatives": antiderivatives,
+    "pendulum": pendulum,
 }
 
 

@@ -56,6 +56,6 @@ def predictions(model: nn.Module, x: Tensor) -> list[Tensor]:
     noisy = model.train()(x)
     model.eval()
     for module in model.modules():
-        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
             module.train()
     return [noisy, model(x)]
