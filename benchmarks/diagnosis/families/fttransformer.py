@@ -131,5 +131,5 @@ FAMILY = Family(
     # Other scales would turn the categories' codes into indices that do not exist.
     mistakes=[*knobs.WEIGHT_MISTAKES, {"scale": "raw"}],
     more="huhuhhuhuhuuhuh",
-    split="reserve",
+    split="extra",
 )
