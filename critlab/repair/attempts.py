@@ -23,6 +23,7 @@ from critlab.session.records import Repair, RepairKind, Session, Snapshot, Verdi
 Method = Literal["auto", "scale", "isometric"]
 
 _HIGHEST_RATE = 3e-3  # which only the smallest networks get
+_LOUD = 30  # a mean square
 _SAID: dict[Change, str] = {
     "redrawn": "drew the zero, equal or one-sided weights of {} anew",
     "isometric": "gave {} an isometric start",
@@ -52,7 +53,7 @@ class Attempt:
     snapshot: Snapshot
     session: Session
     outcome: Outcome
-    oddity: str | None = None  # of its weights
+    oddity: str | None = None  # that is within the limits of every finding
 
     @functools.cached_property
     def verdict(self) -> Verdict:
@@ -68,7 +69,7 @@ class Attempts:
         snapshot, session = model.snapshot()
         self.layers: Layers = layers_of(model.adapter, model.original)
         outcome = Outcome(Repair(kind="none"))
-        self.as_given = Attempt(snapshot, session, outcome, oddity(self.layers.layers))
+        self.as_given = Attempt(snapshot, session, outcome, self._oddity(snapshot))
 
     @functools.cached_property
     def roles(self) -> Roles:
@@ -143,8 +144,17 @@ class Attempts:
         advice = f"With Adam, start from a learning rate of about {number(rate, 1)}."
         repair = Repair(kind=kind, changed=changed, suggested_lr=rate, evens_out_inputs=evens_out)
         outcome = Outcome(repair, [notes[0], advice, *notes[1:]], scales)
-        still_odd = self.as_given.oddity and oddity(self.layers.layers)
-        return Attempt(*self._model.snapshot(), outcome, still_odd)
+        snapshot, session = self._model.snapshot()
+        return Attempt(snapshot, session, outcome, self.as_given.oddity and self._oddity(snapshot))
+
+    def _oddity(self, snapshot: Snapshot) -> str | None:
+        if found := oddity(self.layers.layers):
+            return found
+        limit, output = _LOUD * max(1, snapshot.q_input or 0), snapshot.q_output or 0
+        # A large output alone may be meant, to suit the targets.
+        if output > limit and max(filter(None, snapshot.q), default=0) > limit:
+            return f"the signal grows on its way, to a mean square of {number(output, 2)}"
+        return None
 
 
 def _which(names: list[str]) -> str:

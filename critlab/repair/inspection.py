@@ -62,6 +62,9 @@ def oddity(layers: list[Layer]) -> str | None:
     weights = [weight for weight in _weights_that_train(layers) if weight.any()]
     if _are_mostly_degenerate(weights):
         return "most layers' weights are all alike or of one sign"
+    biased = [e for layer in layers for e in layer.matrices if e.bias is not None and not e.use]
+    if 2 * sum(map(has_large_bias, biased)) > len(biased):
+        return "most layers' biases are far from zero"
     variances = [size_of(weight) ** 2 * weight[0].size for weight in weights]
     if weights and (usual := float(np.median(variances))) > _LARGE_VARIANCE:
         return f"the weights are about {number(math.sqrt(usual / 2), 2)} times as large as He's"

@@ -95,7 +95,7 @@ class Roles:
     def fan_ins(self) -> list[int]:
         """Of the matrices that the signal passes or that end a branch, times any factor after."""
         return [
-            round(matrix.weight[0].size * max(1, role.parts[0].factor))
+            round(matrix.weight[0].size * (1 if role.is_head else max(1, role.parts[0].factor)))
             for role in self.by_layer.values()
             if (role.on_trunk or role.ends_branch) and role.layer.kind not in ("norm", "embedding")
             for matrix in role.layer.matrices

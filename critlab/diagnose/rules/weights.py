@@ -46,7 +46,7 @@ def equal_weights(reading: Reading) -> Hit | None:
 def zero_weights(reading: Reading) -> Hit | None:
     """A layer that the whole signal must pass has zero weights. A zero residual branch is fine.
 
-    Limits: A fault where they block each other's gradient.
+    Limits: A fault where they block each other's gradient. A warning if no weight is left.
     """
     session, now = reading.session, reading.now
     zeros = [i for i in reading.trunk if now.weight and now.weight[i] == 0 and now.chi[i] == 0]
@@ -54,7 +54,7 @@ def zero_weights(reading: Reading) -> Hit | None:
     if session.structure.embedded and now.q_input == 0:
         names.insert(0, "the embeddings")
     if not names:
-        return None
+        return _all_behind_skips(reading)
     first = next(iter(zeros), 0)
     if now.weight_head == 0:
         names.append("the head")
@@ -74,3 +74,14 @@ def zero_weights(reading: Reading) -> Hit | None:
         why = "Training can move them, but the layers after them cannot be judged until it has."
         return Hit("warning", first, f"{evidence}. {why}", remedy, hidden, is_final=True)
     return Hit("note", first, f"{evidence}. Training can move them.", remedy, hidden, is_final=True)
+
+
+def _all_behind_skips(reading: Reading) -> Hit | None:
+    now = reading.now
+    if now.weight_head != 0 or not now.weight or any(each != 0 for each in now.weight):
+        return None
+    evidence = (
+        "The weights of every branch and of the head are all zero. Two such layers in a row keep"
+        " the gradient from each other."
+    )
+    return Hit("warning", 0, evidence, lambda: redraw(reading.session, _DRAW))
