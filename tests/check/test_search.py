@@ -82,3 +82,20 @@ def test_a_network_that_learns_is_judged_in_few_steps(lr, adaptive):
     assert best / 10 < search.suggested_lr <= best
     # In 400 steps a hundredth of the best rate takes a third off the loss, and a thousandth 4%.
     assert (outlook == "trains") == (best / 101 < lr < 3 * best)
+
+
+def test_a_rate_that_a_warm_up_saves_gets_time_to_recover_unaided():
+    def loss(rate, step):
+        if rate > 0.5 and step:
+            return math.inf
+        return 20.0 if rate > 0.07 and 0 < step < 12 else math.exp(-0.05 * step * (rate > 0.005))
+
+    assert searched(0.1, loss, adaptive=True)[1] == "trains"
+
+
+def test_a_longer_trial_does_not_hide_a_higher_rate_that_was_ahead():
+    def loss(rate, step):
+        return math.inf if rate > 0.5 and step else 0.4 + 26 / (1 + step * (rate * 100) ** 0.114)
+
+    search, _ = searched(0.01, loss)
+    assert search.forecast.best.lr == 0.1

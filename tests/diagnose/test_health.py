@@ -215,3 +215,18 @@ def test_a_path_beside_dead_layers_helps_only_if_it_can_learn(has_weights):
     assert (verdict_on(model, x).health != "failing") == has_weights
     session = trained(model, x, y, Adam(model.parameters(), 1e-2), steps=100)
     assert (session.snapshots[-1].accuracy > 0.35) == has_weights
+
+
+def test_a_residual_network_of_nothing_but_zeros_is_in_doubt():
+    class Block(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    blocks = (Block(nn.Linear(49, 49), nn.ReLU(), nn.Linear(49, 49)) for _ in range(3))
+    model = nn.Sequential(*blocks, nn.Linear(49, 10))
+    for weight in model.parameters():
+        nn.init.zeros_(weight)
+    x, y = images()
+    assert found(verdict_on(model, x)) == ["zero_weights"]
+    trained(model, x, y, Adam(model.parameters()), steps=20)
+    assert not any(block[0].weight.any() or block[2].weight.any() for block in model[:-1])

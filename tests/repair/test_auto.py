@@ -474,3 +474,26 @@ def test_weight_normalisation_gets_the_same_start_as_plain_weights(wrap, dim):
     assert reading.repair.kind == tune(plain).repair.kind == "isometric"
     assert sorted(reading.repair.changed) == sorted(changed(model, before))
     torch.testing.assert_close(model(x), plain(x), atol=1e-3, rtol=1e-3)
+
+
+def test_a_signal_that_grows_within_every_limit_is_brought_down():
+    model, x = enlarged(mlp(3), 5.5), images()[0][:64]
+    assert critlab.probe(model, x, probes=2).verdict.health == "healthy"
+    assert "the signal grows" in " ".join(tune(model).notes)
+    assert model(x).square().mean() < 1
+
+
+def test_a_large_output_alone_may_be_meant():
+    model = mlp(3)
+    model[-1].weight.data *= 300
+    assert tune(model).repair.kind == "none"
+
+
+def test_large_biases_behind_skips_are_cleared():
+    torch.manual_seed(0)
+    blocks = [Residual(nn.Linear(49, 49), nn.Tanh(), nn.Linear(49, 49)) for _ in range(2)]
+    model = nn.Sequential(*blocks, nn.LayerNorm(49, bias=False), nn.Linear(49, 10))
+    for block in blocks:
+        nn.init.constant_(block[0].bias, -3), nn.init.constant_(block[2].bias, -3)
+    assert "far from zero" in " ".join(tune(model).notes)
+    assert not blocks[0][0].bias.any()

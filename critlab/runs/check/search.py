@@ -126,6 +126,7 @@ class Search:
         best = self.forecast.best
         if final_progress(best) >= LEARNING or best.blew_up:
             return
+        best = self._furthest_for_its_length(best)
         if self._is_sound:
             longer = self._try(best.lr, most=LONGEST * self._steps)
             # A rate that is quick to find the constant may be too high to get past it.
@@ -135,6 +136,16 @@ class Search:
                 self._try(lower.lr, most=LONGEST * self._steps)
         elif final_progress(best) > -_TIE / 2 or is_promising(best):
             self._try(best.lr, most=3 * self._steps)
+
+    def _furthest_for_its_length(self, best: Trial) -> Trial:
+        """A trial that ran for longer may have got further than a higher rate that is faster."""
+
+        def lead(trial: Trial) -> float:
+            return final_progress(trial) - (best.progress[len(trial.progress) - 1] or 0)
+
+        higher = self.forecast.at(10 * best.lr)
+        is_shorter = higher and self._steps <= len(higher.progress) < len(best.progress)
+        return higher if higher and is_shorter and lead(higher) > _WORKS else best
 
     def _settle(self, lr: float) -> None:
         """The trials that the user's own rate still needs."""
@@ -159,6 +170,11 @@ class Search:
         reach = _WARMED_REACH ** (2 if self._setup.warms_up else 1)
         if is_high and lr <= reach * rates[1]:
             self._run(lr, Length(3 * steps, LONGEST * steps), warm_up=2 * steps)
+            # The rate itself is bearable then, so the run may get over its first steps unaided.
+            if self.forecast.needs_warmup() and not own.blew_up and len(own.losses) <= steps:
+                self.trials.remove(own)
+                length = Length(_AT_THE_EDGE * steps, LONGEST * steps)
+                self.trials.append(self._runner.run(lr, length, False, None))
 
     def _try(self, lr: float, least: int | None = None, most: int | None = None) -> Trial:
         """Unless it has been, for as long."""
