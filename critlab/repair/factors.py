@@ -38,10 +38,11 @@ def logit_factor(steps: Sequence[Step], mixes: Mixes, softmax: int) -> float:
             continue
         seen.add(index)
         step = steps[index]
-        is_unknown = step.kind in _SCALINGS and step.factor is None
-        if is_unknown or step.normalises or "attention" in step.kind or "einsum" in step.kind:
+        is_whole = "attention" in step.kind
+        is_unknown = (is_whole or step.kind in _SCALINGS) and step.factor is None
+        if is_unknown or step.normalises or "einsum" in step.kind:
             return 1.0
-        if is_product(step):
+        if is_whole or is_product(step):
             widths.append(steps[step.sources[0]].shape[-1])
         factor *= step.factor or 1
         front += step.sources

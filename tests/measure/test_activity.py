@@ -220,3 +220,26 @@ def test_the_cosine_follows_the_correlation_map(options):
     assert experiment.snapshot().cosine == pytest.approx(
         experiment.describe().theory.cosine, abs=0.06
     )
+
+
+@pytest.mark.parametrize("form", ["offsets", "positions"])
+def test_attention_is_found_with_terms_for_positions(form):
+    class Attention(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.q, self.k = nn.Linear(8, 8), nn.Linear(8, 8)
+            self.offsets, self.positions = torch.randn(5, 5), torch.randn(8, 5)
+
+        def logits(self, x):
+            q, k = self.q(x), self.k(x)
+            if form == "offsets":
+                return self.offsets.baddbmm(q, k.mT)
+            return q @ k.mT + q @ self.positions
+
+        def forward(self, x):
+            return x + self.logits(x).softmax(-1) @ x
+
+    model, x = nn.Sequential(Attention(), Attention()), torch.randn(32, 5, 8)
+    logits = model[0].logits(x)
+    found = critlab.probe(model, x, probes=2).attention_logit[0]
+    assert logits.std() < found < 2 * logits.abs().max()

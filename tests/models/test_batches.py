@@ -163,3 +163,14 @@ def test_samples_folded_with_channels_are_followed_through_attention():
     assert reading.session.structure.mixing == "batch_norm"
     exact = (own_jacobians(model, x) ** 2).sum(1).mean()
     assert reading.gain[-1] == pytest.approx(exact, rel=0.05)
+
+
+def test_a_model_may_ask_for_the_gradient_of_its_input():
+    def wiring(model, x):
+        x = x[:, None]
+        x.requires_grad = True  # as wav2vec 2.0 does
+        return model.second(model.first(x).tanh())
+
+    model, x = Model(wiring, first=nn.Linear(8, 8), second=nn.Linear(8, 3)), torch.randn(16, 8)
+    exact = gain_of(lambda x: model.first(x).tanh(), x)
+    assert critlab.probe(model, x, probes=200).gain[0] == pytest.approx(exact, rel=0.06)

@@ -437,8 +437,9 @@ def test_weights_that_the_model_divides_by_their_width_are_left_that_much_larger
     assert model[6].weight.std().item() == pytest.approx(1, rel=0.25)
 
 
+@pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("divisor", [None, 8.0])
-def test_hand_written_attention_gets_the_same_logits_with_or_without_its_usual_divisor(divisor):
+def test_attention_gets_the_same_logits_with_or_without_its_usual_divisor(divisor, fused):
     class Attention(nn.Module):
         def __init__(self):
             super().__init__()
@@ -449,6 +450,9 @@ def test_hand_written_attention_gets_the_same_logits_with_or_without_its_usual_d
             return products / divisor if divisor else products
 
         def forward(self, x):
+            if fused:
+                parts, scale = (self.q(x), self.k(x), self.v(x)), None if divisor else 1.0
+                return x + self.out(F.scaled_dot_product_attention(*parts, scale=scale))
             return x + self.out(self.logits(x).softmax(-1) @ self.v(x))
 
     model, x = nn.Sequential(Attention(), Attention(), nn.Linear(64, 3)), torch.randn(32, 6, 64)

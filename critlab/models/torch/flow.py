@@ -131,6 +131,8 @@ class _Operations(TorchFunctionMode):
                 return layer_by_layer(self._flow, kind, func, args)
         if first is not None and kind in ("numpy", "array"):  # it may follow a bridged detach
             return func(first.detach(), *args[1:], **kwargs)
+        if func == Tensor.requires_grad.__set__ and args[1] and args[0].requires_grad:  # type: ignore[attr-defined]
+            return None  # asked of an input, which here is no leaf
         result = self._call(kind, func, *args, **kwargs)
         changed = first if kind == "setitem" else result
         if not (made := reals_in(changed)):
@@ -159,6 +161,8 @@ class _Operations(TorchFunctionMode):
             self._flow.mark_dropout(tapped[0], kwargs["p"])
         if kind in _EXPONENTS and len(args) == 2 and isinstance(args[1], int | float) and args[1]:
             self._flow.mark_factor(tapped[0], abs(args[1]) ** _EXPONENTS[kind])
+        if kind == "scaled_dot_product_attention":
+            self._flow.mark_factor(tapped[0], kwargs.get("scale") or args[0].shape[-1] ** -0.5)
         return _swap(result, made, tapped)
 
     def _past(self, kind: str, args: Any, kwargs: Any) -> Past:
@@ -167,9 +171,12 @@ class _Operations(TorchFunctionMode):
             return Past()
         operands = each_once(_tensors_in((args, kwargs)))
         reals, weights = self._complex.past_of(operands)
+        added = args[0] if args and kind in ("addmm", "baddbmm") else None
         for each in operands:
             if self._flow.step_of(each) is not None:
                 reals += (each,)
+            elif each is added:
+                continue
             elif each.ndim > 1 and _MIXES.search(kind) and each not in self._complex:
                 weights += (_stored(each),) if each.is_floating_point() or each.is_complex() else ()
         return Past(reals, weights)

@@ -43,7 +43,7 @@ class Step:
     cut: CutKind | None = None  # how it stops the gradient
     name: str = ""  # of a root: the input that it comes from
     dropped: float = 0.0  # the rate of a dropout that is on
-    factor: float | None = None  # where it multiplies its one source by a number that is known
+    factor: float | None = None  # a number that it multiplies its source by, or its logits
     batch_axis: int | None = None  # None if no one axis holds the samples
 
 

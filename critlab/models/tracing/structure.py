@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Literal
 
 from critlab.activations import BOUNDS, RECTIFIERS
@@ -29,8 +29,16 @@ def is_attention(steps: Sequence[Step], index: int) -> bool:
         return True
     if not steps[index].kind.endswith("softmax") or len(steps[index].shape) < 3:
         return False
-    since_weights = takewhile(lambda step: step.weights is None, _upstream(steps, index))
-    return any(map(is_product, since_weights))
+    # Terms for relative positions may have been added last, so every source is followed.
+    front, seen = [index], set[int]()
+    while front:
+        step = steps[at := front.pop()]
+        if at not in seen and step.weights is None and not step.normalises:
+            if is_product(step):
+                return True
+            seen.add(at)
+            front += step.sources
+    return False
 
 
 def is_product(step: Step) -> bool:
