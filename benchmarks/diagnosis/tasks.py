@@ -443,6 +443,88 @@ def pendulum() -> Task:
     return split(x / x.std(), y, batch=32, deviation=float(np.degrees(x.std())))
 
 
+def brain_rhythms() -> Task:
+    """Six electrodes over 32 samples, and which of four sources swings hardest. Raw is in µV."""
+    rng = np.random.RandomState(34)
+    y = rng.randint(4, size=TRAIN + TEST)
+    shape = (len(y), 4, 1)
+    height = rng.uniform(0.3, 1, shape) + 0.9 * np.eye(4)[y][..., None]
+    pace = np.array([[0.6], [0.6], [1.4], [1.4]]) * rng.uniform(0.85, 1.15, shape)
+    sources = height * np.sin(pace * np.arange(32) + rng.uniform(0, 7, shape))
+    x = rng.randn(6, 4) @ sources + rng.randn(len(y), 6, 32)
+    return split(standard(x)[:, None], y, batch=16, deviation=30.0)
+
+
+def vowels() -> Task:
+    """128 samples of one of six vowels, each with two formants. Raw units are 16-bit sound."""
+    rng = np.random.RandomState(35)
+    y = rng.randint(6, size=TRAIN + TEST)
+    shape = (len(y), 2, 1)
+    formants = np.array([[low, high] for low in (0.3, 0.7) for high in (1.2, 1.7, 2.3)])
+    pitch = formants[y][..., None] * rng.uniform(0.9, 1.1, shape)
+    tones = rng.uniform(0.5, 1.5, shape) * np.sin(pitch * np.arange(128) + rng.uniform(0, 7, shape))
+    x = tones.sum(1, keepdims=True) + 0.8 * rng.randn(len(y), 1, 128)
+    return split(x / x.std(), y, batch=16, deviation=4000.0)
+
+
+def entailment() -> Task:
+    """A premise of four words, then a claim of two, which it supports, denies or leaves open."""
+    rng = np.random.RandomState(36)
+    y = rng.randint(3, size=TRAIN + TEST)
+    # Words 2n and 2n + 1 are opposites. Those from 8 up say nothing.
+    facts = 2 * rng.rand(len(y), 4).argsort(1) + rng.randint(2, size=(len(y), 4))
+    claimed = np.choose(y, [facts[:, 0], facts[:, 0] ^ 1, facts[:, 2]])
+    filler = rng.randint(8, 16, size=(len(y), 3))
+    premise = np.hstack([facts[:, :2], filler[:, :2]])
+    premise = np.take_along_axis(premise, rng.rand(len(y), 4).argsort(1), 1)
+    return split(np.column_stack([premise, filler[:, 2], claimed]), y, batch=32)
+
+
+def coloured_graphs() -> Task:
+    """The energy of a graph of six nodes. Each edge adds a term that its two colours set.
+
+    Each row is a node's colour as one of 3, then its row of the adjacency matrix.
+    """
+    rng = np.random.RandomState(37)
+    colour = np.eye(3)[rng.randint(3, size=(TRAIN + TEST, 6))]
+    links = np.triu(rng.rand(len(colour), 6, 6) < 0.4, 1)
+    bonds = np.array([[1.5, 0.2, -0.2], [0.2, 0.4, -0.9], [-0.2, -0.9, -0.8]])
+    y = (links * (colour @ bonds @ colour.transpose(0, 2, 1))).sum((1, 2))
+    x = np.concatenate([colour, links | links.transpose(0, 2, 1)], 2)
+    return split(x, standard(y)[:, None], batch=16)
+
+
+def action_values() -> Task:
+    """Planes for an agent, its goal and a pit on a grid of 5 by 5, and the worth of four moves."""
+    rng = np.random.RandomState(38)
+    cells = rng.rand(TRAIN + TEST, 25).argsort(1)[:, :3]
+    agent, goal, pit = np.stack(np.divmod(cells, 5), 2).transpose(1, 0, 2)[:, :, None]
+    reached = (agent + np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])).clip(0, 4)
+    y = 0.85 ** np.abs(reached - goal).sum(2) - 0.3 * (reached == pit).all(2)
+    x = np.eye(25)[cells].reshape(-1, 3, 5, 5)
+    return split(standard(x), standard(y), batch=32, mean=10.2, deviation=50.0)
+
+
+def coupled_pendulums() -> Task:
+    """From the angles and momenta of two pendulums joined by a spring to their rates of change."""
+    x = np.random.RandomState(39).uniform(-1, 1, (TRAIN + TEST, 4)) * np.sqrt(3)
+    angle, momentum = x[:, :2], x[:, 2:]
+    force = -2 * np.sin(1.8 * angle) - 0.7 * np.sin(angle - angle[:, ::-1])
+    y = np.hstack([momentum, force])
+    return split(x, y / y.std(), deviation=float(np.degrees(1)))
+
+
+def power_loads() -> Task:
+    """The next load of three meters from their last 12. Each rises in heat and in cold alike."""
+    rng = np.random.RandomState(40)
+    time = np.arange(13)[:, None]
+    level, trend, phase = rng.randn(3, TRAIN + TEST, 1, 1)
+    weather = level + 0.1 * trend * (time - 6) + np.sin(np.pi * time / 2 + 7 * phase)
+    loads = np.abs(weather - np.array([-0.7, 0.0, 0.7]))
+    x = standard(loads + 0.1 * rng.randn(*loads.shape))
+    return split(x[:, :12], x[:, 12], batch=32, mean=900.0, deviation=300.0)
+
+
 MAKERS: dict[str, Callable[[], Task]] = {
     "images": lambda: images(14),
     "small_images": lambda: images(7),
@@ -488,6 +570,13 @@ MAKERS: dict[str, Callable[[], Task]] = {
     "spring_forces": spring_forces,
     "antiderivatives": antiderivatives,
     "pendulum": pendulum,
+    "brain_rhythms": brain_rhythms,
+    "vowels": vowels,
+    "entailment": entailment,
+    "coloured_graphs": coloured_graphs,
+    "action_values": action_values,
+    "coupled_pendulums": coupled_pendulums,
+    "power_loads": power_loads,
 }
 
 
