@@ -63,6 +63,8 @@ def blaming_the_model() -> Iterator[None]:
         yield
     except CritlabError:
         raise
+    except NotDivisible as error:  # which says nothing itself
+        raise ModelFailure(error.__cause__ or error) from error
     except Exception as error:
         raise (OutOfMemory if is_out_of_memory(error) else ModelFailure)(error) from error
 

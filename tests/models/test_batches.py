@@ -174,3 +174,34 @@ def test_a_model_may_ask_for_the_gradient_of_its_input():
     model, x = Model(wiring, first=nn.Linear(8, 8), second=nn.Linear(8, 3)), torch.randn(16, 8)
     exact = gain_of(lambda x: model.first(x).tanh(), x)
     assert critlab.probe(model, x, probes=200).gain[0] == pytest.approx(exact, rel=0.06)
+
+
+@pytest.mark.parametrize(
+    "leaf",
+    [
+        lambda x: x if x.requires_grad else x.detach().requires_grad_(),
+        lambda x: x.detach().requires_grad_(),
+        lambda x: x.requires_grad_(),
+    ],
+)
+def test_a_force_that_is_the_gradient_of_an_energy_has_its_hessian_measured(leaf):
+    def force(model, x):
+        x = leaf(x)
+        return -torch.autograd.grad(model.energy(x).sum(), x, create_graph=True)[0]
+
+    energy, x = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 1)), torch.randn(16, 4)
+    hessians = torch.stack([torch.autograd.functional.hessian(energy, each) for each in x])
+    reading = critlab.probe(Model(force, energy=energy), x)
+    exact = torch.linalg.svdvals(hessians).mean(0).tolist()
+    assert reading.singular_values == pytest.approx(exact, rel=1e-3)
+
+
+def test_a_model_that_counts_its_inputs_is_shown_none_out_of_range():
+    def wiring(model, links):
+        degrees = model.degree((links > 0).sum(2))
+        return model.out(model.norm(model.read(links) + degrees))
+
+    parts = {"degree": nn.Embedding(3, 8), "read": nn.Linear(6, 8), "out": nn.Linear(8, 2)}
+    model = Model(wiring, norm=nn.BatchNorm1d(6), **parts)
+    links = torch.stack([torch.eye(6)[torch.randperm(6)] for _ in range(16)])
+    assert critlab.probe(model, links, training=True).session.structure.mixing == "batch_norm"

@@ -25,6 +25,7 @@ from critlab.models.tracing.dataflow import NORMALISES, Dataflow, Key, each_once
 # With which a number enters the product.
 _EXPONENTS = dict.fromkeys(("mul", "rmul", "imul", "multiply"), 1.0)
 _EXPONENTS |= dict.fromkeys(("div", "truediv", "itruediv", "divide"), -1.0)
+_REQUIRES_GRAD: Any = Tensor.requires_grad
 _MIXES = re.compile(r"linear|^conv|matmul|mm$|einsum|tensordot|^lstm|^gru|^rnn|^multi_head")
 _READS_ONLY_THE_SHAPE = re.compile(r"_like$|^new_")
 _CASTS = re.compile(r"^(to|type|long|int|short|char|byte|quantize_per_\w+)$")
@@ -131,8 +132,11 @@ class _Operations(TorchFunctionMode):
                 return layer_by_layer(self._flow, kind, func, args)
         if first is not None and kind in ("numpy", "array"):  # it may follow a bridged detach
             return func(first.detach(), *args[1:], **kwargs)
-        if func == Tensor.requires_grad.__set__ and args[1] and args[0].requires_grad:  # type: ignore[attr-defined]
-            return None  # asked of an input, which here is no leaf
+        # An input takes part in differentiation in some passes only, which the model must not see.
+        if func == _REQUIRES_GRAD.__set__ and args[1] and args[0].requires_grad:
+            return None
+        if func == _REQUIRES_GRAD.__get__ and self._is_input(args[0]):
+            return False
         result = self._call(kind, func, *args, **kwargs)
         changed = first if kind == "setitem" else result
         if not (made := reals_in(changed)):
@@ -180,6 +184,11 @@ class _Operations(TorchFunctionMode):
             elif each.ndim > 1 and _MIXES.search(kind) and each not in self._complex:
                 weights += (_stored(each),) if each.is_floating_point() or each.is_complex() else ()
         return Past(reals, weights)
+
+    def _is_input(self, tensor: Tensor) -> bool:
+        steps = self._flow.steps
+        is_early = all(each.weights is None and each.kind != "embedding" for each in steps)
+        return is_early and self._flow.step_of(tensor) is not None
 
     def _is_bridged(self, kind: str) -> bool:
         return bool(self._bridged) and self._flow.place(kind) in self._bridged

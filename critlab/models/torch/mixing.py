@@ -31,7 +31,10 @@ def rows_mix(run: Callable[[Dataflow], object], plan: Plan, rows: int) -> bool:
         is_odd = torch.arange(tensor.shape[axis], device=tensor.device) * rows
         is_odd = (is_odd // tensor.shape[axis] % 2 == 1).view(-1, *[1] * (tensor.ndim - axis - 1))
         if key == plan.origin.key:
-            return torch.where(is_odd, tensor.flip(-1) / 2 + 0.1, tensor)
+            # Another sample's values are sure to suit a model that counts or indexes by them.
+            other = tensor.roll(tensor.shape[axis] // rows, axis)
+            changed = tensor.flip(-1) / 2 + 0.1 if torch.equal(other, tensor) else other / 2
+            return torch.where(is_odd, changed, tensor)
         if key in norms:
             return torch.where(is_odd, tensor, before[key])
         change = torch.where(is_odd, 0, tensor - before[key])
