@@ -64,7 +64,8 @@ def blaming_the_model() -> Iterator[None]:
     except CritlabError:
         raise
     except NotDivisible as error:  # which says nothing itself
-        raise ModelFailure(error.__cause__ or error) from error
+        cause = error.__cause__
+        raise ModelFailure(cause if isinstance(cause, Exception) else error) from error
     except Exception as error:
         raise (OutOfMemory if is_out_of_memory(error) else ModelFailure)(error) from error
 

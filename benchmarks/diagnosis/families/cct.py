@@ -91,5 +91,5 @@ FAMILY = Family(
     ],
     mistakes=knobs.MISTAKES,
     more="huhuhhuhuhuuhuh",
-    split="reserve",
+    split="extra",
 )

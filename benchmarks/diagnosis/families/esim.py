@@ -124,5 +124,5 @@ FAMILY = Family(
     ],
     mistakes=knobs.WEIGHT_MISTAKES,
     more="huhuhhuhuhuuhuh",
-    split="reserve",
+    split="extra",
 )

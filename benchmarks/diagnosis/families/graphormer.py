@@ -108,5 +108,5 @@ FAMILY = Family(
     ],
     mistakes=knobs.WEIGHT_MISTAKES,
     more="huhuhhuhuhuuhuh",
-    split="reserve",
+    split="extra",
 )

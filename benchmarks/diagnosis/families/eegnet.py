@@ -98,5 +98,5 @@ FAMILY = Family(
     # EEG libraries give volts.
     mistakes=[*knobs.MISTAKES, {"scale": "x0.00003"}],
     more="huhuhhuhuhuuhuh",
-    split="reserve",
+    split="extra",
 )
