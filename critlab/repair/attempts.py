@@ -23,7 +23,7 @@ from critlab.session.records import Repair, RepairKind, Session, Snapshot, Verdi
 Method = Literal["auto", "scale", "isometric"]
 
 _HIGHEST_RATE = 3e-3  # which only the smallest networks get
-_LOUD = 30  # a mean square
+_LOUD, _DROWNING = 30, 5  # mean squares, over the input's
 _SAID: dict[Change, str] = {
     "redrawn": "drew the zero, equal or one-sided weights of {} anew",
     "isometric": "gave {} an isometric start",
@@ -69,7 +69,7 @@ class Attempts:
         snapshot, session = model.snapshot()
         self.layers: Layers = layers_of(model.adapter, model.original)
         outcome = Outcome(Repair(kind="none"))
-        self.as_given = Attempt(snapshot, session, outcome, self._oddity(snapshot))
+        self.as_given = Attempt(snapshot, session, outcome, self._oddity(snapshot, session))
 
     @functools.cached_property
     def roles(self) -> Roles:
@@ -145,14 +145,17 @@ class Attempts:
         repair = Repair(kind=kind, changed=changed, suggested_lr=rate, evens_out_inputs=evens_out)
         outcome = Outcome(repair, [notes[0], advice, *notes[1:]], scales)
         snapshot, session = self._model.snapshot()
-        return Attempt(snapshot, session, outcome, self.as_given.oddity and self._oddity(snapshot))
+        still_odd = self.as_given.oddity and self._oddity(snapshot, session)
+        return Attempt(snapshot, session, outcome, still_odd)
 
-    def _oddity(self, snapshot: Snapshot) -> str | None:
+    def _oddity(self, snapshot: Snapshot, session: Session) -> str | None:
         if found := oddity(self.layers.layers):
             return found
-        limit, output = _LOUD * max(1, snapshot.q_input or 0), snapshot.q_output or 0
+        given, output = snapshot.q_input or 0, snapshot.q_output or 0
+        if session.structure.has_global_skip and output > _DROWNING * max(1, given):
+            return "what the layers add to the input is far larger than the input"
         # A large output alone may be meant, to suit the targets.
-        if output > limit and max(filter(None, snapshot.q), default=0) > limit:
+        if min(output, max(filter(None, snapshot.q), default=0)) > _LOUD * max(1, given):
             return f"the signal grows on its way, to a mean square of {number(output, 2)}"
         return None
 

@@ -99,3 +99,13 @@ def test_a_longer_trial_does_not_hide_a_higher_rate_that_was_ahead():
 
     search, _ = searched(0.01, loss)
     assert search.forecast.best.lr == 0.1
+
+
+@pytest.mark.parametrize(("total_steps", "expected"), [(400, 0.01), (40_000, 0.005)])
+def test_the_margin_below_the_best_rate_is_kept_only_if_the_run_has_the_time(total_steps, expected):
+    def loss(rate, step):
+        return 1.01 if rate > 0.05 else math.exp(-0.5 * rate * step)
+
+    search = Search(Scripted(1e-3, loss, True), STEPS, total_steps, True, lambda _: None)
+    search.run()
+    assert search.suggested_lr == expected

@@ -501,3 +501,13 @@ def test_large_biases_behind_skips_are_cleared():
         nn.init.constant_(block[0].bias, -3), nn.init.constant_(block[2].bias, -3)
     assert "far from zero" in " ".join(tune(model).notes)
     assert not blocks[0][0].bias.any()
+
+
+def test_a_correction_that_drowns_the_input_is_made_small():
+    torch.manual_seed(0)
+    stack = enlarged(nn.Sequential(*mlp(5)[:-1], nn.Linear(48, 49)), 2.4)
+    model, x = Residual(*stack), images()[0][:64]
+    model[-1].weight.data *= 5
+    assert critlab.probe(model, x, probes=2).verdict.health == "healthy"
+    assert "larger than the input" in " ".join(tune(model).notes)
+    assert (model(x) - x).square().mean() < 0.02

@@ -24,6 +24,7 @@ _NOISY = 10  # the first steps, whose progress is that of only a few batches
 _KEPT = 0.5  # of its highest progress
 _UNSTEADY = 0.85  # of the progress that counts as learning
 _UNUSUAL = 5  # times the usual rate, above which one wins trials more often than runs
+_MUCH_OF_A_RUN = 1 / 12
 _LEVEL = 1.5  # times the progress halfway through a trial
 
 
@@ -185,6 +186,11 @@ class Forecast:
         """Mostly below the fastest, which tends to end worse, or to collapse later."""
         best = self.best
         if self.score(best) < _LEAST_PROGRESS and final_progress(best) < LEARNING:
+            return best.lr
+        # A trial that lasted that long has shown that the rate holds, or that it has no time to
+        # spare. Plain steps at their usual rate still collapse too often.
+        is_modest = best.lr <= usual_rate(adaptive) * (1.01 if adaptive else 0.5)
+        if is_modest and len(best.progress) >= _MUCH_OF_A_RUN * self.total_steps:
             return best.lr
         neighbours = (self.at(best.lr * factor) for factor in (0.1, 10))
         lower, higher = (self.score(each) if each else math.nan for each in neighbours)
