@@ -38,6 +38,7 @@ def rates(axes: Axes, session: Session) -> bool:
             ha="center",
             fontsize=6.5,
             color=colour,
+            bbox={"facecolor": axes.get_facecolor(), "linewidth": 0, "pad": 0.5, "alpha": 0.85},
         )
     for lr, name, look in ((check.lr, "yours", ":"), (check.suggested_lr, "use", "-")):
         if lr:
