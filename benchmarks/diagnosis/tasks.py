@@ -525,6 +525,90 @@ def power_loads() -> Task:
     return split(x[:, :12], x[:, 12], batch=32, mean=900.0, deviation=300.0)
 
 
+def shifted_images() -> Task:
+    """An image of 7 by 7 pixels, somewhere on a black canvas of 10 by 10."""
+    x, y, units = fashion(7)
+    corner = torch.from_numpy(np.random.RandomState(41).randint(4, size=len(x) * 2)).view(-1, 2)
+    canvas = F.pad(x, (0, 3, 0, 3), value=-units["mean"] / units["deviation"])
+    for shift in corner.unique(dim=0):
+        chosen = (corner == shift).all(1)
+        canvas[chosen] = canvas[chosen].roll(shift.tolist(), (2, 3))
+    return split(canvas, y, batch=16, **units)
+
+
+def stories() -> Task:
+    """Four sentences of a person, a verb and a place, then a question: where is one of them?"""
+    rng = np.random.RandomState(42)
+    people = 1 + rng.rand(TRAIN + TEST, 6).argsort(1)[:, :4]
+    verbs, places = rng.randint(3, size=people.shape), rng.randint(6, size=people.shape)
+    rows, asked = np.arange(len(people)), rng.randint(4, size=len(people))
+    question = np.column_stack([np.full((len(rows), 2), [16, 17]), people[rows, asked]])
+    facts = np.stack([people, 7 + verbs, 10 + places], 2)
+    return split(np.hstack([facts, question[:, None]]), places[rows, asked], batch=32)
+
+
+def harmonics() -> Task:
+    """32 samples of sound from the log loudness of its three harmonics in four frames."""
+    rng = np.random.RandomState(43)
+    level = 0.5 * rng.randn(TRAIN + TEST, 3, 1) + 0.3 * rng.randn(TRAIN + TEST, 3, 4)
+    loudness = F.interpolate(torch.from_numpy(np.exp(level)), 32, mode="linear").numpy()
+    waves = np.sin(np.arange(1, 4)[:, None] * np.arange(32) * np.pi / 4 + rng.rand(3, 1) * 7)
+    y = np.tanh(0.2 * (loudness * waves).sum(1, keepdims=True))
+    return split(standard(level), y, batch=8, mean=-40.0, deviation=20.0)
+
+
+def point_shapes() -> Task:
+    """Twelve noisy points on a sphere, a ring, a rod or two blobs, turned about the z axis."""
+    rng = np.random.RandomState(44)
+    y = rng.randint(4, size=TRAIN + TEST)
+    x = rng.randn(len(y), 12, 3) * np.array([[1, 1, 1], [1, 1, 0], [1, 0, 0], [1, 0, 0]])[y, None]
+    x = np.where(y[:, None, None] == 2, x, x / np.linalg.norm(x, axis=2, keepdims=True))
+    turned = (x[..., 0] + 1j * x[..., 1]) * np.exp(2j * np.pi * rng.rand(len(y), 1))
+    x = np.stack([turned.real, turned.imag, x[..., 2]], 2) + 0.15 * rng.randn(*x.shape)
+    return split(standard(x), y, batch=8, mean=500.0, deviation=200.0)
+
+
+def reaching() -> Task:
+    """An expert's torques for an arm of two links, from its angles, its speeds and a goal."""
+    rng = np.random.RandomState(45)
+    angle = rng.uniform(-2, 2, (TRAIN + TEST, 2))
+    speed, goal = rng.randn(*angle.shape), rng.uniform(-1.5, 1.5, angle.shape)
+    links = np.exp(1j * angle.cumsum(1))
+    reach = links[:, ::-1].cumsum(1)[:, ::-1]  # from each joint to the hand
+    miss = goal[:, :1] + 1j * goal[:, 1:] - reach[:, :1]
+    y = np.tanh(0.5 * (reach.conj() * miss).imag - 0.3 * speed)
+    x = np.hstack([np.cos(angle), np.sin(angle), speed, goal])
+    return split((x - x.mean(0)) / x.std(0), y, **column_units(rng, 8))
+
+
+def sampled_curves() -> Task:
+    """Eight points (place, value) of a smooth curve, then four places whose values are wanted."""
+    rng = np.random.RandomState(46)
+    place, weight = rng.uniform(-1.7, 1.7, (TRAIN + TEST, 12)), rng.randn(3, TRAIN + TEST, 1)
+    # Spread out, the known points leave no gap that would have to be guessed.
+    place[:, :8] = np.linspace(-1.5, 1.5, 8) + place[:, :8] / 8
+    value = weight[0] + weight[1] * np.sin(1.2 * place) + weight[2] * np.cos(1.8 * place)
+    value = standard(value + 0.05 * rng.randn(*value.shape))
+    x = np.stack([place, value * (np.arange(12) < 8)], 2)
+    return split(x, value[:, 8:], batch=16, mean=300.0, deviation=50.0)
+
+
+def roads() -> np.ndarray:
+    """Six sensors on a ring road, each joined to itself and its neighbours. Rows sum to 1."""
+    return sum(np.roll(np.eye(6), shift, 1) for shift in (-1, 0, 1)) / 3
+
+
+def traffic() -> Task:
+    """The next speed at six sensors from their last six. Jams spread along the road."""
+    rng = np.random.RandomState(47)
+    states = list(rng.randn(2, TRAIN + TEST, 6))
+    for _ in range(10):
+        spread = 1.6 * np.tanh(states[-1] @ roads()) - 0.7 * states[-2]
+        states.append(spread + 0.25 * rng.randn(*spread.shape))
+    x = standard(np.stack(states[-7:], 1))
+    return split(x[:, None, :6], x[:, 6], batch=8, mean=55.0, deviation=15.0)
+
+
 MAKERS: dict[str, Callable[[], Task]] = {
     "images": lambda: images(14),
     "small_images": lambda: images(7),
@@ -577,6 +661,13 @@ MAKERS: dict[str, Callable[[], Task]] = {
     "action_values": action_values,
     "coupled_pendulums": coupled_pendulums,
     "power_loads": power_loads,
+    "shifted_images": shifted_images,
+    "stories": stories,
+    "harmonics": harmonics,
+    "point_shapes": point_shapes,
+    "reaching": reaching,
+    "sampled_curves": sampled_curves,
+    "traffic": traffic,
 }
 
 

@@ -1,5 +1,18 @@
 """Families on which `check` and `tune` are scored. Neither may be fitted on them."""
 
+from benchmarks.diagnosis.families.reserve import (
+    actor,
+    dgcnn,
+    fpn,
+    memnet,
+    nam,
+    neuralprocess,
+    stgcn,
+    stn,
+    tide,
+    vocoder,
+)
 from benchmarks.diagnosis.knobs import Family
 
-FAMILIES: list[Family] = []
+_MODULES = (fpn, stn, memnet, vocoder, tide, nam, dgcnn, actor, neuralprocess, stgcn)
+FAMILIES: list[Family] = [module.FAMILY for module in _MODULES]
