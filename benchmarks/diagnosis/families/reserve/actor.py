@@ -94,6 +94,6 @@ FAMILY = Family(
         {"depth": [4, 6], "style": ["sac", "d2rl"], "act": "sigmoid", "start": knobs.SOUND},
     ],
     mistakes=knobs.MISTAKES,
-    more="huhuhhuhuhuuhuh",
+    more="huhuhhuhuhuuhuh" + 10 * "h",
     split="reserve",
 )

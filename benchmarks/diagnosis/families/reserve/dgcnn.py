@@ -82,6 +82,6 @@ FAMILY = Family(
         {"depth": [3, 4], "width": 12, "style": "last", "act": "sigmoid", "start": knobs.SOUND},
     ],
     mistakes=knobs.MISTAKES,
-    more="huhuhhuhuhuuhuh",
+    more="huhuhhuhuhuuhuh" + 10 * "h",
     split="reserve",
 )

@@ -91,6 +91,6 @@ FAMILY = Family(
         {"depth": 3, "act": "sigmoid", "start": knobs.SOUND},
     ],
     mistakes=knobs.MISTAKES,
-    more="huhuhhuhuhuuhuh",
+    more="huhuhhuhuhuuhuh" + 10 * "h",
     split="reserve",
 )

@@ -88,6 +88,6 @@ FAMILY = Family(
         {"depth": [3, 4], "start": ["sd1", "sd3"], "norm": ["none", "ln"]},
     ],
     mistakes=knobs.WEIGHT_MISTAKES,
-    more="huhuhhuhuhuuhuh",
+    more="huhuhhuhuhuuhuh" + 10 * "h",
     split="reserve",
 )

@@ -90,6 +90,6 @@ FAMILY = Family(
     ],
     # The categories' codes survive only the change to raw units.
     mistakes=[*knobs.WEIGHT_MISTAKES, {"scale": "raw"}],
-    more="huhuhhuhuhuuhuh",
+    more="huhuhhuhuhuuhuh" + 10 * "h",
     split="reserve",
 )

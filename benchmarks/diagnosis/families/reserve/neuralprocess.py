@@ -64,6 +64,6 @@ FAMILY = Family(
         {"depth": [3, 4], "act": ["sigmoid", "tanh"], "start": knobs.SOUND},
     ],
     mistakes=knobs.MISTAKES,
-    more="huhuhhuhuhuuhuh",
+    more="huhuhhuhuhuuhuh" + 10 * "h",
     split="reserve",
 )

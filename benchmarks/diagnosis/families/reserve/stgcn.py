@@ -76,6 +76,6 @@ FAMILY = Family(
         {"depth": 3, "width": 8, "act": "sigmoid", "start": knobs.SOUND, "skip": False},
     ],
     mistakes=knobs.MISTAKES,
-    more="huhuhhuhuhuuhuh",
+    more="huhuhhuhuhuuhuh" + 10 * "h",
     split="reserve",
 )

@@ -82,6 +82,6 @@ FAMILY = Family(
         {"depth": [1, 2], "style": "random", "start": ["default", "he", "sd0.02"]},
     ],
     mistakes=[*knobs.MISTAKES, {"style": "random"}],
-    more="huhuhhuhuhuuhuh",
+    more="huhuhhuhuhuuhuh" + 10 * "h",
     split="reserve",
 )

@@ -87,6 +87,6 @@ FAMILY = Family(
         },
     ],
     mistakes=knobs.MISTAKES,
-    more="huhuhhuhuhuuhuh",
+    more="huhuhhuhuhuuhuh" + 10 * "h",
     split="reserve",
 )

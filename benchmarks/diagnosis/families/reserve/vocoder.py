@@ -83,6 +83,6 @@ FAMILY = Family(
     ],
     # Weight norm would divide by a weight of zeros, and hide the weight from `zero_layer`.
     mistakes=[{**mistake, "norm": "none"} for mistake in knobs.MISTAKES],
-    more="huhuhhuhuhuuhuh",
+    more="huhuhhuhuhuuhuh" + 10 * "h",
     split="reserve",
 )
