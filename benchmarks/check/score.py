@@ -2,7 +2,7 @@
 
     python -m benchmarks.check.score [SPLIT] [--again]
 
-The reserve families, which are the default, are the only ones that shaped no rule.
+The reserve families, which are the default, are kept apart from the fitting.
 The checks are stored, so give `--again` after a change to the rules.
 """
 

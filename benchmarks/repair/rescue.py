@@ -2,7 +2,7 @@
 
     python -m benchmarks.repair.rescue [SPLIT]
 
-The reserve families, which are the default, are the only ones that shaped no repair.
+The reserve families, which are the default, are kept apart from the fitting.
 Outcomes are stored as they come: delete rescued.csv, spared.csv or peers.csv to make them again.
 Training and labels are the diagnosis benchmark's, so every method gets the same three rates.
 """

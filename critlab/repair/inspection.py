@@ -36,6 +36,12 @@ def is_degenerate(weight: Values) -> bool:
     return weight.size >= _FEWEST_VALUES and bool(abs(weight.mean()) > weight.std())
 
 
+def is_set_by_hand(matrix: Matrix) -> bool:
+    """Zero weights under a pattern of biases, as a spatial transformer's identity is."""
+    has_pattern = matrix.bias is not None and len(np.unique(matrix.bias)) == 2 < matrix.bias.size
+    return has_pattern and not matrix.weight.any()
+
+
 def has_large_bias(matrix: Matrix) -> bool:
     return matrix.bias is not None and not size_of(matrix.bias) < _LARGE_BIAS
 

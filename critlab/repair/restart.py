@@ -8,7 +8,7 @@ import numpy as np
 
 from critlab.models.layers import Layer, Layers, Matrix, Stored, Values
 from critlab.repair.drawing import Drawing, Output
-from critlab.repair.inspection import has_large_bias, scale_to, size_of
+from critlab.repair.inspection import has_large_bias, is_set_by_hand, scale_to, size_of
 from critlab.repair.isometry import (
     Wiring,
     is_mirrored,
@@ -61,6 +61,8 @@ class Restart:
         if not role or not weights or any(e in self._claimed or not e.trains for e in weights):
             return
         if inputs and not inputs[0].size:  # an expert that was given nothing
+            return
+        if layer.kind == "linear" and is_set_by_hand(layer.matrices[0]):
             return
         self._claimed.update(layer.stored)
         for each in layer.stored:

@@ -511,3 +511,20 @@ def test_a_correction_that_drowns_the_input_is_made_small():
     assert critlab.probe(model, x, probes=2).verdict.health == "healthy"
     assert "larger than the input" in " ".join(tune(model).notes)
     assert (model(x) - x).square().mean() < 0.02
+
+
+def test_a_layer_that_is_set_to_give_the_identity_is_left_so():
+    class Viewing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.where, self.classify = nn.Linear(49, 6), mlp(30)
+            nn.init.zeros_(self.where.weight)
+            self.where.bias.data = torch.eye(2, 3).flatten()
+
+        def forward(self, x):
+            pictures = x.view(-1, 1, 7, 7)
+            grid = F.affine_grid(self.where(x).view(-1, 2, 3), pictures.shape, align_corners=False)
+            return self.classify(F.grid_sample(pictures, grid, align_corners=False).flatten(1))
+
+    changed = tune(Viewing(), method="isometric").repair.changed
+    assert "classify.0.weight" in changed and not any("where" in name for name in changed)

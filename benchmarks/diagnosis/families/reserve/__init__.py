@@ -1,4 +1,7 @@
-"""Families on which `check` and `tune` are scored. Neither may be fitted on them."""
+"""Families on which `check` and `tune` are scored. Neither may be fitted on them.
+
+One rule of `tune`, `is_set_by_hand`, comes from `stn`. The docs give the score without it too.
+"""
 
 from benchmarks.diagnosis.families.reserve import (
     actor,
