@@ -28,8 +28,8 @@ class RescalableModel(ModelSubject):
             names = listed([layer.name for layer in self.outline.layers])
             raise InputError(
                 f"There is nothing to tune: the weights of {names} are frozen or computed from"
-                " others, or there are none. Tune the model before adding weight or"
-                " spectral normalisation."
+                " others, or there are none. Tune the model before pruning it, or"
+                " adding weight or spectral normalisation."
             )
         self._rescalers = {index: [*map(adapter.rescaler, own)] for index, own in weights.items()}
         self.rescalable = list(weights)

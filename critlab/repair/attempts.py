@@ -94,7 +94,7 @@ class Attempts:
         if not attempt.outcome.repair.changed:
             raise NothingToTune(
                 "There is nothing to tune: the model's weights are frozen or computed from others."
-                " Tune it before pruning or spectral normalisation."
+                " Tune it before adding spectral normalisation."
             )
         return attempt
 

@@ -62,7 +62,8 @@ def least_change(attempts: Attempts) -> Attempt:
             in_place = None
         # Where a small change leaves much to be desired, a fuller one need only do as well.
         is_favoured |= kind != "scale" and _cost(best) >= (_FAULT_COST if best is given else _POOR)
-        if in_place and _cost(in_place) <= _cost(best) + (_TIE if is_favoured else -_WORTH):
+        limit = _cost(best) + (_TIE if is_favoured else -_WORTH)
+        if in_place and in_place.outcome.repair.changed and _cost(in_place) <= limit:
             best = in_place
     if best is given:
         attempts.undo()

@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import prune
 
 import critlab
 from benchmarks.diagnosis.stock import STOCK
@@ -478,6 +479,26 @@ def test_weight_normalisation_gets_the_same_start_as_plain_weights(wrap, dim):
     assert reading.repair.kind == tune(plain).repair.kind == "isometric"
     assert sorted(reading.repair.changed) == sorted(changed(model, before))
     torch.testing.assert_close(model(x), plain(x), atol=1e-3, rtol=1e-3)
+
+
+def test_a_pruned_network_is_tuned_under_its_masks_and_then_trains():
+    model = mlp(12)
+    for layer in model[2:-1:2]:
+        prune.random_unstructured(layer, "weight", 0.75)
+    before, reading = state(model), tune(model)
+    assert reading.verdict.health == "healthy"
+    assert sorted(reading.repair.changed) == sorted(changed(model, before))
+    assert "2.weight_orig" in reading.repair.changed
+    assert accuracy_after(model, reading.suggested_lr) > 0.55
+
+
+def test_a_repair_that_can_change_nothing_is_not_reported_as_made():
+    model = mlp(20)
+    for layer in model[::2]:
+        nn.utils.parametrizations.spectral_norm(layer)
+    before, reading = state(model), tune(model)
+    assert changed(model, before) == []
+    assert "Nothing was changed: no weights that were tried did better." in reading.notes
 
 
 def test_a_signal_that_grows_within_every_limit_is_brought_down():

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import _WeightNorm
 from torch.nn.utils.parametrize import is_parametrized
+from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.weight_norm import WeightNorm
 
 from critlab.models.layers import Layer, Matrix, Stored, Use, Values, Visitor, row_blocks
@@ -45,7 +46,7 @@ class TorchLayers:
         def after(module: nn.Module, args: Any, kwargs: Any, _: Any) -> Any:
             def forward() -> Any:
                 for hook in module._forward_pre_hooks.values():
-                    if isinstance(hook, WeightNorm):
+                    if isinstance(hook, WeightNorm | BasePruningMethod):
                         hook(module, args)
                 return module.forward(*args, **kwargs)
 
@@ -82,6 +83,8 @@ class TorchLayers:
         if holder := _weight_norm_of(module):
             both = self._own(f"{name}.parametrizations.weight", holder)
             own |= {"weight_g": both["original0"], "weight_v": both["original1"]}
+        if _is_pruned(module):  # the mask is applied to whatever these hold
+            own = {key.removesuffix("_orig"): each for key, each in own.items()}
         values, stored = {key: each.values for key, each in own.items()}, list(own.values())
         weight, bias = values.get("weight"), values.get("bias")
         is_leaf = next(module.children(), None) is None
@@ -103,12 +106,16 @@ class TorchLayers:
         if has_parts and (matrix := _linear(module, values["weight_v"], bias)):
             pair = own["weight_v"], own["weight_g"]
             return Layer(name, "linear", stored, [matrix], normalised=pair)
-        computed = isinstance(module, nn.Linear | nn.modules.conv._ConvNd)  # by pruning, say
+        computed = isinstance(module, nn.Linear | nn.modules.conv._ConvNd)  # by a spectral norm, say
         return Layer(name, "opaque", stored) if stored or computed else None
 
 
 def _is_attention(module: nn.Module) -> bool:
     return isinstance(module, nn.MultiheadAttention)
+
+
+def _is_pruned(module: nn.Module) -> bool:
+    return any(isinstance(each, BasePruningMethod) for each in module._forward_pre_hooks.values())
 
 
 def _weight_norm_of(module: nn.Module) -> Any:
