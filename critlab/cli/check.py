@@ -23,16 +23,15 @@ def run(args: argparse.Namespace) -> int:
     from critlab.cli.output import print_result
     from critlab.report.progress import ProgressDisplay
     from critlab.runs.check.options import check_run
-    from critlab.runs.check.search import FEWEST_STEPS, STEPS
+    from critlab.runs.check.search import FEWEST_STEPS
     from critlab.runs.compiling import announcing_compilation
     from critlab.runs.inputs import checked_inputs, describe_inputs
     from critlab.runs.recorder import Recorder
     from critlab.session.claim import claim
     from critlab.session.storage import session_path
 
-    steps = STEPS if args.steps is None else args.steps
-    if steps < FEWEST_STEPS:
-        raise InputError(f"--steps must be at least {FEWEST_STEPS}, not {steps}.")
+    if args.steps is not None and args.steps < FEWEST_STEPS:
+        raise InputError(f"--steps must be at least {FEWEST_STEPS}, not {args.steps}.")
     config = given_config(*option_sources(args))
     out = vars(args).get("out")  # not a --config file's, which is the run's own
     live = claim(out, config.to_dict(), overwrite=args.overwrite) if out else None
@@ -41,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         ProgressDisplay(brief=True) as display,
         announcing_compilation(display.announce),
     ):
-        session = check_run(config, steps, display.announce, display)
+        session = check_run(config, args.steps, display.announce, display)
         files = describe_inputs(session.config, live.path.parent if live else session_path("."))
         session.inputs = checked_inputs(files, session.config)
         recorder.begin(session)

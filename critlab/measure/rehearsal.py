@@ -26,6 +26,13 @@ class Setup(NamedTuple):
     optimizer: str
     adaptive: bool  # its steps do not grow with the gradient, as with Adam
     warms_up: bool = False
+    decays_heavily: bool = False  # by the optimiser or by a regulariser
+    length: int = 0  # the run has at least as many steps, by its schedule
+
+
+def is_heavy_decay(decay: float, as_in_adamw: bool) -> bool:
+    """Enough to keep some networks from learning. AdamW's leaves room for weights of 1 / decay."""
+    return decay >= (1 if as_in_adamw else 1e-3)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +66,7 @@ class Mend(NamedTuple):
     rescale_targets: tuple[float, float] | None = None  # subtract the first, divide by the second
     standardise_inputs: bool = False
     optimise_all: bool = False
+    drop_decay: bool = False
 
     def then(self, other: "Mend") -> "Mend":
         return self._replace(**{name: value for name, value in other._asdict().items() if value})

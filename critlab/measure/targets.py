@@ -13,13 +13,17 @@ Array = NDArray[Any]
 
 _MOST_ONE_HOT = 2**22  # values
 _FITTING_BATCHES = 4  # on which the forms of a constant are compared
+_ALIKE = 1e-3  # of the difference that another output makes to a loss
 _EDGE = 1e-4  # keeps a probability from 0 and 1
 
 
 class Task(NamedTuple):
-    """`labels` are class numbers, `classes` shares that sum to 1, `binary` zeros and ones."""
+    """`labels` are class numbers, `classes` shares that sum to 1, `binary` zeros and ones.
 
-    kind: Literal["labels", "classes", "binary", "values", "unknown"]
+    With `pairs`, the loss compares the outputs with each other, as in metric learning.
+    """
+
+    kind: Literal["labels", "classes", "binary", "values", "pairs", "unknown"]
     axis: int = -1  # of the classes, in the output
 
     @property
@@ -38,6 +42,8 @@ def task_of(look: Look) -> Task:
                 return Task("classes", axis)
         is_binary = all(((each == 0) | (each == 1)).all() for each in look.targets)
         return Task("binary" if is_binary else "values")
+    if _compares_outputs(look):
+        return Task("pairs")
     if not all((each == np.round(each)).all() for each in look.targets[:_FITTING_BATCHES]):
         return Task("unknown")
     fitting = [
@@ -48,6 +54,16 @@ def task_of(look: Look) -> Task:
     if len(fitting) > 1 and (loss_of := look.loss_of) and math.prod(shape) <= _MOST_ONE_HOT:
         fitting.sort(key=lambda task: loss_of(right_answer(look, task), 0))
     return fitting[0] if fitting else Task("unknown")
+
+
+def _compares_outputs(look: Look) -> bool:
+    """Distances and products between outputs are the same if all change their sign."""
+    if not look.loss_of or math.prod(look.shape) > _MOST_ONE_HOT:
+        return False
+    size = max(1.0, float(np.abs(look.targets[0]).max()))
+    one, other = size * (1 + np.random.default_rng(0).standard_normal((2, *look.shape)))
+    loss, negated, unlike = (look.loss_of(each, 0) for each in (one, -one, other))
+    return abs(loss - negated) < _ALIKE * abs(loss - unlike)
 
 
 def _class_axes(shape: tuple[int, ...]) -> list[int]:
@@ -106,7 +122,9 @@ def _constants(look: Look, task: Task, targets: Sequence[Array]) -> Iterator[Arr
     if task.kind == "labels":
         shares = _shares(targets, look.shape[task.axis])
         mean = _along(shares, task.axis, len(look.shape))
-    elif task.kind != "unknown" and (alike := _of_one_shape(targets, look.targets[0])):
+    elif task.kind not in ("pairs", "unknown") and (
+        alike := _of_one_shape(targets, look.targets[0])
+    ):
         mean = np.concatenate(alike).mean(0, np.float64).reshape(look.shape[1:] or ())[None]
     else:
         yield look.output.mean(0, keepdims=True)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from critlab.models.inputs import arrays_in, map_arrays
 
 TARGET_KEYS = ("labels", "label", "targets", "target", "y")
 _MOST_VALUES = 2**28  # held in all batches. Past that, the first ones are used again
+_FEW_TARGETS = 1024
 _FORMS = "(inputs, targets), a DataLoader, a tf.data.Dataset or a list of batches"
 
 
@@ -85,6 +87,16 @@ def _as_array(array: Any) -> Any:
     """Tables and TensorFlow's tensors cannot be indexed by rows."""
     is_tensorflow = type(array).__module__.startswith("tensorflow")
     return np.asarray(array) if is_tensorflow or hasattr(array, "iloc") else array
+
+
+def telling_targets(batches: list[Batch]) -> float:
+    """In a batch, on average: those unlike the commonest, which with rare positives are few."""
+    arrays = [each for batch in batches for each in arrays_in(batch.target)]
+    if not arrays or math.prod(arrays[0].shape) > _FEW_TARGETS:
+        return math.inf
+    values = Counter(value for each in arrays for value in np.ravel(_as_array(each).tolist()))
+    unlike = values.total() - max(values.values(), default=0)
+    return unlike / len(batches) or math.inf  # no length of trial helps if all are alike
 
 
 def require_repeatable(data: Any) -> None:

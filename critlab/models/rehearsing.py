@@ -57,7 +57,7 @@ def blaming_the_step(batch: Batch) -> Iterator[None]:
             ) from error
         inputs, targets = (_described(each) for each in (batch.inputs, batch.target))
         raise InputError(
-            f"A training step failed on inputs of {inputs} and targets of {targets}"
+            f"A training step failed on inputs of {inputs}{targets and ' and targets of '}{targets}"
             f" ({ModelFailure(error).said}). Your own loop would too, unless it prepares its"
             " batches: then pass them prepared."
         ) from error
@@ -65,4 +65,4 @@ def blaming_the_step(batch: Batch) -> Iterator[None]:
 
 def _described(arrays: object) -> str:
     types = ((str(each.dtype).removeprefix("torch."), each) for each in arrays_in(arrays))
-    return ", ".join(f"{name} {tuple(each.shape)}" for name, each in types) or "nothing"
+    return ", ".join(f"{name} {tuple(each.shape)}" for name, each in types)

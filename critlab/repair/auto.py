@@ -1,6 +1,7 @@
 """The least change that clears a model's findings."""
 
 from critlab.diagnose.rules import RULES
+from critlab.diagnose.rules.wiring import has_fixed_output
 from critlab.errors import InputError
 from critlab.repair.attempts import Attempt, Attempts, Outcome
 from critlab.repair.inspection import is_mostly_degenerate, sign_of_training
@@ -36,7 +37,8 @@ def least_change(attempts: Attempts) -> Attempt:
     codes = {finding.code for finding in _troubles(given)}
     # Norms and bounded activations hide weights that are far too large from every finding.
     hidden = given.oddity if codes <= _STRUCTURAL - {"equal_inputs"} else None
-    if not hidden and (codes <= _STRUCTURAL or "equal_inputs" in codes):
+    is_hopeless = "equal_inputs" in codes or has_fixed_output(given.session)
+    if not hidden and (codes <= _STRUCTURAL or is_hopeless):
         return _with_advice(_left_alone(given, "none", _nothing_to_mend(is_healthy)), given)
     if sign := sign_of_training(attempts.layers.layers):
         if hidden:

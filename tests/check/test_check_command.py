@@ -31,6 +31,7 @@ def test_a_trial_is_the_run_itself(capfd):
     [
         (["--lr=30"], "rate_too_high"),
         (["--lr=1e-8"], "rate_too_low"),
+        (["--weight-decay=300"], "decay_too_high"),
         (["--depth=24", "--norm=none", "--sigma-w2=0.3"], "vanishing"),
     ],
 )

@@ -93,3 +93,20 @@ def test_a_bad_start_is_tuned_on_a_clone():
 def test_a_model_with_no_loss_is_refused():
     with pytest.raises(critlab.InputError, match="compile it"):
         critlab.check(keras.Sequential([keras.Input((12,)), layers.Dense(5)]), (X, LABELS))
+
+
+def test_a_heavy_regulariser_is_tried_without():
+    heavy = keras.regularizers.L2(10)
+    model = mlp(middle=[lambda: layers.Dense(32, "relu", kernel_regularizer=heavy)])
+    reading = critlab.check(model, (X, LABELS))
+    assert problems(reading) == {"decay_too_high": "fault"}
+    assert model.fit(X, LABELS, epochs=6, verbose=0).history["loss"][-1] > 1.5
+
+
+def test_a_softmax_over_one_value_fails_though_its_loss_falls():
+    model = keras.Sequential(
+        [keras.Input((12,)), layers.Dense(32, "relu"), layers.Dense(1, "softmax")]
+    )
+    model.compile("adam", "binary_crossentropy")
+    reading = critlab.check(model, (X, networks.BINARY.numpy()))
+    assert problems(reading)["output_activation"] == "fault"

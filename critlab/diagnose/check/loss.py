@@ -37,12 +37,21 @@ class Flaw(NamedTuple):
     has_floor: bool = True  # or the loss can fall with nothing learned
 
 
+DECAY = Flaw(
+    "decay_too_high",
+    "warning",
+    "The pull on the weights outweighs the loss's gradient: without it, the copy learned more.",
+    "Turn the weight decay or the regularisers off, or make them far weaker.",
+    change="without the weight decay",
+)
+
+
 def loss_flaws(look: Look, task: Task, activation: str | None) -> Iterator[Flaw]:
     """`activation` is the function that the output comes straight from."""
     yield from _sorted_targets(look, task)
     if look.output is None or look.output.shape != look.shape or not look.loss_of:
         return
-    if not look.targets or not np.isfinite(look.output).all():
+    if not look.targets or task.kind == "pairs" or not np.isfinite(look.output).all():
         return
     tests = _Tests(look, task, activation)
     with np.errstate(all="ignore"):

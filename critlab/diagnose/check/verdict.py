@@ -10,6 +10,7 @@ from critlab.diagnose.check.loss import Flaw
 from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.diagnose.remedies import Remedy, rerun
 from critlab.diagnose.rules import RULES
+from critlab.diagnose.rules.wiring import has_fixed_output
 from critlab.formatting import counted, number, option_value
 from critlab.session.records import Check, Finding, Health, Session, Severity, Trial, TriedRemedy
 
@@ -77,7 +78,8 @@ def _of_the_start(session: Session, forecast: Forecast, known: set[str]) -> Iter
             continue
         if finding.code == "output_activation" and finding.severity == "note" and learned:
             continue  # a guess at the loss, which has now been seen
-        if not forecast.learns and not learned:
+        is_fixed = finding.code == "output_activation" and has_fixed_output(session)
+        if is_fixed or not (forecast.learns or learned):
             yield finding
         # From its own start, a network makes progress even by giving a constant.
         elif learned and RULES[finding.code].forecast and baseline != "start":

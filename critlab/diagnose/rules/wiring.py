@@ -5,7 +5,7 @@ from critlab.diagnose.remedies import Remedy, rerun
 from critlab.diagnose.rules.rule import NO_PROGRESS, NO_SIGNAL, Hit, Reading, rule
 from critlab.formatting import listed, number, printable
 from critlab.session.derived import input_size
-from critlab.session.records import Cut
+from critlab.session.records import Cut, Session
 
 _USUAL_Q = (1e-5, 1e3)
 _TINY_Q = 1e-5
@@ -212,6 +212,11 @@ def _evened_out(size: float) -> Hit:
     return Hit("warning", None, evidence, lambda: Remedy(text), hidden, is_final=True)
 
 
+def has_fixed_output(session: Session) -> bool:
+    """Whatever the weights. Keras's loss may fall all the same, since it reads the logits."""
+    return session.structure.output_activation == "softmax" and session.structure.classes == 1
+
+
 @rule("The output has an activation", explains=("stalled",), forecast=False)
 def output_activation(reading: Reading) -> Hit | None:
     """The last activation keeps the output from its targets, or the loss applies it again.
@@ -220,7 +225,7 @@ def output_activation(reading: Reading) -> Hit | None:
     """
     session, now = reading.session, reading.now
     kind = session.structure.output_activation
-    if kind == "softmax" and session.structure.classes == 1:
+    if has_fixed_output(session):
         evidence = "The model ends in a softmax over one value, so its output is always 1."
         return Hit("fault", None, evidence, lambda: Remedy("Use a sigmoid, or two outputs."))
     if kind in BOUNDS and (now.last_loss or 0) > _BEYOND_BOUNDS:

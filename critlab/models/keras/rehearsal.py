@@ -18,7 +18,7 @@ from keras.src.trainers.compile_utils import CompileLoss
 from numpy.typing import NDArray
 
 from critlab.errors import InputError
-from critlab.measure.rehearsal import Look, Losses, Mend, Setup, TakeStep, Wiring
+from critlab.measure.rehearsal import Look, Losses, Mend, Setup, TakeStep, Wiring, is_heavy_decay
 from critlab.models.batches import Batch
 from critlab.models.inputs import map_arrays
 from critlab.models.interface import NotBuilt
@@ -58,15 +58,21 @@ def keras_rehearsal(
         return KerasRehearsal(model, batches, own, optimizer, seed), notes
 
 
-def _setup_of(optimizer: Any) -> Setup:
-    rates = [float(optimizer.learning_rate)]
-    if isinstance(
-        schedule := optimizer._learning_rate, keras.optimizers.schedules.LearningRateSchedule
-    ):
+def _setup_of(model: Any, optimizer: Any) -> Setup:
+    rates, schedule = [float(optimizer.learning_rate)], optimizer._learning_rate
+    if isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
         rates += [float(schedule(int(optimizer.iterations) + step)) for step in _SCHEDULE_STEPS]
     peak = float(f"{max(rates):.3g}")
-    name = type(optimizer).__name__
-    return Setup(peak, name, not isinstance(optimizer, _PLAIN), peak > 1.01 * rates[0])
+    adaptive = not isinstance(optimizer, _PLAIN)
+    return Setup(
+        lr=peak,
+        optimizer=type(optimizer).__name__,
+        adaptive=adaptive,
+        warms_up=peak > 1.01 * rates[0],
+        decays_heavily=is_heavy_decay(optimizer.weight_decay or 0, adaptive)
+        or any(w.regularizer for w in model.trainable_weights),
+        length=sum(int(getattr(schedule, name, 0)) for name in ("warmup_steps", "decay_steps")),
+    )
 
 
 class KerasRehearsal:
@@ -75,7 +81,7 @@ class KerasRehearsal:
     ) -> None:
         self._model, self._batches, self._loss, self._seed = model, batches, loss, seed
         given = getattr(optimizer, "inner_optimizer", optimizer)  # under mixed precision
-        self.setup = _setup_of(given)
+        self.setup = _setup_of(model, given)
         self._originals = list(model.variables)
         self._start: Sequence[Any] = [each.value for each in self._originals]
         self._copies = [
@@ -86,8 +92,7 @@ class KerasRehearsal:
         self._trained = [i for i, each in enumerate(self._originals) if id(each) in trainable]
         for original, twin in zip(self._originals, self._copies, strict=True):
             twin.constraint = original.constraint
-        self._optimizer = type(given).from_config(given.get_config() | {"learning_rate": 0.0})
-        self._optimizer.build([self._copies[index] for index in self._trained])
+        self._optimizer = self._twin_of(given, learning_rate=0.0)
         is_alike = [each.shape for each in given.variables] == [
             each.shape for each in self._optimizer.variables
         ]
@@ -105,6 +110,11 @@ class KerasRehearsal:
                 output = self._output(self._sent(batches[0].inputs))
             with warnings_as("ignore"):
                 loss(self._target(batches[0], output), output)
+
+    def _twin_of(self, optimizer: Any, **changes: Any) -> Any:
+        twin = type(optimizer).from_config(optimizer.get_config() | changes)
+        twin.build([self._copies[index] for index in self._trained])
+        return twin
 
     def inputs_of(self, batch: Batch) -> Any:
         """A dict with one entry is that entry, unless the model's input is a dict too."""
@@ -152,6 +162,8 @@ class KerasRehearsal:
             if not (batches := standardised(self._batches)):
                 return None
             other._batches = batches
+        if mend.drop_decay:
+            other._optimizer = self._twin_of(self._optimizer, weight_decay=0.0)
         vars(other).pop("_step", None)
         return other
 
@@ -211,10 +223,14 @@ class KerasRehearsal:
                     rolled = map_arrays(lambda a: tf.roll(a, 1, 0), (target, sample_weights))
                     mixed = model._compute_loss(inputs, rolled[0], output, rolled[1], training=True)
                 penalty = sum(tf.cast(tf.reduce_sum(each), loss.dtype) for each in model.losses)
+                lowered = loss
+                if self._mend.drop_decay:
+                    for each in model._get_regularization_losses():
+                        lowered -= tf.cast(each, loss.dtype)
             for index, original in enumerate(self._originals):
                 if index not in self._trained:
                     self._copies[index].assign(scope.get_current_value(original))
-            gradients = tape.gradient(loss, [each.value for each in weights])
+            gradients = tape.gradient(lowered, [each.value for each in weights])
             self._unreached = [
                 i for i, g in zip(self._trained, gradients, strict=True) if g is None
             ]

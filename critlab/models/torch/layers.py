@@ -106,7 +106,8 @@ class TorchLayers:
         if has_parts and (matrix := _linear(module, values["weight_v"], bias)):
             pair = own["weight_v"], own["weight_g"]
             return Layer(name, "linear", stored, [matrix], normalised=pair)
-        computed = isinstance(module, nn.Linear | nn.modules.conv._ConvNd)  # by a spectral norm, say
+        # Its weights may be computed from others, as by a spectral norm.
+        computed = isinstance(module, nn.Linear | nn.modules.conv._ConvNd)
         return Layer(name, "opaque", stored) if stored or computed else None
 
 

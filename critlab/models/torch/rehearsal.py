@@ -180,14 +180,9 @@ class TorchRehearsal:
                     group["lr"] = lr * share
                 batch, seen = next(batches), list[Losses]()
                 closure: Any = functools.partial(gradients, batch, seen)
-                try:
-                    with blaming_the_step(batch):
-                        optimizer.step(closure)
-                    torch.clear_autocast_cache()  # or its casts of the weights would go stale
-                except InputError:
-                    if all(each.isfinite().all() and each.abs().max() < 1e6 for each in trainable):
-                        raise
-                    return Losses(math.nan)  # some losses refuse a NaN
+                with blaming_the_step(batch):
+                    optimizer.step(closure)
+                torch.clear_autocast_cache()  # or its casts of the weights would go stale
                 self._unreached -= {
                     name for name in self._unreached if weights[name].grad is not None
                 }
@@ -218,6 +213,9 @@ class TorchRehearsal:
         shares = [rate / self.setup.lr if self.setup.lr else 1.0 for rate in self._rates]
         if self._mend.optimise_all:
             optimizer.param_groups[0]["params"] += [weights[n] for n in self.wiring().not_optimised]
+        if self._mend.drop_decay:
+            for group in optimizer.param_groups:
+                group["weight_decay"] = 0.0
         return optimizer, shares
 
     @contextlib.contextmanager

@@ -105,6 +105,9 @@ def make_plan(
             decoder = BlockFinder(flow, feeding & descendants(steps, other))
             finder.go_on_in(decoder, descendants(steps, origin))
     blocks = finder.blocks if layers is None else _select(flow, finder.blocks, layers)
+    if not blocks and steps[root].kind == "embedding":  # as in a matrix factorisation
+        name = steps[root].key[0] or "embedding"
+        origin, blocks = root, [Block(root, output, [root], name=name)]
     if layers is not None and any(block.end <= origin for block in blocks):
         origin = root
 

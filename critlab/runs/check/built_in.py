@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,16 @@ from critlab.config import Config
 from critlab.config.resolve import has_effect
 from critlab.diagnose.remedies import Remedy
 from critlab.formatting import option_value
-from critlab.measure.rehearsal import Look, Losses, Mend, Rehearsal, Setup, TakeStep, Wiring
+from critlab.measure.rehearsal import (
+    Look,
+    Losses,
+    Mend,
+    Rehearsal,
+    Setup,
+    TakeStep,
+    Wiring,
+    is_heavy_decay,
+)
 from critlab.runs.check.driver import Checker, Listener, Restart
 from critlab.runs.check.search import LONGEST
 from critlab.runs.experiment import Experiment
@@ -50,7 +60,9 @@ class CoreRehearsal:
         config = self.config
         # A warm-up counts if it is as long as that of a trial.
         warms_up = config.warmup >= batches // LONGEST
-        self.setup = Setup(config.lr, config.optimizer, config.optimizer == "adam", warms_up)
+        adaptive = config.optimizer == "adam"
+        decays = is_heavy_decay(config.weight_decay, adaptive)
+        self.setup = Setup(config.lr, config.optimizer, adaptive, warms_up, decays)
 
     def look(self) -> Look:
         labels = []
@@ -75,5 +87,8 @@ class CoreRehearsal:
         trainer.go_to(0)
         yield lambda lr: Losses(trainer.step_at(lr))
 
-    def mended(self, mend: Mend) -> None:
-        """Its loss and optimiser are critlab's own."""
+    def mended(self, mend: Mend) -> "CoreRehearsal | None":
+        """Its loss and optimiser are critlab's own, so only the decay can be wrong."""
+        if not mend.drop_decay:
+            return None
+        return CoreRehearsal(Experiment(replace(self.config, weight_decay=0.0)), self.batches)

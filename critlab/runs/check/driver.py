@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from critlab.config import command_line
-from critlab.diagnose.check.loss import Flaw, loss_flaws, wiring_flaws
+from critlab.diagnose.check.loss import DECAY, Flaw, loss_flaws, wiring_flaws
 from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.diagnose.check.verdict import check_verdict, has_helped
 from critlab.diagnose.findings import weighed_hits
 from critlab.diagnose.limits import LIMITS
-from critlab.diagnose.remedies import Remedy, afresh
+from critlab.diagnose.remedies import Remedy, afresh, rerun
+from critlab.errors import InputError
 from critlab.formatting import option_value, printable
 from critlab.measure.rehearsal import Mend, Rehearsal
 from critlab.runs.check.search import Search
@@ -93,8 +94,11 @@ class Checker:
         while waiting:
             flaw = waiting.pop(0)
             if flaw.mend and (mended := given.mended(mend.then(flaw.mend))):
+                try:
+                    before, search = search, self._best_of(mended)
+                except InputError:  # Muon, for one, takes no biases
+                    continue
                 mend, rehearsal = mend.then(flaw.mend), mended
-                before, search = search, self._best_of(rehearsal)
                 yield _tried(flaw.code, flaw.change, before, search)
                 last = None if mend.drop_activation else session.structure.output_activation
                 known = {each.code for each in flaws}
@@ -109,6 +113,10 @@ class Checker:
         code = next((code for code, hit in hits.items() if hit.severity != "note"), None)
         if code in {flaw.code for flaw in flaws} or mend.standardise_inputs:
             return
+        if code is None and (tried := self._without_decay(session, search, given, mend)):
+            flaws.append(DECAY)
+            yield tried
+            return
         if code is None and (flaws or search.forecast.learns or search.forecast.best.blew_up):
             return
         self._announce("Trying a better start")
@@ -118,6 +126,20 @@ class Checker:
             if tried.helped:
                 self._offers[tried.code] = _with_its_rate(found.remedy, tried)
             yield tried
+
+    def _without_decay(
+        self, session: Session, search: Search, given: Rehearsal, mend: Mend
+    ) -> TriedRemedy | None:
+        """Only if that helps, since nothing else shows that a decay is too heavy."""
+        mended = given.setup.decays_heavily and given.mended(mend._replace(drop_decay=True))
+        if not mended:
+            return None
+        tried = _tried(DECAY.code, DECAY.change, search, self._best_of(mended))
+        if not tried.helped:
+            return None
+        remedy = rerun(session, DECAY.remedy, weight_decay=0.0)
+        self._offers[DECAY.code] = _with_its_rate(remedy, tried)
+        return tried
 
     def _best_of(self, rehearsal: Rehearsal) -> Search:
         search = self._search(rehearsal, start_is_sound=True)

@@ -21,6 +21,12 @@ _LOWEST, _HIGHEST = 1e-12, 1e3
 _TIE, _WORKS, _FAR_AHEAD = 0.01, 0.1, 0.5  # of progress
 _ALIKE = 0.05  # of a loss
 _WARMED_REACH = 10.1  # a warm-up is tried up to this many times the highest rate that works
+_TELLING, _MOST_STRETCH = 4, 4  # examples in a batch, and times the steps for a batch with fewer
+
+
+def trial_steps(examples: float) -> int:
+    """For batches that each hold so many. A trial learns nothing from only a handful."""
+    return STEPS * max(1, min(math.ceil(_TELLING / examples), _MOST_STRETCH))
 
 
 class Search:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from critlab.diagnose.check.progress import LEARNING, progress_of, uses_inputs
-from critlab.measure.rehearsal import Rehearsal
+from critlab.errors import InputError
+from critlab.measure.rehearsal import Losses, Rehearsal
 from critlab.measure.targets import constant_losses, task_of
 from critlab.session.records import Baseline, Trial, recorded_list
 
@@ -43,12 +44,15 @@ class Trials:
             constant = [float(each) for each in np.resize(constant, count)]
             if not progress_of([self.look.loss], constant) > LEARNING:
                 return "constant", constant
-        with self._rehearsal.trial() as take_step:
-            start = [take_step(0.0).own for _ in range(count)]
+        start = self._losses_at_rest(count)
         lead = progress_of(start, constant) if constant else math.nan
         if constant and not lead > LEARNING:
             return "constant", constant
         return "trained" if lead > 0.5 else "start", start
+
+    def _losses_at_rest(self, count: int) -> list[float]:
+        with self._rehearsal.trial() as take_step:
+            return [take_step(0.0).own for _ in range(count)]
 
     def run(
         self, lr: float, length: Length, mixes: bool, rival: Trial | None, warm_up: int = 0
@@ -57,10 +61,14 @@ class Trials:
         losses: list[float] = []
         mixed: list[float] = []
         progress: list[float] = []
+        was_refused = False
         with self._rehearsal.trial(mixes) as take_step:
             for step in range(1, length.most + 1):
                 # Squared, a short warm-up spends as long at low rates as a far longer linear one.
-                taken = take_step(lr * min(1, step / (warm_up or 1)) ** 2)
+                try:
+                    taken = take_step(lr * min(1, step / (warm_up or 1)) ** 2)
+                except InputError:  # some losses refuse a NaN, or a deviation of 0
+                    taken, was_refused = Losses(math.nan), True
                 losses.append(taken.own)
                 mixed.append(taken.mixed)
                 progress.append(progress_of(losses, self._losses_to_beat))
@@ -70,6 +78,8 @@ class Trials:
                     break
                 if rival and self._is_far_behind(rival, lr, progress):
                     break
+        if was_refused:
+            self._losses_at_rest(len(losses))  # which raises it again, unless the rate is to blame
         return Trial(
             lr=lr,
             warm_up=warm_up,

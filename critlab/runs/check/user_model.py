@@ -1,5 +1,6 @@
 """The check of a user's PyTorch or Keras model."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -10,7 +11,7 @@ from critlab.diagnose.remedies import AFRESH, TUNE, Remedy
 from critlab.errors import InputError
 from critlab.measure.rehearsal import Rehearsal
 from critlab.models import framework_of
-from critlab.models.batches import Batch, Batches, cut_into_batches, is_whole
+from critlab.models.batches import Batch, Batches, cut_into_batches, is_whole, telling_targets
 from critlab.models.inputs import arrays_in
 from critlab.models.layers import layers_of
 from critlab.models.model import OwnModel, make_choices
@@ -18,7 +19,7 @@ from critlab.repair.attempts import Method, NothingToTune
 from critlab.repair.inspection import sign_of_training
 from critlab.repair.user_model import tune_model
 from critlab.runs.check.driver import Checker, Listener, Restart
-from critlab.runs.check.search import LONGEST
+from critlab.runs.check.search import LONGEST, STEPS, trial_steps
 from critlab.session.live import Progress
 from critlab.session.records import Session
 
@@ -51,7 +52,7 @@ def check_model(
     model: Any,
     data: Any,
     training: Training,
-    steps: int,
+    steps: int | None,
     options: dict[str, Any],
     listener: Listener | None,
 ) -> Session:
@@ -62,10 +63,13 @@ def check_model(
             f"`check` trains a copy of a PyTorch module or a Keras 3 model, not of a"
             f" {type(model).__name__}. For a list of functions, use `probe`."
         )
-    batches = _batches(framework, data, training.batch_size, LONGEST * steps, choices.seed)
-    total = training.total_steps or max(SHORTEST_RUN, batches.per_epoch or 0)
-    checker = Checker(steps, total, listener)
+    draw = functools.partial(_batches, framework, data, training.batch_size, choices.seed)
+    batches = draw(steps or STEPS)
+    if not steps and (steps := trial_steps(telling_targets(batches.drawn))) > STEPS:
+        batches = draw(steps)
     rehearsal, notes = _rehearsal(framework, model, batches.drawn, training, choices.seed)
+    least = max(SHORTEST_RUN, batches.per_epoch or 0, rehearsal.setup.length)
+    checker = Checker(steps, training.total_steps or least, listener)
     inputs = _joined(rehearsal, batches.drawn, tuning.probe_inputs)
     rehearsal.look()  # so that a step that cannot be taken is reported as that
     if listener:
@@ -115,7 +119,8 @@ def _with_length_assumed(session: Session) -> Session:
     return replace(session, verdict=replace(session.verdict, findings=findings))
 
 
-def _batches(framework: str, data: Any, size: int | None, count: int, seed: int) -> Batches:
+def _batches(framework: str, data: Any, size: int | None, seed: int, steps: int) -> Batches:
+    count = LONGEST * steps
     if is_whole(data):
         return cut_into_batches(
             data, size or _BATCH_SIZES[framework], count, seed, framework == "keras"
@@ -142,6 +147,7 @@ def _rehearsal(
         return keras_rehearsal(model, batches, loss, optimizer, scheduler, seed)
     import torch
 
+    from critlab.models.torch.optimisers import as_one, configured_by
     from critlab.models.torch.rehearsal import TorchRehearsal
 
     if loss is not None and (not callable(loss) or isinstance(loss, type)):
@@ -151,9 +157,12 @@ def _rehearsal(
             " check(model, (x, y), loss, optimizer)."
         )
     notes = []
-    if optimizer is None:
+    if optimizer is None and hasattr(model, "configure_optimizers"):
+        optimizer, scheduler = configured_by(model)
+    if not optimizer:
         optimizer = torch.optim.Adam(list(model.parameters()) or [torch.zeros(1)])
         notes.append("No optimiser was given, so Adam at 0.001 was checked.")
+    optimizer = as_one(optimizer)
     rehearsal = TorchRehearsal(
         model, batches, loss, optimizer, scheduler, training.max_grad_norm, seed
     )

@@ -20,7 +20,7 @@ from critlab.session.records import Finding, Session
 
 
 def check_named_model(
-    config: Config, steps: int, announce: Callable[[str], None], listener: Listener
+    config: Config, steps: int | None, announce: Callable[[str], None], listener: Listener
 ) -> Session:
     setup = Setup(config, announce)
     per_epoch = steps_per_epoch(len(setup.y_train), config.batch_size)
