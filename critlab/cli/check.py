@@ -14,7 +14,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--overwrite", action="store_true", help="replace the --out file if it exists"
     )
     group = parser.add_argument_group("Check")
-    group.add_argument("--steps", metavar="N", type=int, help="steps of a trial at one rate [16]")
+    group.add_argument(
+        "--steps", metavar="N", type=int, help="steps of a trial [16, or more for tiny batches]"
+    )
     group.add_argument("--json", action="store_true", help="print only the session, as JSON")
     group.add_argument("--verbose", action="store_true", help="also print every layer and measure")
 

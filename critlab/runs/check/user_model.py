@@ -65,8 +65,10 @@ def check_model(
         )
     draw = functools.partial(_batches, framework, data, training.batch_size, choices.seed)
     batches = draw(steps or STEPS)
-    if not steps and (steps := trial_steps(telling_targets(batches.drawn))) > STEPS:
-        batches = draw(steps)
+    if steps is None:
+        steps = trial_steps(telling_targets(batches.drawn))
+        if steps > STEPS:
+            batches = draw(steps)
     rehearsal, notes = _rehearsal(framework, model, batches.drawn, training, choices.seed)
     least = max(SHORTEST_RUN, batches.per_epoch or 0, rehearsal.setup.length)
     checker = Checker(steps, training.total_steps or least, listener)
