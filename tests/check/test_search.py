@@ -7,6 +7,7 @@ import math
 import numpy as np
 import pytest
 
+from critlab.diagnose.check.forecast import RunLength
 from critlab.measure.rehearsal import Look, Losses, Setup
 from critlab.runs.check.search import STEPS, Search
 
@@ -27,7 +28,7 @@ class Scripted:
 
 
 def searched(lr, loss, adaptive=False):
-    search = Search(Scripted(lr, loss, adaptive), STEPS, 400, True, lambda _: None)
+    search = Search(Scripted(lr, loss, adaptive), STEPS, RunLength(400), True, lambda _: None)
     search.run()
     return search, search.forecast.outlook(search.forecast.at(lr))
 
@@ -106,6 +107,6 @@ def test_the_margin_below_the_best_rate_is_kept_only_if_the_run_has_the_time(tot
     def loss(rate, step):
         return 1.01 if rate > 0.05 else math.exp(-0.5 * rate * step)
 
-    search = Search(Scripted(1e-3, loss, True), STEPS, total_steps, True, lambda _: None)
+    search = Search(Scripted(1e-3, loss, True), STEPS, RunLength(total_steps), True, lambda _: None)
     search.run()
     assert search.suggested_lr == expected

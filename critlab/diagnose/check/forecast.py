@@ -8,12 +8,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.session.records import Outlook, Trial
 
+TELLING_SHARE = 0.05  # of a run: a trial that is shorter cannot show that it never learns
 _LEAST_PROGRESS = 0.03  # any less may be noise
 _SLOW = 1.4  # times the steps that a run can spare
 _NEAR, _FALLING = -0.5, 0.05  # progress, and a clear change of it
@@ -26,6 +28,20 @@ _UNSTEADY = 0.85  # of the progress that counts as learning
 _UNUSUAL = 5  # times the usual rate, above which one wins trials more often than runs
 _MUCH_OF_A_RUN = 1 / 12
 _LEVEL = 1.5  # times the progress halfway through a trial
+_LATE = 0.75  # of a trial: where the steps begin that show its trend
+_NEVER = 50  # the logarithm of more steps than any run has
+_UNKNOWN = 10  # times the length that is assumed for a run
+
+
+class RunLength(NamedTuple):
+    """In steps. One that is only assumed can raise a doubt, but not decide that a run fails."""
+
+    steps: int
+    is_assumed: bool = False
+
+    @property
+    def at_most(self) -> int:
+        return self.steps * (_UNKNOWN if self.is_assumed else 1)
 
 
 def usual_rate(adaptive: bool) -> float:
@@ -37,10 +53,19 @@ def _halfway(trial: Trial) -> float:
     return trial.progress[len(trial.progress) // 2] or 0.0
 
 
+def _lately(trial: Trial) -> float:
+    return trial.progress[int(_LATE * len(trial.progress))] or 0.0
+
+
+def is_falling(trial: Trial) -> bool:
+    """Whether its loss still was at its end, however far above the baseline's."""
+    last = final_progress(trial)
+    return not trial.blew_up and last - _lately(trial) > _FALLING * max(1, -last)
+
+
 def is_promising(trial: Trial) -> bool:
     """Whether its loss was near the baseline's at its end, and still falling."""
-    last, lately = final_progress(trial), trial.progress[3 * len(trial.progress) // 4] or 0.0
-    return last > _NEAR and last - lately > _FALLING
+    return final_progress(trial) > _NEAR and is_falling(trial)
 
 
 def has_relapsed(trial: Trial) -> bool:
@@ -55,11 +80,18 @@ def _stretch_to_baseline(trial: Trial) -> float:
     return max(1, first / (first - last)) if first < last < 0 else 1
 
 
+def _stretch_to_learning(trial: Trial) -> float:
+    """How many times its steps that takes, if the loss falls by the power law of its last ones."""
+    loss, earlier = 1 - final_progress(trial), 1 - _lately(trial)
+    power = math.log(earlier / loss) / -math.log(_LATE)
+    return math.exp(min(math.log(loss / (1 - LEARNING)) / power, _NEVER))
+
+
 @dataclass(frozen=True)
 class Forecast:
     trials: Sequence[Trial]
     steps: int  # at which trials are compared
-    total_steps: int
+    run: RunLength
     start_is_sound: bool  # or a faint sign of learning mostly comes to nothing
 
     def at(self, lr: float) -> Trial | None:
@@ -122,6 +154,8 @@ class Forecast:
             return math.inf
         if self.start_is_sound and trial.uses_inputs and final_progress(self.best) < LEARNING:
             return count * _stretch_to_baseline(trial)  # no rate shows that there is more to learn
+        if last < 0 and is_falling(trial) and final_progress(self.best) >= LEARNING:
+            return count * _stretch_to_learning(trial)  # there is more to learn than the constant
         return count * self.bar / last if last >= _LEAST_PROGRESS else math.inf
 
     def outlook(self, trial: Trial) -> Outlook:
@@ -132,14 +166,28 @@ class Forecast:
         if trial.warm_up or trial.lr > self.best.lr:
             return self._above_the_best(trial)
         spare = self._time * (1 if trial.lr > self.best.lr / _FAR else _EARLY)
-        share = self.steps_needed(trial.lr) / spare
-        return "trains" if share <= 1 else "slow" if share <= _SLOW else "too_low"
+        most = max(spare, self.run.at_most) if self.run.is_assumed else spare
+        needed = self.steps_needed(trial.lr)
+        return "trains" if needed <= spare else "slow" if needed <= _SLOW * most else "too_low"
 
     def trains_at(self, lr: float) -> bool:
         """Beyond doubt."""
         trial = self.at(lr)
         is_clear = final_progress(self.best) >= LEARNING
         return is_clear and trial is not None and self.outlook(trial) == "trains"
+
+    def may_need_only_time(self, lr: float) -> bool:
+        """Whether that rate may yet train, in a run that is longer than its trials can tell of."""
+        own = self.at(lr)
+        if not own or own.blew_up or lr > self.best.lr:
+            return False
+        if self.learns:
+            is_clear = final_progress(self.best) >= LEARNING or is_falling(self.best)
+            return self.run.is_assumed and is_clear and self.outlook(own) == "slow"
+        near = (each for each in (own, self.at(10 * lr)) if each and is_falling(each))
+        return any(
+            self.steps <= len(each.losses) < TELLING_SHARE * self.run.at_most for each in near
+        )
 
     def judged(self, trial: Trial) -> Trial:
         """With its forecast."""
@@ -164,7 +212,7 @@ class Forecast:
     @property
     def _time(self) -> float:
         """In steps. No rate is to blame if a run is too short for the best."""
-        return max(self.total_steps, 2 * self.steps_needed(self.best.lr))
+        return max(self.run.steps, 2 * self.steps_needed(self.best.lr))
 
     @property
     def warmed(self) -> Trial | None:
@@ -190,7 +238,7 @@ class Forecast:
         # A trial that lasted that long has shown that the rate holds, or that it has no time to
         # spare. Plain steps at their usual rate still collapse too often.
         is_modest = best.lr <= usual_rate(adaptive) * (1.01 if adaptive else 0.5)
-        if is_modest and len(best.progress) >= _MUCH_OF_A_RUN * self.total_steps:
+        if is_modest and len(best.progress) >= _MUCH_OF_A_RUN * self.run.steps:
             return best.lr
         neighbours = (self.at(best.lr * factor) for factor in (0.1, 10))
         lower, higher = (self.score(each) if each else math.nan for each in neighbours)

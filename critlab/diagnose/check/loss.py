@@ -21,6 +21,8 @@ Form = Literal["logits", "probabilities", "log_probabilities"]
 
 _LARGE_TARGET, _SMALL_TARGET = 30, 1e-2  # a root mean square, and a deviation
 _MISMATCH = 10  # between the sizes of the targets and of the output
+_FAR = 3  # of the targets' deviations, from the output
+_LARGE_OUTPUT = 3  # above which the network is to blame for that
 _OUT_OF_RANGE = 0.05  # of the targets
 _FEWEST_ROWS = 8
 
@@ -49,14 +51,27 @@ DECAY = Flaw(
 def loss_flaws(look: Look, task: Task, activation: str | None) -> Iterator[Flaw]:
     """`activation` is the function that the output comes straight from."""
     yield from _sorted_targets(look, task)
-    if look.output is None or look.output.shape != look.shape or not look.loss_of:
-        return
-    if not look.targets or task.kind == "pairs" or not np.isfinite(look.output).all():
+    if not _can_be_tested(look, task):
         return
     tests = _Tests(look, task, activation)
     with np.errstate(all="ignore"):
         by_form = tests.output_form if task.classifies else tests.output_range
         yield from filter(None, (tests.target_shape(), by_form(), tests.target_scale()))
+
+
+def far_targets(look: Look, task: Task) -> Iterator[Flaw]:
+    """Not far enough from the output to be a flaw in itself, but a cause of a slow start."""
+    if _can_be_tested(look, task):
+        with np.errstate(all="ignore"):
+            flaw = _Tests(look, task, None).far_targets()
+        if flaw:
+            yield flaw
+
+
+def _can_be_tested(look: Look, task: Task) -> bool:
+    if look.output is None or look.output.shape != look.shape or not look.loss_of:
+        return False
+    return bool(look.targets and task.kind != "pairs" and np.isfinite(look.output).all())
 
 
 def wiring_flaws(wiring: Wiring) -> Iterator[Flaw]:
@@ -90,6 +105,10 @@ def wiring_flaws(wiring: Wiring) -> Iterator[Flaw]:
             Mend(optimise_all=True),
             "with all parameters in the optimiser",
         )
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(np.mean(values**2))
 
 
 def _named(names: list[str]) -> str:
@@ -276,9 +295,8 @@ class _Tests:
     def target_scale(self) -> Flaw | None:
         if self._task.kind != "values":
             return None
-        values = np.concatenate([each.ravel() for each in self._look.targets[:8]]).astype(float)
+        values, span = self._values, self._span
         mean, deviation, low, high = values.mean(), values.std(), values.min(), values.max()
-        span = f"The targets run from {number(low)} to {number(high)}"
         if (low < 0 or high > 1) and low < high and self._has_no_floor():
             evidence = f"{span}, and the loss takes them for shares from 0 to 1. It has no minimum."
             mend = Mend(rescale_targets=(low, high - low))
@@ -286,12 +304,30 @@ class _Tests:
             return Flaw(
                 "target_scale", "fault", evidence, remedy, mend, "with scaled targets", False
             )
-        size, output = math.hypot(mean, deviation), math.sqrt(np.mean(self._output**2))
+        size, output = math.hypot(mean, deviation), _rms(self._output)
         is_large = size > max(_LARGE_TARGET, _MISMATCH * output)
         is_small = deviation < min(_SMALL_TARGET, output / _MISMATCH)
-        if not (is_large or is_small) or not deviation or not self._fits_values:
+        return self._unscaled() if is_large or is_small else None
+
+    def far_targets(self) -> Flaw | None:
+        if self._task.kind != "values" or _rms(self._output) > _LARGE_OUTPUT:
             return None
-        evidence = f"{span}, and the output starts at a size of {number(output, 2)}."
+        is_far = _rms(self._output - self._right) > _FAR * self._values.std()
+        return self._unscaled() if is_far else None
+
+    @cached_property
+    def _values(self) -> Array:
+        return np.concatenate([each.ravel() for each in self._look.targets[:8]]).astype(float)
+
+    @property
+    def _span(self) -> str:
+        return f"The targets run from {number(self._values.min())} to {number(self._values.max())}"
+
+    def _unscaled(self) -> Flaw | None:
+        mean, deviation, output = self._values.mean(), self._values.std(), _rms(self._output)
+        if not deviation or not self._fits_values:
+            return None
+        evidence = f"{self._span}, and the output starts at a size of {number(output, 2)}."
         remedy = (
             f"Standardise the targets: subtract {number(mean)} and divide by {number(deviation)}."
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from critlab.diagnose.check.forecast import Forecast, is_promising
+from critlab.diagnose.check.forecast import TELLING_SHARE, Forecast, is_falling, is_promising
 from critlab.diagnose.check.loss import Flaw
 from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.diagnose.remedies import Remedy, rerun
@@ -15,7 +15,6 @@ from critlab.formatting import counted, number, option_value
 from critlab.session.records import Check, Finding, Health, Session, Severity, Trial, TriedRemedy
 
 _WORST_FIRST: dict[Severity, int] = {"fault": 0, "warning": 1, "note": 2}
-_TELLING_SHARE = 0.05  # of a run: a trial that is shorter cannot show that it never learns
 _LEVEL = 0.03  # of progress
 _HARM = -0.5  # progress, of a model that was trained
 
@@ -28,7 +27,7 @@ def check_verdict(
     assert check
     is_stuck = not forecast.learns and check.baseline != "trained"
     # What keeps the copy from learning properly, and can be mended, is more than a doubt.
-    is_weak = not forecast.trains_at(check.lr)
+    is_weak = not (forecast.trains_at(check.lr) or forecast.may_need_only_time(check.lr))
     decisive = {
         each.code
         for each in check.remedies
@@ -102,8 +101,12 @@ def _with_a_cause(findings: list[Finding], check: Check, forecast: Forecast) -> 
     )
     keeps_up = check.lr < 3 * best.lr or final_progress(own) > final_progress(best) - _LEVEL
     is_near = not own.blew_up and best.lr / 30 < check.lr and keeps_up
-    is_open = is_near and len(best.losses) < _TELLING_SHARE * check.total_steps
+    is_open = is_near and len(best.losses) < TELLING_SHARE * check.total_steps
     is_sure = not (is_open or (own is best and is_promising(best))) or bool(helped)
+    if forecast.may_need_only_time(check.lr):
+        if cause and cause.code in helped:
+            return findings
+        is_sure = False
     if cause and (cause.severity == "fault" or is_sure):
         return [replace(cause, severity="fault"), *(each for each in findings if each is not cause)]
     rates = sorted(each.lr for each in forecast.trials)
@@ -124,7 +127,7 @@ def _with_a_cause(findings: list[Finding], check: Check, forecast: Forecast) -> 
     else:
         baseline = "a constant prediction" if check.baseline == "constant" else "the start"
         evidence = f"In up to {counted(len(best.losses), 'step')}, no rate {tried} beat {baseline}."
-        if is_promising(best):
+        if is_falling(best):
             evidence += f" At {option_value(best.lr)} the loss was still falling."
     severity: Severity = "fault" if is_sure else "warning"
     return [*findings, Finding(code="stalled", severity=severity, evidence=evidence, remedy=remedy)]
@@ -146,9 +149,11 @@ def _of_the_rate(session: Session, check: Check, forecast: Forecast) -> Iterator
         code, needed = "rate_too_low", forecast.steps_needed(check.lr)
         evidence = "At a rate of 0, nothing changes."
         if math.isfinite(needed):
+            rounded = float(f"{needed:.1g}")
+            then = ", and go on as slowly. The" if rounded <= check.total_steps else ", and the"
             evidence = (
-                f"At {rate} it would take about {float(f'{needed:.1g}'):,.0f} steps to begin to"
-                f" learn, and the run is taken to have {check.total_steps:,}."
+                f"At {rate} it would take about {rounded:,.0f} steps to begin to learn{then} run is"
+                f" taken to have {check.total_steps:,}."
             )
     else:
         code = "rate_too_high"

@@ -8,6 +8,7 @@ import numpy as np
 
 from critlab.config import Config
 from critlab.config.resolve import has_effect
+from critlab.diagnose.check.forecast import RunLength
 from critlab.diagnose.remedies import Remedy
 from critlab.formatting import option_value
 from critlab.measure.rehearsal import (
@@ -32,7 +33,7 @@ def check_built_in(
 ) -> Session:
     experiment = Experiment(config, announce)
     refuse_unfinished_warm_up(config, experiment.total_steps)
-    checker = Checker(steps, experiment.total_steps, listener)
+    checker = Checker(steps, RunLength(experiment.total_steps), listener)
     announce("Reading the start")
     session, snapshot = experiment.describe(), experiment.snapshot()
     return checker.run(snapshot, session, CoreRehearsal(experiment, LONGEST * steps), _restart)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from critlab.config import command_line
-from critlab.diagnose.check.loss import DECAY, Flaw, loss_flaws, wiring_flaws
+from critlab.diagnose.check.forecast import RunLength
+from critlab.diagnose.check.loss import DECAY, Flaw, far_targets, loss_flaws, wiring_flaws
 from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.diagnose.check.verdict import check_verdict, has_helped
 from critlab.diagnose.findings import weighed_hits
@@ -39,10 +40,10 @@ Restarter = Callable[[Rehearsal, Remedy], Restart | None]
 
 
 class Checker:
-    """`steps` is the usual length of a trial, and `total_steps` that of the run to forecast."""
+    """`steps` is the usual length of a trial, and `run` that of the run to forecast."""
 
-    def __init__(self, steps: int, total_steps: int, listener: Listener | None = None) -> None:
-        self._steps, self._total, self._listener = steps, total_steps, listener
+    def __init__(self, steps: int, run: RunLength, listener: Listener | None = None) -> None:
+        self._steps, self._run, self._listener = steps, run, listener
         self._taken = self._planned = 0
         self._offers: dict[str, Remedy] = {}  # by code: better starts that were seen to help
         self._began = time.monotonic()
@@ -60,6 +61,8 @@ class Checker:
             search.run()
         else:
             search.run_without_progress()
+        if not flaws and search.is_held_back:
+            flaws += far_targets(search.look, search.task)
         flaws += wiring_flaws(rehearsal.wiring())
         if any(finding.code == "cut_gradient" for finding in session.verdict.findings):
             flaws = [flaw for flaw in flaws if flaw.code != "no_gradient"]
@@ -68,7 +71,7 @@ class Checker:
             lr=setup.lr,
             optimizer=setup.optimizer,
             steps=self._steps,
-            total_steps=self._total,
+            total_steps=self._run.steps,
             baseline=search.baseline,
             warms_up=setup.warms_up,
             suggested_lr=search.suggested_lr,
@@ -151,7 +154,7 @@ class Checker:
 
     def _search(self, rehearsal: Rehearsal, start_is_sound: bool) -> Search:
         self._planned = self._taken + _USUAL_TRIALS * self._steps
-        return Search(rehearsal, self._steps, self._total, start_is_sound, self._on_step)
+        return Search(rehearsal, self._steps, self._run, start_is_sound, self._on_step)
 
     def _announce(self, activity: str) -> None:
         if self._listener:

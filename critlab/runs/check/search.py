@@ -5,7 +5,13 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from critlab.diagnose.check.forecast import Forecast, is_promising, usual_rate
+from critlab.diagnose.check.forecast import (
+    Forecast,
+    RunLength,
+    is_falling,
+    is_promising,
+    usual_rate,
+)
 from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.measure.rehearsal import Rehearsal
 from critlab.runs.check.trials import Length, Trials
@@ -36,11 +42,11 @@ class Search:
         self,
         rehearsal: Rehearsal,
         steps: int,
-        total_steps: int,
+        run: RunLength,
         start_is_sound: bool,
         on_step: Callable[[float], None],
     ) -> None:
-        self._setup, self._steps, self._total = rehearsal.setup, steps, total_steps
+        self._setup, self._steps, self._run_length = rehearsal.setup, steps, run
         self._is_sound = start_is_sound
         self._runner = runner = Trials(rehearsal, steps, LONGEST * steps, on_step)
         self.look, self.task, self.baseline = runner.look, runner.task, runner.baseline
@@ -50,11 +56,17 @@ class Search:
 
     @property
     def forecast(self) -> Forecast:
-        return Forecast(tuple(self.trials), self._steps, self._total, self._is_sound)
+        return Forecast(tuple(self.trials), self._steps, self._run_length, self._is_sound)
 
     @property
     def trains_as_set_up(self) -> bool:
         return self.forecast.trains_at(self._setup.lr)
+
+    @property
+    def is_held_back(self) -> bool:
+        """The user's rate is slow or stuck, and not for being too high."""
+        forecast, own = self.forecast, self.forecast.at(self._setup.lr)
+        return bool(own and own.lr <= forecast.best.lr and forecast.outlook(own) != "trains")
 
     def safe_rate(self) -> float:
         return self.forecast.safe_rate(self._setup.adaptive)
@@ -157,7 +169,7 @@ class Search:
         """The trials that the user's own rate still needs."""
         forecast = self.forecast
         if lr < forecast.best.lr:
-            could_do = lr and forecast.steps_needed(lr) < 4 * self._total
+            could_do = lr and forecast.steps_needed(lr) < 4 * self._run_length.steps
             if could_do and not forecast.at(lr):
                 self._try(10 * lr)
             if not forecast.at(lr):

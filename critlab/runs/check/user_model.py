@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from critlab.diagnose.check.forecast import RunLength
 from critlab.diagnose.remedies import AFRESH, TUNE, Remedy
 from critlab.errors import InputError
 from critlab.measure.rehearsal import Rehearsal
@@ -71,7 +72,8 @@ def check_model(
             batches = draw(steps)
     rehearsal, notes = _rehearsal(framework, model, batches.drawn, training, choices.seed)
     least = max(SHORTEST_RUN, batches.per_epoch or 0, rehearsal.setup.length)
-    checker = Checker(steps, training.total_steps or least, listener)
+    run = RunLength(training.total_steps or least, is_assumed=not training.total_steps)
+    checker = Checker(steps, run, listener)
     inputs = _joined(rehearsal, batches.drawn, tuning.probe_inputs)
     rehearsal.look()  # so that a step that cannot be taken is reported as that
     if listener:
