@@ -103,6 +103,7 @@ def test_a_heavy_regulariser_is_tried_without():
     assert model.fit(X, LABELS, epochs=6, verbose=0).history["loss"][-1] > 1.5
 
 
+@pytest.mark.filterwarnings("ignore:You are using a softmax")
 def test_a_softmax_over_one_value_fails_though_its_loss_falls():
     model = keras.Sequential(
         [keras.Input((12,)), layers.Dense(32, "relu"), layers.Dense(1, "softmax")]

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.session.records import Outlook, Trial
 
-TELLING_SHARE = 0.05  # of a run: a trial that is shorter cannot show that it never learns
 _LEAST_PROGRESS = 0.03  # any less may be noise
 _SLOW = 1.4  # times the steps that a run can spare
 _NEAR, _FALLING = -0.5, 0.05  # progress, and a clear change of it
@@ -29,6 +28,7 @@ _UNUSUAL = 5  # times the usual rate, above which one wins trials more often tha
 _MUCH_OF_A_RUN = 1 / 12
 _LEVEL = 1.5  # times the progress halfway through a trial
 _LATE = 0.75  # of a trial: where the steps begin that show its trend
+_GLIMPSE = 0.1  # of a run: a shorter trial cannot show where a falling loss ends
 _NEVER = 50  # the logarithm of more steps than any run has
 _UNKNOWN = 10  # times the length that is assumed for a run
 
@@ -77,14 +77,16 @@ def has_relapsed(trial: Trial) -> bool:
 def _stretch_to_baseline(trial: Trial) -> float:
     """How many times its steps it takes to get there, if the loss goes on falling as it has."""
     first, last = trial.progress[0] or 0.0, final_progress(trial)
+    if last < _NEAR and is_falling(trial):  # most of a large loss goes at once, and the rest slowly
+        return _stretch_to(0, trial)
     return max(1, first / (first - last)) if first < last < 0 else 1
 
 
-def _stretch_to_learning(trial: Trial) -> float:
+def _stretch_to(progress: float, trial: Trial) -> float:
     """How many times its steps that takes, if the loss falls by the power law of its last ones."""
     loss, earlier = 1 - final_progress(trial), 1 - _lately(trial)
     power = math.log(earlier / loss) / -math.log(_LATE)
-    return math.exp(min(math.log(loss / (1 - LEARNING)) / power, _NEVER))
+    return math.exp(min(math.log(loss / (1 - progress)) / power, _NEVER))
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,7 @@ class Forecast:
         if self.start_is_sound and trial.uses_inputs and final_progress(self.best) < LEARNING:
             return count * _stretch_to_baseline(trial)  # no rate shows that there is more to learn
         if last < 0 and is_falling(trial) and final_progress(self.best) >= LEARNING:
-            return count * _stretch_to_learning(trial)  # there is more to learn than the constant
+            return count * _stretch_to(LEARNING, trial)  # there is more to learn than the constant
         return count * self.bar / last if last >= _LEAST_PROGRESS else math.inf
 
     def outlook(self, trial: Trial) -> Outlook:
@@ -183,11 +185,10 @@ class Forecast:
             return False
         if self.learns:
             is_clear = final_progress(self.best) >= LEARNING or is_falling(self.best)
-            return self.run.is_assumed and is_clear and self.outlook(own) == "slow"
-        near = (each for each in (own, self.at(10 * lr)) if each and is_falling(each))
-        return any(
-            self.steps <= len(each.losses) < TELLING_SHARE * self.run.at_most for each in near
-        )
+            return is_clear and self.outlook(own) == "slow"
+        near = (t for t in (own, self.at(10 * lr)) if t and len(t.losses) >= self.steps)
+        longest = max(len(each.losses) for each in self.trials)
+        return longest < _GLIMPSE * self.run.at_most and any(map(is_falling, near))
 
     def judged(self, trial: Trial) -> Trial:
         """With its forecast."""

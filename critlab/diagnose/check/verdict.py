@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from critlab.diagnose.check.forecast import TELLING_SHARE, Forecast, is_falling, is_promising
+from critlab.diagnose.check.forecast import Forecast, is_falling, is_promising
 from critlab.diagnose.check.loss import Flaw
 from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.diagnose.remedies import Remedy, rerun
@@ -15,6 +15,7 @@ from critlab.formatting import counted, number, option_value
 from critlab.session.records import Check, Finding, Health, Session, Severity, Trial, TriedRemedy
 
 _WORST_FIRST: dict[Severity, int] = {"fault": 0, "warning": 1, "note": 2}
+_TELLING_SHARE = 0.05  # of a run: a trial that is shorter cannot show that it never learns
 _LEVEL = 0.03  # of progress
 _HARM = -0.5  # progress, of a model that was trained
 
@@ -101,7 +102,7 @@ def _with_a_cause(findings: list[Finding], check: Check, forecast: Forecast) -> 
     )
     keeps_up = check.lr < 3 * best.lr or final_progress(own) > final_progress(best) - _LEVEL
     is_near = not own.blew_up and best.lr / 30 < check.lr and keeps_up
-    is_open = is_near and len(best.losses) < TELLING_SHARE * check.total_steps
+    is_open = is_near and len(best.losses) < _TELLING_SHARE * check.total_steps
     is_sure = not (is_open or (own is best and is_promising(best))) or bool(helped)
     if forecast.may_need_only_time(check.lr):
         if cause and cause.code in helped:
