@@ -186,6 +186,8 @@ class Forecast:
         if self.learns:
             is_clear = final_progress(self.best) >= LEARNING or is_falling(self.best)
             return is_clear and self.outlook(own) == "slow"
+        if not (self.start_is_sound or self.run.is_assumed):
+            return False
         near = (t for t in (own, self.at(10 * lr)) if t and len(t.losses) >= self.steps)
         longest = max(len(each.losses) for each in self.trials)
         return longest < _GLIMPSE * self.run.at_most and any(map(is_falling, near))

@@ -5,13 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from critlab.diagnose.check.forecast import (
-    Forecast,
-    RunLength,
-    is_falling,
-    is_promising,
-    usual_rate,
-)
+from critlab.diagnose.check.forecast import Forecast, RunLength, is_promising, usual_rate
 from critlab.diagnose.check.progress import LEARNING, final_progress
 from critlab.measure.rehearsal import Rehearsal
 from critlab.runs.check.trials import Length, Trials
