@@ -59,13 +59,12 @@ def loss_flaws(look: Look, task: Task, activation: str | None) -> Iterator[Flaw]
         yield from filter(None, (tests.target_shape(), by_form(), tests.target_scale()))
 
 
-def far_targets(look: Look, task: Task) -> Iterator[Flaw]:
+def far_targets(look: Look, task: Task) -> Flaw | None:
     """Not far enough from the output to be a flaw in itself, but a cause of a slow start."""
-    if _can_be_tested(look, task):
-        with np.errstate(all="ignore"):
-            flaw = _Tests(look, task, None).far_targets()
-        if flaw:
-            yield flaw
+    if not _can_be_tested(look, task):
+        return None
+    with np.errstate(all="ignore"):
+        return _Tests(look, task, None).far_targets()
 
 
 def _can_be_tested(look: Look, task: Task) -> bool:

@@ -36,7 +36,7 @@ class Together(Optimizer):
 
 
 def as_one(given: Any) -> Optimizer:
-    parts = list(given) if isinstance(given, list | tuple) and given else [given]
+    parts = list(given) if isinstance(given, list | tuple) else [given]
     for each in parts:
         if not isinstance(each, Optimizer):
             raise InputError(

@@ -61,8 +61,8 @@ class Checker:
             search.run()
         else:
             search.run_without_progress()
-        if not flaws and search.is_held_back:
-            flaws += far_targets(search.look, search.task)
+        if not flaws and search.is_held_back and (far := far_targets(search.look, search.task)):
+            flaws.append(far)
         flaws += wiring_flaws(rehearsal.wiring())
         if any(finding.code == "cut_gradient" for finding in session.verdict.findings):
             flaws = [flaw for flaw in flaws if flaw.code != "no_gradient"]

@@ -59,7 +59,8 @@ class Search:
     @property
     def is_held_back(self) -> bool:
         """The user's rate is slow or stuck, and not for being too high."""
-        forecast, own = self.forecast, self.forecast.at(self._setup.lr)
+        forecast = self.forecast
+        own = forecast.at(self._setup.lr)
         return bool(own and own.lr <= forecast.best.lr and forecast.outlook(own) != "trains")
 
     def safe_rate(self) -> float:

@@ -98,7 +98,7 @@ def check_model(
         return Restart(tuned, "after tuning", _TUNING)
 
     session = checker.run(snapshot, session, rehearsal, restart)
-    return session if training.total_steps else _with_length_assumed(session)
+    return _with_length_assumed(session) if run.is_assumed else session
 
 
 def _tuned(model: OwnModel, method: Method) -> list[str]:
